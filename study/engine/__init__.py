@@ -1,0 +1,1 @@
+"""Runs trainings on Ray Tune. The only package that imports Ray and Optuna."""

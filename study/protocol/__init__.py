@@ -1,0 +1,1 @@
+"""Which trainings come next, given the rows so far."""

@@ -1,0 +1,54 @@
+"""The record of a run: one JSON line per finished training. The last line per key wins."""
+
+import json
+import os
+from pathlib import Path
+
+from study.errors import InputError
+from study.records.files import to_json
+from study.records.rows import Row, RowKey
+
+
+def read_journal(path: Path) -> dict[RowKey, Row]:
+    """The current row of each training. A last line that was cut short is not a row."""
+    rows: dict[RowKey, Row] = {}
+    lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
+    for number, line in enumerate(lines, start=1):
+        if row := _parse(line):
+            rows[RowKey.of(row)] = row
+        elif line.endswith(b"\n") and line.strip():
+            raise InputError(
+                f"{path}: line {number} is damaged. Delete that line, and repeating the study's "
+                "command trains its model again."
+            )
+    return rows
+
+
+def mend_last_line(path: Path) -> None:
+    """Make the journal end with a whole line, so that it can be appended to."""
+    if not path.exists():
+        return
+    with path.open("r+b") as file:
+        content = file.read()
+        tail = content.rpartition(b"\n")[2]
+        if _parse(tail):
+            file.write(b"\n")
+        else:
+            file.truncate(len(content) - len(tail))
+
+
+def append_row(path: Path, row: Row) -> None:
+    """Returns once the line is on disk."""
+    with path.open("ab") as file:
+        file.write(to_json(dict(row)))
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _parse(line: bytes) -> Row | None:
+    try:
+        row: Row = json.loads(line)
+        RowKey.of(row)
+    except (ValueError, KeyError, TypeError):
+        return None
+    return row

@@ -1,0 +1,1 @@
+"""Side-channel analysis: AES, leakage models, networks, key ranking and the verdict."""

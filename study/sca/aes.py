@@ -1,0 +1,67 @@
+"""AES-128 on arrays of blocks (FIPS-197). The last axis holds a block's 16 bytes."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+BLOCK = 16
+ROUNDS = 10
+SHIFT_ROWS = (5 * np.arange(BLOCK)) % BLOCK
+"""Byte j after ShiftRows is byte SHIFT_ROWS[j] before it."""
+
+
+def _double(values: Bytes) -> Bytes:
+    """Multiplication by x in GF(2^8)."""
+    return ((values << 1) ^ ((values >> 7) * 0x1B)).astype(np.uint8)
+
+
+def _make_sbox() -> Bytes:
+    powers_of_three = np.ones(255, np.uint8)
+    for exponent in range(1, 255):
+        previous = powers_of_three[exponent - 1 : exponent]
+        powers_of_three[exponent] = (previous ^ _double(previous))[0]
+    inverse = np.zeros(256, np.uint8)
+    inverse[powers_of_three] = powers_of_three[-np.arange(255) % 255]
+    sbox = inverse ^ 0x63
+    for bits in range(1, 5):
+        sbox ^= (inverse << bits) | (inverse >> (8 - bits))
+    return sbox.astype(np.uint8)
+
+
+SBOX = _make_sbox()
+INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
+
+
+def round_keys(key: Bytes) -> list[Bytes]:
+    """The eleven round keys, each shaped like `key`.
+
+    >>> key = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
+    >>> round_keys(key)[-1].tobytes().hex()
+    'd014f9a8c9ee2589e13f0cc8b6630ca6'
+    """
+    keys = [key]
+    constant = np.ones(1, np.uint8)
+    for _ in range(ROUNDS):
+        words = keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
+        words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
+        words[..., 0, :1] ^= constant
+        keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
+        constant = _double(constant)
+    return keys
+
+
+def encrypt(plaintext: Bytes, key: Bytes) -> Bytes:
+    first, *middle, last = round_keys(key)
+    state = plaintext ^ first
+    for round_key in middle:
+        state = _mix_columns(SBOX[state[..., SHIFT_ROWS]]) ^ round_key
+    ciphertext: Bytes = SBOX[state[..., SHIFT_ROWS]] ^ last
+    return ciphertext
+
+
+def _mix_columns(state: Bytes) -> Bytes:
+    columns = state.reshape(*state.shape[:-1], 4, 4)
+    total = np.bitwise_xor.reduce(columns, axis=-1, keepdims=True)
+    mixed: Bytes = columns ^ total ^ _double(columns ^ np.roll(columns, -1, axis=-1))
+    return mixed.reshape(state.shape)

@@ -1,0 +1,109 @@
+"""The two scores, and what a row's per-set values say under each."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from statistics import fmean
+
+from study.records.rows import Row, Status
+
+GUESSES = 256
+CHANCE_RANK = (GUESSES + 1) / 2
+RECOVERED_BELOW = 2.0
+"""The key counts as recovered when its mean rank is below this."""
+
+
+class Score(StrEnum):
+    LIKELIHOOD = "likelihood"
+    """Sum of log p(label | trace) − log p(label)."""
+    POSTERIOR = "posterior"
+    """Sum of log p(label | trace), as in the paper."""
+
+    def column(self, metric: str) -> str:
+        """The name of a metric's column under this score.
+
+        >>> Score.LIKELIHOOD.column("tn"), Score.POSTERIOR.column("tn")
+        ('tn', 'tn_posterior')
+        """
+        return metric if self is Score.LIKELIHOOD else f"{metric}_{self}"
+
+
+@dataclass(frozen=True)
+class SetResults:
+    """One training's results on some attack sets, under one score."""
+
+    set_ge: Sequence[float]
+    set_tn: Sequence[int | None]
+    budget: int
+    """Traces per attack."""
+
+    @property
+    def ge(self) -> float:
+        return fmean(self.set_ge)
+
+    @property
+    def broken(self) -> int:
+        return sum(tn is not None for tn in self.set_tn)
+
+    @property
+    def censored_tn(self) -> float:
+        """Mean TN with a failed set counted as the budget: a lower bound if any failed."""
+        return fmean(self.budget if tn is None else tn for tn in self.set_tn)
+
+    @property
+    def tn(self) -> float | None:
+        return self.censored_tn if self.ge < RECOVERED_BELOW else None
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """Sorts better results first."""
+        return self.censored_tn, self.ge
+
+    def tn_text(self) -> str:
+        """TN as shown to users.
+
+        >>> SetResults([1.0, 2.5], [1000, None], budget=5000).tn_text()
+        '≥3,000'
+        """
+        if self.tn is None:
+            return "–"
+        return f"{'' if self.broken == len(self.set_tn) else '≥'}{self.tn:,.0f}"
+
+
+def is_attacked(row: Row) -> bool:
+    """Whether the training ran to its end and was evaluated, however badly it did."""
+    return row["status"] not in (Status.FAILED, Status.PRUNED)
+
+
+def all_sets(row: Row, score: Score) -> SetResults:
+    return _results(row, score, slice(None))
+
+
+def selection_sets(row: Row, score: Score) -> SetResults:
+    """The only results that may steer a choice."""
+    return _results(row, score, slice(int(row["selection_sets"])))
+
+
+def confirmation_sets(row: Row, score: Score) -> SetResults:
+    """The results that no choice has seen or, if there is a single set, that one."""
+    return _results(row, score, slice(int(row["selection_sets"]) if row["attack_sets"] > 1 else 0, None))
+
+
+def better_score(row: Row) -> Score:
+    """The score that does better on the selection sets; the likelihood on a tie."""
+    return min(Score, key=lambda score: selection_sets(row, score).merit)
+
+
+def selection_merit(row: Row) -> tuple[float, float]:
+    """Sorts the stronger attack first, by the selection sets under its better score."""
+    return selection_sets(row, better_score(row)).merit
+
+
+def _results(row: Row, score: Score, sets: slice) -> SetResults:
+    # Parquet gives NaN where the journal has null.
+    set_tn = [
+        None if tn is None or math.isnan(tn) else int(tn)
+        for tn in row[score.column("set_tn")][sets]
+    ]
+    return SetResults(list(row[score.column("set_ge")][sets]), set_tn, int(row["attack_traces"]))

@@ -1,0 +1,1 @@
+"""Trace files: one reader per format behind one interface, and the checks on them."""

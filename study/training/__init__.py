@@ -1,0 +1,1 @@
+"""The one fit loop, with its optimisers, regularizers and devices."""
