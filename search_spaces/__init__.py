@@ -1,1 +1,1 @@
-"""The shipped search spaces. A file whose name starts with an underscore only holds shared ranges."""
+"""The shipped search spaces. Files that start with an underscore hold shared ranges."""

@@ -9,7 +9,7 @@ from study.records.rows import Row, RowKey
 from study.records.run import Run
 
 # Null in every row when no key is recovered, which must not change their type.
-_NULLABLE_NUMBERS = ("tn", "tn_posterior", "strength")
+_NULLABLE_NUMBERS = ("tn", "tn_posterior", "strength", "halfway_pi")
 
 
 def trials_frame(rows: Iterable[Row]) -> pd.DataFrame:

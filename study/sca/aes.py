@@ -13,7 +13,7 @@ SHIFT_ROWS = (5 * np.arange(BLOCK)) % BLOCK
 
 def _double(values: Bytes) -> Bytes:
     """Multiplication by x in GF(2^8)."""
-    return ((values << 1) ^ ((values >> 7) * 0x1B)).astype(np.uint8)
+    return np.asarray((values << 1) ^ ((values >> 7) * 0x1B), np.uint8)
 
 
 def _make_sbox() -> Bytes:

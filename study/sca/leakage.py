@@ -1,7 +1,7 @@
 """Leakage models: the label of a trace under each guess of one key byte."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import StrEnum
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from study.sca.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, round_keys
 
 Fields = Mapping[str, Bytes]
-"""`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, 16)."""
+"""`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, bytes)."""
 
 
 class Leakage(StrEnum):
@@ -26,41 +26,32 @@ class Leakage(StrEnum):
         return 11 if self is Leakage.HD else 2
 
 
-@dataclass(frozen=True)
-class Target:
-    """One key byte under one leakage model."""
+def key_name(leakage: str, byte: int) -> str:
+    return f"{'last round key' if leakage == Leakage.HD else 'key'} byte {byte}"
 
-    leakage: Leakage
+
+class Target(ABC):
+    """One key byte, and how it labels traces."""
+
     byte: int
+    classes: int
+    leakage: str
+    """The name in the `leakage` column."""
 
-    @property
-    def classes(self) -> int:
-        return 256 if self.leakage is Leakage.ID else 9
-
-    @property
-    def text_field(self) -> str:
-        return "ciphertext" if self.leakage is Leakage.HD else "plaintext"
-
+    @abstractmethod
     def key_bytes(self, fields: Fields) -> Bytes:
-        """The attacked byte of each trace's key: of the last round key for `hd`."""
-        key = round_keys(fields["key"])[-1] if self.leakage is Leakage.HD else fields["key"]
-        return key[:, self.byte]
+        """The attacked byte of each trace's key."""
 
+    @abstractmethod
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
-        """Each trace's label if its key byte were `key_bytes`.
+        """Each trace's label if its key byte were `key_bytes`."""
 
-        >>> fields = {"plaintext": np.full((1, 16), 0x50, np.uint8)}
-        >>> Target(Leakage.ID, 2).labels(fields, np.array([0x03], np.uint8)).tobytes().hex()
-        'ed'
-        """
-        text = fields[self.text_field]
-        keyed = text[:, self.byte] ^ key_bytes
-        labels: Bytes
-        if self.leakage is Leakage.HD:
-            labels = np.bitwise_count(INVERSE_SBOX[keyed] ^ text[:, SHIFT_ROWS[self.byte]])
-        else:
-            labels = SBOX[keyed] if self.leakage is Leakage.ID else np.bitwise_count(SBOX[keyed])
-        return labels
+    @abstractmethod
+    def text_bytes(self, fields: Fields) -> Bytes:
+        """The byte of each trace's text that the key byte is mixed with."""
+
+    def true_labels(self, fields: Fields) -> Bytes:
+        return self.labels(fields, self.key_bytes(fields))
 
     def hypotheses(self, fields: Fields) -> Bytes:
         """Labels shaped (traces, 256). Column g guesses each trace's own key byte XOR g.
@@ -71,5 +62,36 @@ class Target:
         return np.stack([self.labels(fields, key_bytes ^ np.uint8(g)) for g in range(256)], axis=1)
 
     def keyed_bytes(self, fields: Fields) -> Bytes:
-        """The text byte XOR the key byte: what enters the S-box."""
-        return fields[self.text_field][:, self.byte] ^ self.key_bytes(fields)
+        """What enters the S-box."""
+        return self.text_bytes(fields) ^ self.key_bytes(fields)
+
+
+class AesTarget(Target):
+    """A byte of the AES-128 key or, for `hd`, of the last round key.
+
+    >>> fields = {"plaintext": np.full((1, 16), 0x50, np.uint8)}
+    >>> AesTarget(Leakage.ID, 2).labels(fields, np.array([0x03], np.uint8)).tobytes().hex()
+    'ed'
+    """
+
+    def __init__(self, leakage: Leakage, byte: int) -> None:
+        self.leakage, self.byte = leakage, byte
+        self.classes = 256 if leakage is Leakage.ID else 9
+        self.text_field = "ciphertext" if leakage is Leakage.HD else "plaintext"
+
+    def key_bytes(self, fields: Fields) -> Bytes:
+        key = round_keys(fields["key"])[-1] if self.leakage is Leakage.HD else fields["key"]
+        return key[:, self.byte]
+
+    def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
+        keyed = self.text_bytes(fields) ^ key_bytes
+        labels: Bytes
+        if self.leakage is Leakage.HD:
+            overwriting = fields["ciphertext"][:, SHIFT_ROWS[self.byte]]
+            labels = np.bitwise_count(INVERSE_SBOX[keyed] ^ overwriting)
+        else:
+            labels = SBOX[keyed] if self.leakage is Leakage.ID else np.bitwise_count(SBOX[keyed])
+        return labels
+
+    def text_bytes(self, fields: Fields) -> Bytes:
+        return fields[self.text_field][:, self.byte]

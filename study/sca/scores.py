@@ -87,7 +87,9 @@ def selection_sets(row: Row, score: Score) -> SetResults:
 
 def confirmation_sets(row: Row, score: Score) -> SetResults:
     """The results that no choice has seen or, if there is a single set, that one."""
-    return _results(row, score, slice(int(row["selection_sets"]) if row["attack_sets"] > 1 else 0, None))
+    return _results(
+        row, score, slice(int(row["selection_sets"]) if row["attack_sets"] > 1 else 0, None)
+    )
 
 
 def better_score(row: Row) -> Score:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from study.records.rows import BASELINE, Row, RowKey, Status
-from study.sca.leakage import Leakage
+from study.sca.leakage import key_name
 from study.sca.scores import (
     Score,
     SetResults,
@@ -115,12 +115,13 @@ def decide(rows: Iterable[Row]) -> Verdict:
 def explain(verdict: Verdict) -> list[str]:
     """The verdict's evidence and limits, a sentence or two per entry."""
     attack = verdict.attack
-    pooled = f"{int(attack['pooled_traces']):,} {'attack' if verdict.single_set else 'confirmation'} traces"
+    role = "attack" if verdict.single_set else "confirmation"
+    pooled = f"{int(attack['pooled_traces']):,} {role} traces"
     if verdict.finding is Finding.NO_EVIDENCE:
         return _explain_no_evidence(verdict, pooled)
     luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
     lines = [
-        f"{_describe_attack(verdict)} {_describe_outcome(verdict, pooled)}",
+        f"{describe_training(verdict.attack)} {_describe_outcome(verdict, pooled)}",
         f"The chance of such a lead by luck is {luck}, allowing for {verdict.tried:,} trainings.",
     ]
     if verdict.single_set:
@@ -130,18 +131,18 @@ def explain(verdict: Verdict) -> list[str]:
         )
     if verdict.unconfirmed:
         lines.append(
-            "Profiling and attack traces share one fixed key, so an id label is a permutation of "
-            "the plaintext byte, and leakage of the plaintext alone gives this result. Confirm it "
-            "with profiling traces under other keys."
+            "Profiling and attack traces share one fixed key, so a 256-class label is a "
+            "permutation of the plaintext byte, and leakage of the plaintext alone gives this "
+            "result. Confirm it with profiling traces under other keys."
         )
     return lines
 
 
-def _describe_attack(verdict: Verdict) -> str:
-    key = RowKey.of(verdict.attack)
+def describe_training(row: Row) -> str:
+    key = RowKey.of(row)
     variant = "" if key.variant == BASELINE else f" with {key.variant}"
     repeat = f" (repeat {key.repeat})" if key.repeat else ""
-    return f"{key.space} model {key.model}{variant}{repeat}, profiled on {key.profiling_size:,} traces,"
+    return f"{key.space} model {key.model}{variant}{repeat} on {key.profiling_size:,} traces"
 
 
 def _describe_outcome(verdict: Verdict, pooled: str) -> str:
@@ -170,16 +171,15 @@ def _explain_no_evidence(verdict: Verdict, pooled: str) -> list[str]:
         lines.append(f"{verdict.tried - verdict.working:,} of them collapsed or diverged.")
     if verdict.rank <= 10:
         lines.append(
-            f"{_describe_attack(verdict)} ranks the key {verdict.rank:g} of 256. Luck can do that; "
-            "more attack traces would settle it."
+            f"{describe_training(verdict.attack)} ranks the key {verdict.rank:g} of 256. "
+            "Luck can do that; more attack traces would settle it."
         )
     return lines
 
 
 def _plaintext_suffices(row: Row) -> bool:
-    return bool(row["shared_key"]) and row["leakage"] == Leakage.ID
+    return bool(row["shared_key"]) and bool(row["classes"] == 256)
 
 
 def _target(row: Row) -> str:
-    key = "last round key" if row["leakage"] == Leakage.HD else "key"
-    return f"{key} byte {int(row['byte'])}"
+    return key_name(row["leakage"], int(row["byte"]))

@@ -1,0 +1,6 @@
+"""Analyses saved runs, and writes simulated traces. See --help."""
+
+from study.cli.analyze import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""What a side-channel study shows in TensorBoard."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from study.engine.contract import EpochMetrics
+from study.engine.tensorboard import Board, or_nan
+from study.records.rows import Row, RowKey
+from study.sca.columns import RECORD_COLUMNS
+from study.sca.scores import is_attacked
+
+_SIZE_METRICS = (
+    *("ge", "tn", "sr", "ge_posterior", "tn_posterior"),
+    *("train_accuracy", "val_accuracy", "train_loss", "val_loss", "val_pi", "profiling_size"),
+)
+_DESCRIBING = ("space", "model", "variant", "repeat", "params", "strength")
+
+
+class StudyBoard:
+    def __init__(self, folder: Path, stored: Iterable[Row]) -> None:
+        self._board = Board(folder)
+        self._by_size: dict[str, dict[int, Row]] = defaultdict(dict)
+        for row in filter(is_attacked, stored):
+            self._by_size[_series(RowKey.of(row))][row["profiling_size"]] = row
+
+    def add_epochs(self, key: RowKey, epochs: Sequence[EpochMetrics]) -> None:
+        run = f"epochs/{_series(key)}/{key.profiling_size}"
+        if epochs[0]["epoch"] == 1:
+            self._board.restart(run)
+        points = [
+            (
+                int(each["epoch"] or 0),
+                {f"epoch/{name}": each[name] for name in each if name != "epoch"},
+            )
+            for each in epochs
+        ]
+        self._board.add(run, points)
+
+    def add_row(self, row: Row) -> None:
+        """Sizes finish in any order, so the model's whole curve is written anew."""
+        if not is_attacked(row):
+            return
+        series = _series(RowKey.of(row))
+        rows = self._by_size[series]
+        rows[row["profiling_size"]] = row
+        self._board.restart(f"sizes/{series}", _hyperparameters(row))
+        # NaN, not a gap: HParams shows the last value, which must not be a smaller size's.
+        points = [
+            (size, {f"size/{name}": or_nan(rows[size][name]) for name in _SIZE_METRICS})
+            for size in sorted(rows)
+        ]
+        self._board.add(f"sizes/{series}", points)
+
+
+def _series(key: RowKey) -> str:
+    repeat = f"-repeat{key.repeat}" if key.repeat else ""
+    return f"{key.space}/model{key.model:03}/{key.variant}{repeat}"
+
+
+def _hyperparameters(row: Row) -> dict[str, Any]:
+    return {
+        name: value
+        for name, value in row.items()
+        if (name in _DESCRIBING or name not in RECORD_COLUMNS) and value is not None
+    }

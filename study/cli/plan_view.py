@@ -1,0 +1,129 @@
+"""The plan, as printed before any work."""
+
+import os
+
+import torch
+from rich.console import Console
+from rich.table import Table
+
+from study.cli.messages import duration
+from study.engine.resources import Limits, Node, Sizing
+from study.engine.startup import in_job
+from study.protocol.campaign import Outlook
+from study.protocol.plan import Plan
+from study.protocol.settings import ProtocolName, Search
+from study.protocol.subject import Subject
+from study.sca.leakage import key_name
+
+
+def print_plan(
+    console: Console, plan: Plan, outlook: Outlook, limits: Limits, address: str | None
+) -> None:
+    settings, data = plan.settings, plan.data
+    if data.simulated:
+        spaces = ",".join(subject.space.name for subject in plan.subjects)
+        console.print(
+            "Simulated traces and a short protocol. For real ones: "
+            f"python run_study.py --space {spaces} --data FILE",
+            style="yellow",
+        )
+    traces = data.measurements.profiling
+    sizes = ", ".join(f"{size:,}" for size in settings.sizes)
+    lines = [
+        ("Data", f"{data.name}, {traces.samples:,} samples of {traces.dtype.name} per trace"),
+        ("Profiling", f"{sizes} traces"),
+        ("Attack", _attack(plan)),
+        *(("Target", _target(plan, subject)) for subject in plan.subjects),
+        ("Screen", _screen(plan)),
+        ("Sweep", _sweep(plan)),
+        ("Trainings", _trainings(plan, outlook)),
+        ("Hardware", _hardware(limits, address)),
+        ("Watch", f"tensorboard --logdir {plan.run.tensorboard_path}"),
+    ]
+    print_fields(console, lines)
+    console.print()
+
+
+def print_fields(console: Console, lines: list[tuple[str, str]]) -> None:
+    """Names in one column, and text that wraps in the other."""
+    if not console.is_terminal:
+        width = max(len(name) for name, _ in lines)
+        console.print("\n".join(f"{name:{width}}  {text}" for name, text in lines))
+        return
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row(*line)
+    console.print(grid)
+
+
+def print_estimate(console: Console, seconds: float, workers: int) -> None:
+    console.print(
+        f"About {duration(seconds / workers)} on this machine with {workers} at a time "
+        f"({duration(seconds)} of training), timed on a few of the models. It grows with the "
+        "number that turn out good, and tweaks come on top. Nothing was written."
+    )
+
+
+def local_workers(limits: Limits) -> int:
+    return Sizing.of([_this_machine()], limits, None, 0).workers
+
+
+def _this_machine() -> Node:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cores or 1, torch.cuda.device_count())
+
+
+def _attack(plan: Plan) -> str:
+    sets = plan.data.measurements.sets
+    roles = (
+        f"{sets.sets} sets of {sets.set_size:,} other traces ({sets.selection_sets} to select, "
+        f"{sets.sets - sets.selection_sets} to confirm)"
+        if sets.sets > 1
+        else f"one set of {sets.set_size:,} other traces, to select and to confirm"
+    )
+    return f"{roles}; {sets.attacks} attacks of {sets.attack_traces:,} traces on each"
+
+
+def _target(plan: Plan, subject: Subject) -> str:
+    target = subject.target
+    value = plan.manifest["spaces"][subject.space.name]["key_byte"]
+    known = "varies between traces" if value is None else f"0x{value:02x}"
+    return (
+        f"{subject.space.name}: {key_name(target.leakage, target.byte)} ({known}), "
+        f"{target.leakage} labels in {target.classes} classes"
+    )
+
+
+def _screen(plan: Plan) -> str:
+    settings = plan.settings
+    kind = "random" if settings.search is Search.RANDOM else "Optuna-guided"
+    pruning = ", pruning" if settings.prune else ""
+    each = " per space" if len(plan.subjects) > 1 else ""
+    return (
+        f"{settings.models:,} {kind} models{each}, {settings.epochs} epochs on "
+        f"{settings.screen_size:,} traces, seed {settings.seed}{pruning}"
+    )
+
+
+def _sweep(plan: Plan) -> str:
+    settings = plan.settings
+    who = "good models" if settings.protocol is ProtocolName.PAPER else "good and promoted models"
+    seeds = f", {settings.repeats} seeds each" if settings.repeats > 1 else ""
+    return f"{who} at every size{seeds}; remedies: {', '.join(settings.remedies) or 'none'}"
+
+
+def _trainings(plan: Plan, outlook: Outlook) -> str:
+    if not plan.previous:
+        return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
+    left = f"about {outlook.trainings:,} to go" if outlook.trainings else "none left to do"
+    return f"{left}, continuing {plan.run.folder}"
+
+
+def _hardware(limits: Limits, address: str | None) -> str:
+    if address or in_job():
+        return f"the Ray cluster {f'at {address}' if address else 'of this job'}"
+    machine = _this_machine()
+    gpus = machine.gpus if limits.gpus_per_training != 0 else 0
+    return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"

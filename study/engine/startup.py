@@ -1,0 +1,129 @@
+"""Starts a private Ray on loopback, or joins the user's cluster. Ray is imported only here on."""
+
+import logging
+import math
+import os
+import secrets
+import site
+import tempfile
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import study
+from study.engine.resources import Limits
+from study.errors import InputError
+
+_PACKAGE = Path(study.__file__).parent
+_STORE_HEADROOM = 1 << 30
+"""Beyond the data: labels, and the weights of trainings that are being reported."""
+
+_TUNE_SETTINGS = {
+    "RAY_AIR_NEW_OUTPUT": "0",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    # The journal is the record, so Tune's own snapshots would only cost time.
+    "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
+}
+
+
+def in_job() -> bool:
+    """Whether `ray job submit` started this process."""
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def private_environment() -> dict[str, str]:
+    """Without these, set before Ray is imported, it binds every interface and reports usage."""
+    return {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback only, on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": secrets.token_hex(32),
+    }
+
+
+def private_home(folder: Path) -> dict[str, str]:
+    """For Ray's own processes, which ask cloud metadata services unless HOME has this file."""
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(folder),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
+    }
+
+
+def prepare_environment(address: str | None) -> None:
+    """Call before anything imports Ray. A user's cluster is joined as they have set it up."""
+    os.environ.update(_TUNE_SETTINGS)
+    if address is None and not in_job():
+        os.environ.update(private_environment())
+        # Set for `ray job submit`, it would send a local run's traces to that cluster.
+        os.environ.pop("RAY_ADDRESS", None)
+
+
+@contextmanager
+def ray_session(address: str | None, data_bytes: int, limits: Limits) -> Iterator[Path]:
+    """Yields a scratch folder, which goes when Ray does."""
+    import ray
+
+    # Not under TMPDIR: a long path breaks Ray's sockets.
+    with (
+        tempfile.TemporaryDirectory(
+            prefix="study-", dir="/tmp", ignore_cleanup_errors=True
+        ) as name,
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", module=r"ray\b")
+        scratch = Path(name)
+        try:
+            if address is None and not in_job():
+                _start(scratch, data_bytes, limits)
+            else:
+                _join(address)
+            yield scratch
+        finally:
+            ray.shutdown()
+
+
+def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
+    import ray
+
+    # No more CPUs than are asked for, so that Tune hands a worker on instead of starting another.
+    cpus = limits.workers and math.ceil(limits.workers * (limits.cpus_per_training or 1))
+    with _environment(private_home(scratch)):
+        ray.init(
+            address="local",
+            num_cpus=cpus,
+            object_store_memory=data_bytes + _STORE_HEADROOM,
+            include_dashboard=False,
+            logging_level=logging.CRITICAL,
+            log_to_driver=False,
+            _temp_dir=str(scratch),
+        )
+
+
+def _join(address: str | None) -> None:
+    import ray
+
+    # A job ships its working directory. Any other driver has to bring the package.
+    runtime_env = None if in_job() else {"py_modules": [str(_PACKAGE)]}
+    try:
+        ray.init(
+            address, runtime_env=runtime_env, logging_level=logging.CRITICAL, log_to_driver=False
+        )
+    except (ConnectionError, ValueError) as error:
+        raise InputError(f"No Ray cluster could be joined at {address!r}: {error}") from error
+
+
+@contextmanager
+def _environment(values: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

@@ -1,0 +1,175 @@
+"""One Tuner runs all of a study's work, as it becomes ready."""
+
+import os
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Generic
+
+from ray import tune
+from ray.tune.experiment import Trial
+from ray.tune.progress_reporter import TrialProgressCallback
+
+from study.engine.cluster import GpuProbe, cluster_nodes, probe_gpus
+from study.engine.contract import Cargo, Ending, T, Work
+from study.engine.dispatch import Dispatcher
+from study.engine.resources import Limits, Sizing, check_feasible
+from study.engine.worker import MESSAGE, Batch, run_batch, ship
+from study.training.devices import smallest_gpu_memory
+
+_RESIZE_SECONDS = 5.0
+
+
+def run_work(
+    work: Work[T],
+    cargo: Cargo[T],
+    limits: Limits,
+    scratch: Path,
+    probe: GpuProbe = smallest_gpu_memory,
+) -> Ending:
+    """Needs a connected Ray. After an early ending, workers go on until Ray is shut down."""
+    gpu_memory = None if limits.gpus_per_training == 0 else probe_gpus(probe)
+
+    def measure() -> Sizing:
+        return Sizing.of(cluster_nodes(), limits, gpu_memory, cargo.nbytes)
+
+    sizing = measure()
+    check_feasible(cluster_nodes(), sizing.requests[0])
+    # Enough waiting trials to hand each worker on, and few enough to keep the order of work.
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(max(sizing.workers, 2))
+    driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
+    trainable = partial(run_batch, shipped=[ship(cargo)], probe=probe)
+    tuner = tune.Tuner(
+        tune.with_resources(lambda config: trainable(config), _placement),
+        tune_config=tune.TuneConfig(
+            search_alg=_WorkSearcher(driver),
+            num_samples=-1,
+            reuse_actors=True,
+            trial_dirname_creator=lambda trial: trial.trial_id,
+        ),
+        run_config=tune.RunConfig(
+            name="study", storage_path=str(scratch), verbose=0, callbacks=[driver]
+        ),
+    )
+    try:
+        with _on_signals(driver.interrupt):
+            tuner.fit()
+    except _Halt as halt:
+        if halt.__cause__:
+            raise halt.__cause__ from None
+        return halt.ending
+    return Ending.FINISHED
+
+
+class _Halt(BaseException):
+    """Leaves Tune at once. It would catch an Exception, and wait for running trials."""
+
+    def __init__(self, ending: Ending = Ending.INTERRUPTED) -> None:
+        self.ending = ending
+
+
+@contextmanager
+def _halting() -> Iterator[None]:
+    """An error in the driver, such as a full disk, ends the study: Tune would blame the trial."""
+    try:
+        yield
+    except Exception as error:
+        raise _Halt from error
+
+
+class _Driver(TrialProgressCallback, Generic[T]):
+    """Stands in for Tune's own progress callback, which prints even with verbose=0."""
+
+    def __init__(
+        self,
+        work: Work[T],
+        dispatcher: Dispatcher[T],
+        measure: Callable[[], Sizing],
+        deadline: float | None,
+    ) -> None:
+        super().__init__()
+        self.work, self.dispatcher = work, dispatcher
+        self._measure, self._deadline = measure, deadline
+        self._measured_at = time.monotonic()
+        self._interrupted = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Tune pickles its callbacks and searcher for a restore that is never used."""
+        return {}
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        # Popped, since Tune keeps every trial's last report, weights and all.
+        with _halting():
+            self.dispatcher.on_message(trial.trial_id, result.pop(MESSAGE))
+
+    def on_trial_error(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        with _halting():
+            reason = Path(trial.error_file).read_text().strip().rpartition("\n")[2]
+            self.dispatcher.on_death(trial.trial_id, reason[:300])
+
+    def on_trial_complete(
+        self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
+    ) -> None:
+        """Every report has been dealt with."""
+
+    def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
+        now = time.monotonic()
+        if self._interrupted:
+            raise _Halt(Ending.INTERRUPTED)
+        if self._deadline is not None and now > self._deadline and not self.work.finished:
+            raise _Halt(Ending.OUT_OF_TIME)
+        with _halting():
+            if now - self._measured_at > _RESIZE_SECONDS:
+                self.dispatcher.sizing, self._measured_at = self._measure(), now
+            self.work.on_tick(self.dispatcher.sizing.workers)
+
+
+class _WorkSearcher(tune.search.Searcher):
+    """Returns None while it waits for results."""
+
+    def __init__(self, driver: _Driver[Any]) -> None:
+        super().__init__()
+        self._driver = driver
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._driver.work.finished:
+            return self.FINISHED
+        with _halting():
+            opened = self._driver.dispatcher.open_trial(trial_id)
+        if opened is None:
+            return None
+        trainings, request = opened
+        return {"batch": Batch(trainings), "cpus": request.cpus, "gpus": request.gpus}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        """The driver's callback has seen every report."""
+
+    def save(self, checkpoint_path: str) -> None:
+        """The journal is the only state."""
+        Path(checkpoint_path).touch()
+
+
+def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
+    return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
+
+
+@contextmanager
+def _on_signals(action: Callable[[], None]) -> Iterator[None]:
+    """Ctrl-C, and the SIGTERM of `ray job stop` or a batch queue."""
+    numbers = (signal.SIGINT, signal.SIGTERM)
+    before = [signal.signal(number, lambda *_: action()) for number in numbers]
+    try:
+        yield
+    finally:
+        for number, handler in zip(numbers, before, strict=True):
+            signal.signal(number, handler)

@@ -1,0 +1,117 @@
+"""The Tune trainable: runs a batch of trainings and reports each."""
+
+import platform
+import time
+import traceback
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import ray
+import torch
+from ray import tune
+
+from study.engine.cluster import GpuProbe, unusable_gpu
+from study.engine.contract import Cargo, EpochMetrics, Trainer
+from study.records.rows import Result
+from study.training.examples import BlockArray
+
+MESSAGE = "message"
+"""The key of a report that holds one of the messages below."""
+
+_EPOCH_BATCH_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Epochs:
+    epochs: Sequence[EpochMetrics]
+
+
+@dataclass(frozen=True)
+class Finished:
+    epochs: Sequence[EpochMetrics]
+    result: Result
+
+
+@dataclass(frozen=True)
+class Crashed:
+    error: str
+    out_of_memory: bool
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """No training can run on this worker."""
+
+    error: str
+
+
+@dataclass(frozen=True, repr=False)
+class Batch:
+    """Opaque to Tune, which would otherwise flatten and copy the trainings."""
+
+    trainings: Sequence[Any]
+
+    def __deepcopy__(self, _: Any) -> "Batch":
+        return self
+
+
+def ship(cargo: Cargo[Any]) -> Any:
+    """Store the cargo block by block: one large put would double the driver's memory."""
+    for module in cargo.modules:
+        ray.cloudpickle.register_pickle_by_value(module)
+    blocks = {name: [ray.put(block) for block in read()] for name, read in cargo.arrays.items()}
+    return ray.put((blocks, cargo.make_trainer))
+
+
+def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe) -> None:
+    # Rows would differ in their last digits with the number of threads.
+    torch.set_num_threads(1)
+    device = torch.device("cuda" if ray.get_gpu_ids() else "cpu")
+    if device.type == "cuda":
+        try:
+            probe()
+        except RuntimeError as error:
+            _send(Unusable(unusable_gpu(platform.node(), error)))
+            return
+    trainer = _unpack(shipped[0])
+    for training in config["batch"].trainings:
+        _send(_attempt(trainer, training, device))
+
+
+@cache
+def _unpack(shipped: Any) -> Trainer[Any]:
+    """Once per process, so that scalers and data on the GPU outlive a trial."""
+    blocks, make_trainer = ray.get(shipped)
+    arrays = {name: BlockArray(ray.get(refs)) for name, refs in blocks.items()}
+    trainer: Trainer[Any] = make_trainer(arrays)
+    return trainer
+
+
+def _attempt(trainer: Trainer[Any], training: Any, device: torch.device) -> Finished | Crashed:
+    unsent: list[EpochMetrics] = []
+    last_sent = time.monotonic()
+
+    def on_epoch(metrics: EpochMetrics) -> None:
+        nonlocal unsent, last_sent
+        unsent.append(metrics)
+        if time.monotonic() - last_sent > _EPOCH_BATCH_SECONDS:
+            _send(Epochs(unsent))
+            unsent, last_sent = [], time.monotonic()
+
+    try:
+        result = trainer(training, device, on_epoch)
+    except Exception as error:
+        # torch's CPU allocator raises a plain RuntimeError.
+        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or (
+            "can't allocate memory" in str(error)
+        )
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
+        return Crashed(f"{type(error).__name__}: {error} ({where})", out_of_memory)
+    return Finished(unsent, result)
+
+
+def _send(message: Epochs | Finished | Crashed | Unusable) -> None:
+    tune.report({MESSAGE: message})

@@ -1,0 +1,128 @@
+"""The work of all spaces and stages in one queue."""
+
+import dataclasses
+import heapq
+from collections import deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import Any, Protocol
+
+from study.protocol.schedule import SpaceSchedule
+from study.protocol.selection import pruning_bar
+from study.protocol.settings import Settings
+from study.protocol.subject import Subject
+from study.protocol.training import Training
+from study.records.rows import Row, RowKey
+
+_TYPICAL_MODELS = 32
+"""Random draws whose mean cost stands for models that are not yet known."""
+
+
+class Guide(Protocol):
+    """Proposes a space's next model from the results of its earlier ones."""
+
+    def propose(self, model: int) -> Mapping[str, Any]: ...
+
+    def observe(self, row: Row) -> None: ...
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The work that is left, with a guess for the sweeps that the screen has yet to decide."""
+
+    trainings: int
+    cost: float
+
+
+class Campaign:
+    """Hands out trainings that are ready: earlier stages first, and in each the longest first."""
+
+    def __init__(
+        self,
+        subjects: Sequence[Subject],
+        settings: Settings,
+        stored: Collection[Row],
+        guides: Mapping[str, Guide] | None = None,
+    ) -> None:
+        self._settings = settings
+        self._guides = guides or {}
+        self._schedules = {each.space.name: SpaceSchedule(each, settings) for each in subjects}
+        self._ready: list[tuple[int, float, RowKey, Training]] = []
+        self._open: dict[RowKey, float] = {}
+        self._open_cost = 0.0
+        self._unproposed: dict[str, deque[int]] = {}
+        self._guided_in_flight = 0
+        self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
+        for name, schedule in self._schedules.items():
+            self._add(schedule.resume(row for row in stored if row["space"] == name))
+            missing = [model for model in range(settings.models) if model not in schedule.screened]
+            if name in self._guides:
+                self._unproposed[name] = deque(missing)
+                for row in schedule.screened.values():
+                    self._guides[name].observe(row)
+            else:
+                draw = schedule.subject.space.draw_random
+                self._add(
+                    schedule.screening(model, draw(settings.seed, model)) for model in missing
+                )
+
+    @property
+    def finished(self) -> bool:
+        return not self._open and not any(self._unproposed.values())
+
+    @property
+    def waiting(self) -> int:
+        """How many trainings `take` could return now."""
+        return len(self._ready) + sum(map(len, self._unproposed.values()))
+
+    def take(self, workers: int) -> Training | None:
+        """The next training, or None until more results are in.
+
+        A guide learns nothing from trainings in flight, so it has at most `workers` of them.
+        """
+        if self._guided_in_flight < workers and any(self._unproposed.values()):
+            self._propose(max(self._unproposed, key=lambda name: len(self._unproposed[name])))
+        return heapq.heappop(self._ready)[-1] if self._ready else None
+
+    def record(self, row: Row) -> None:
+        key = RowKey.of(row)
+        self._open_cost -= self._open.pop(key)
+        if row["screening"] and key.space in self._guides:
+            self._guided_in_flight -= 1
+            self._guides[key.space].observe(row)
+        self._add(self._schedules[key.space].record(row))
+
+    def outlook(self) -> Outlook:
+        trainings, cost = len(self._open), max(self._open_cost, 0.0)
+        for name, schedule in self._schedules.items():
+            screen, sweep = self._typical[name]
+            screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
+            trainings += screens + sweeps * sweep.trainings
+            cost += screens * screen.cost + sweeps * sweep.cost
+        return Outlook(trainings, cost)
+
+    def _propose(self, space: str) -> None:
+        schedule, model = self._schedules[space], self._unproposed[space].popleft()
+        training = schedule.screening(model, self._guides[space].propose(model))
+        if self._settings.prune:
+            bar = pruning_bar(schedule.screened.values())
+            training = dataclasses.replace(training, prune_below=bar)
+        self._guided_in_flight += 1
+        self._add([training])
+
+    def _add(self, trainings: Iterable[Training]) -> None:
+        for training in trainings:
+            self._open[training.key] = training.cost
+            self._open_cost += training.cost
+            heapq.heappush(self._ready, (training.stage, -training.cost, training.key, training))
+
+    def _typical_costs(self, schedule: SpaceSchedule) -> tuple[Outlook, Outlook]:
+        """Of screening one model, and of sweeping one."""
+        models = range(min(_TYPICAL_MODELS, self._settings.models))
+        draws = [schedule.subject.space.draw_random(self._settings.seed, model) for model in models]
+        sweeps = [schedule.sweep_of(0, drawn) for drawn in draws]
+        return (
+            Outlook(1, fmean(schedule.screening(0, drawn).cost for drawn in draws)),
+            Outlook(len(sweeps[0]), fmean(sum(each.cost for each in sweep) for sweep in sweeps)),
+        )

@@ -1,0 +1,40 @@
+"""What the user asked for. None means: as the run already has it, or else the default."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from study.protocol.settings import ProtocolName, Search
+
+
+@dataclass(frozen=True)
+class StudyRequest:
+    spaces: tuple[str, ...]
+    out: Path | None = None
+    data: Path | None = None
+    byte: int | None = None
+    sizes: tuple[int, ...] | None = None
+    attack_sets: int | None = None
+    attack_traces: int | None = None
+    models: int | None = None
+    epochs: int | None = None
+    seed: int | None = None
+    repeats: int | None = None
+    remedies: tuple[str, ...] | None = None
+    protocol: ProtocolName | None = None
+    search: Search | None = None
+    prune: bool | None = None
+    network: str | None = None
+    """module:function"""
+    labels: str | None = None
+    """module:function"""
+
+    @property
+    def folder(self) -> Path:
+        """Without `out`, studies that could not share a run get different folders."""
+        parts = [
+            "+".join(Path(space).stem for space in self.spaces),
+            self.data and self.data.stem,
+            self.byte is not None and f"byte{self.byte}",
+            self.seed and f"seed{self.seed}",
+        ]
+        return self.out or Path("runs", "-".join(part for part in parts if part))

@@ -1,0 +1,31 @@
+"""A study's resolved settings."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class ProtocolName(StrEnum):
+    STANDARD = "standard"
+    PAPER = "paper"
+    """The paper's score and gate, and no promotion."""
+
+
+class Search(StrEnum):
+    RANDOM = "random"
+    OPTUNA = "optuna"
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    models: int
+    """Per space."""
+    epochs: int
+    sizes: tuple[int, ...]
+    screen_size: int
+    repeats: int
+    """Seeds per swept training, the screening seed included."""
+    remedies: tuple[str, ...]
+    protocol: ProtocolName = ProtocolName.STANDARD
+    search: Search = Search.RANDOM
+    prune: bool = False

@@ -1,0 +1,34 @@
+"""A space together with what it attacks."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from study.sca.configuration import Configuration
+from study.sca.cost import training_cost, training_memory
+from study.sca.leakage import Target
+from study.spaces.space import Space
+from study.training.regularizers import REGULARIZERS, Regularizer
+
+
+@dataclass(frozen=True)
+class Subject:
+    space: Space
+    target: Target
+    samples: int
+    custom_network: Callable[..., nn.Module] | None = None
+
+    def configuration(self, drawn: Mapping[str, Any], epochs: int) -> Configuration:
+        return Configuration({**drawn, "epochs": epochs}, custom_network=self.custom_network)
+
+    def regularizer(self, name: str) -> Regularizer:
+        kind, strengths = REGULARIZERS[name], self.space.strengths
+        return kind(strengths[name]) if name in strengths else kind()
+
+    def cost(self, configuration: Configuration, size: int) -> float:
+        return training_cost(configuration, self.samples, self.target.classes, size)
+
+    def memory(self, configuration: Configuration) -> int:
+        return training_memory(configuration, self.samples, self.target.classes)

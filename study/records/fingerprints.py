@@ -1,0 +1,21 @@
+"""Short hashes that tell whether two runs used the same thing."""
+
+import hashlib
+import json
+from importlib import metadata
+from platform import python_version
+from typing import Any
+
+from study import __version__
+
+
+def fingerprint(value: Any) -> str:
+    """Of anything that JSON can hold. The order of keys does not matter."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def package_versions() -> dict[str, str]:
+    packages = {
+        name: metadata.version(name) for name in ("numba", "numpy", "optuna", "ray", "torch")
+    }
+    return {"capacity-study": __version__, "python": python_version(), **packages}

@@ -1,0 +1,99 @@
+"""The only writer of a run's folder."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import filelock
+import safetensors.numpy
+
+from study.errors import InputError
+from study.records.files import PARTIAL_SUFFIX, to_json, write_atomically
+from study.records.journal import append_row, mend_last_line
+from study.records.rows import Result, Row, RowKey, Status
+from study.records.run import Run
+from study.records.table import write_table
+
+KEPT_MODELS = 3
+"""Per space and profiling size."""
+
+_LOCK = ".lock"
+
+
+def check_folder(run: Run) -> None:
+    """A run goes into its own folder, an empty one, or one that does not exist yet."""
+    if run.exists() or not run.folder.exists():
+        return
+    leftovers = {_LOCK, run.manifest_path.name + PARTIAL_SUFFIX}
+    if not run.folder.is_dir() or any(path.name not in leftovers for path in run.folder.iterdir()):
+        raise InputError(f"{run.folder} holds something other than a run. Give another --out.")
+
+
+@contextmanager
+def locked(run: Run) -> Iterator[None]:
+    """The system releases the lock when its holder dies."""
+    lock = filelock.FileLock(run.folder / _LOCK)
+    try:
+        run.folder.mkdir(parents=True, exist_ok=True)
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(
+            f"Another study is running in {run.folder}. Wait for it, or give another --out."
+        ) from error
+    except OSError as error:
+        raise InputError(f"{run.folder} cannot be written to: {error.strerror}.") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+class RunWriter:
+    """Hold `locked` while using it."""
+
+    def __init__(self, run: Run, manifest: Mapping[str, Any], merit: Callable[[Row], Any]) -> None:
+        """`merit` sorts the rows whose weights are worth keeping first."""
+        self.run = run
+        self.rows = run.rows()
+        self._merit = merit
+        self._best: dict[tuple[str, int], list[RowKey]] = defaultdict(list)
+        write_atomically(run.manifest_path, to_json(manifest, indent=2))
+        mend_last_line(run.journal_path)
+        for row in self.rows.values():
+            self._rank(row)
+        # A kill can leave the weights of a training that never reached the journal.
+        kept = {run.weights_path(key) for keys in self._best.values() for key in keys}
+        for path in set(run.folder.glob("models/*/byte*-size*.safetensors*")) - kept:
+            path.unlink()
+
+    def add(self, result: Result) -> None:
+        """The journal line comes last, so a row never lacks its files."""
+        key = RowKey.of(result.row)
+        self.rows[key] = result.row
+        try:
+            displaced = self._rank(result.row)
+            if result.curves:
+                write_atomically(self.run.curves_path(key), to_json(result.curves))
+            if result.weights and displaced != key:
+                weights = safetensors.numpy.save(dict(result.weights))
+                write_atomically(self.run.weights_path(key), weights)
+            append_row(self.run.journal_path, result.row)
+        except OSError:
+            del self.rows[key]
+            raise
+        if displaced:
+            self.run.weights_path(displaced).unlink(missing_ok=True)
+
+    def write_table(self) -> None:
+        write_table(self.run, self.run.rows().values())
+
+    def _rank(self, row: Row) -> RowKey | None:
+        """Enters the row among the best, and returns the one that this pushes out."""
+        if row["status"] != Status.OK:
+            return None
+        key = RowKey.of(row)
+        best = self._best[key.space, key.profiling_size]
+        best.append(key)
+        best.sort(key=lambda each: (self._merit(self.rows[each]), each))
+        return best.pop() if len(best) > KEPT_MODELS else None

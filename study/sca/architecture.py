@@ -1,0 +1,104 @@
+"""The shape of the paper's MLPs and CNNs, and their size on traces of a given length."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Activation(StrEnum):
+    RELU = "relu"
+    SELU = "selu"
+    ELU = "elu"
+
+
+class Initializer(StrEnum):
+    RANDOM_UNIFORM = "random_uniform"
+    GLOROT_UNIFORM = "glorot_uniform"
+    HE_UNIFORM = "he_uniform"
+
+
+class Pooling(StrEnum):
+    AVERAGE = "average"
+    MAX = "max"
+
+
+class Padding(StrEnum):
+    SAME = "same"
+    VALID = "valid"
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window of `size` sliding over `length` positions, by Keras's rules."""
+
+    length: int
+    size: int
+    stride: int
+    padding: Padding
+
+    @property
+    def outputs(self) -> int:
+        """A window longer than its input is padded even under `valid`, so every draw builds.
+
+        >>> Window(10, 4, 4, Padding.SAME).outputs, Window(10, 4, 4, Padding.VALID).outputs
+        (3, 2)
+        """
+        if self.padding is Padding.VALID and self.size <= self.length:
+            return (self.length - self.size) // self.stride + 1
+        return math.ceil(self.length / self.stride)
+
+    @property
+    def pads(self) -> tuple[int, int]:
+        """Positions added before and after the input. The odd one goes after."""
+        total = max((self.outputs - 1) * self.stride + self.size - self.length, 0)
+        return total // 2, total - total // 2
+
+    @property
+    def idle_taps(self) -> tuple[int, int]:
+        """How many of the window's first and last positions only ever see padding."""
+        travel = (self.outputs - 1) * self.stride
+        before, after = self.pads
+        return max(before - travel, 0), max(after - travel, 0)
+
+
+@dataclass(frozen=True)
+class ConvBlock:
+    """A convolution, the activation, then pooling."""
+
+    filters: int
+    kernel: int
+    pool_type: Pooling
+    pool_size: int
+    pool_stride: int
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """An MLP or, with convolution blocks in front, a CNN."""
+
+    dense_layers: int
+    neurons: int
+    activation: Activation
+    initializer: Initializer
+    batch_norm: bool = False
+    blocks: tuple[ConvBlock, ...] = ()
+    conv_stride: int = 1
+    padding: Padding = Padding.SAME
+
+    def windows(self, samples: int) -> list[tuple[int, ConvBlock, Window, Window]]:
+        """Per block: its input channels, itself, and its convolution and pooling windows."""
+        windows = []
+        channels, length = 1, samples
+        for block in self.blocks:
+            convolution = Window(length, block.kernel, self.conv_stride, self.padding)
+            pooling = Window(convolution.outputs, block.pool_size, block.pool_stride, self.padding)
+            windows.append((channels, block, convolution, pooling))
+            channels, length = block.filters, pooling.outputs
+        return windows
+
+    def dense_widths(self, samples: int, classes: int) -> list[int]:
+        """From the first dense layer's input to the output."""
+        features = samples
+        for _, block, _, pooling in self.windows(samples):
+            features = block.filters * pooling.outputs
+        return [features, *[self.neurons] * self.dense_layers, classes]

@@ -1,0 +1,132 @@
+"""From a model's outputs on the attack traces to the attack columns of its row."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.records.rows import Status
+from study.sca.aes import Bytes
+from study.sca.information import perceived_information
+from study.sca.lead import key_lead
+from study.sca.ranking import guess_scores, key_rank, run_attacks, traces_needed
+from study.sca.scores import GUESSES, Score, SetResults
+from study.sca.split import AttackSets
+
+LogProbs = NDArray[np.float32]
+
+_COLLAPSED_BELOW = 1e-4
+"""No log-probability varies more than this over the traces. Working models are far above it."""
+_CURVE_POINTS = 100
+
+
+def class_log_prior(labels: Bytes, classes: int) -> LogProbs:
+    """Class frequencies with one added to each count, so that an unseen class stays finite."""
+    counts = np.bincount(labels, minlength=classes) + 1
+    log_prior: LogProbs = np.log(counts / counts.sum()).astype(np.float32)
+    return log_prior
+
+
+def output_status(log_probs: LogProbs) -> Status:
+    if not np.isfinite(log_probs).all():
+        return Status.DIVERGED
+    if np.ptp(log_probs, axis=0).max() < _COLLAPSED_BELOW:
+        return Status.COLLAPSED
+    return Status.OK
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    columns: dict[str, Any]
+    curve: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class Attack:
+    """The attack traces' labels under each guess, and the draws that every model faces."""
+
+    sets: AttackSets
+    hypotheses: Bytes
+    keyed_bytes: Bytes
+    seed: int
+
+    @property
+    def labels(self) -> Bytes:
+        return self.hypotheses[:, 0]
+
+    @cached_property
+    def _draws(self) -> list[NDArray[np.int32]]:
+        return [self.sets.draws(self.seed, index) for index in range(self.sets.sets)]
+
+    def information(self, log_probs: LogProbs) -> float:
+        """Perceived information, from outputs on the first attack traces."""
+        if output_status(log_probs) is not Status.OK:
+            return 0.0
+        # Over all guesses, labels have their exact distribution. Against the noisy frequencies of
+        # the profiling set, a model that has learnt nothing would seem to gain.
+        hypotheses = self.hypotheses[: len(log_probs)]
+        log_prior = class_log_prior(hypotheses[:1000].ravel(), log_probs.shape[1])
+        return perceived_information(log_probs, hypotheses[:, 0], log_prior)
+
+    def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs) -> float:
+        """GE under the likelihood score, from outputs on the first traces of the first set."""
+        if output_status(log_probs) is not Status.OK:
+            log_probs = np.broadcast_to(log_prior, log_probs.shape)
+        scores = guess_scores(log_probs - log_prior, self.hypotheses[: len(log_probs)])
+        shortened = AttackSets(1, len(log_probs), self.sets.attack_traces, self.sets.attacks)
+        return float(run_attacks(scores, shortened.draws(self.seed, 0))[0][-1])
+
+    def evaluate(self, log_probs: LogProbs, log_prior: LogProbs) -> Evaluation:
+        """Outputs that are not finite, or do not depend on the trace, tie all guesses.
+
+        Ranked as they are, they would put the key first once in 256 tries.
+        """
+        sets, pooled = self.sets, self.sets.confirmation_rows
+        if output_status(log_probs) is not Status.OK:
+            log_probs, log_prior = np.zeros_like(log_probs), np.zeros_like(log_prior)
+        points = np.unique(np.geomspace(1, sets.attack_traces, _CURVE_POINTS).round().astype(int))
+        columns: dict[str, Any] = {}
+        curve = {"traces": points.tolist()}
+        for score in Score:
+            class_scores = log_probs - log_prior if score is Score.LIKELIHOOD else log_probs
+            metrics, ge_curve = self._attack_each_set(class_scores)
+            columns |= {score.column(name): value for name, value in metrics.items()}
+            curve[score.column("ge")] = ge_curve[points - 1].round(3).tolist()
+        columns["pooled_traces"] = pooled.stop - pooled.start
+        columns["lead"] = key_lead(
+            log_probs[pooled], self.hypotheses[pooled], self.keyed_bytes[pooled]
+        )
+        return Evaluation(columns, curve)
+
+    def _attack_each_set(
+        self, class_scores: LogProbs
+    ) -> tuple[dict[str, Any], NDArray[np.float64]]:
+        curves, success_rates = [], []
+        pooled_totals = np.zeros(GUESSES)
+        for index, draws in enumerate(self._draws):
+            rows = self.sets.rows(index)
+            scores = guess_scores(class_scores[rows], self.hypotheses[rows])
+            curve, success_rate = run_attacks(scores, draws)
+            curves.append(curve)
+            success_rates.append(success_rate)
+            if rows.start >= self.sets.confirmation_rows.start:
+                pooled_totals += scores.sum(axis=0, dtype=np.float64)
+        results = SetResults(
+            [float(curve[-1]) for curve in curves],
+            [traces_needed(curve) for curve in curves],
+            self.sets.attack_traces,
+        )
+        metrics = {
+            "ge": results.ge,
+            "sr": fmean(success_rates),
+            "tn": results.tn,
+            "sets_broken": results.broken,
+            "set_ge": results.set_ge,
+            "set_sr": success_rates,
+            "set_tn": results.set_tn,
+            "pooled_rank": key_rank(pooled_totals),
+        }
+        return metrics, np.mean(curves, axis=0)

@@ -1,0 +1,53 @@
+"""A search space, and drawing one model from it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from study.sca.leakage import Leakage
+from study.seeds import stable_seed
+
+Suggest = Callable[[str, Sequence[Any]], Any]
+"""Picks one of a hyperparameter's values, given its name."""
+
+PER_LAYER = ("kernel", "pool_type", "pool_size", "pool_stride")
+
+
+class Network(StrEnum):
+    MLP = "mlp"
+    CNN = "cnn"
+    CUSTOM = "custom"
+    """Built by the function that --network names."""
+
+
+@dataclass(frozen=True)
+class Space:
+    name: str
+    network: Network
+    leakage: Leakage
+    ranges: Mapping[str, Sequence[Any]]
+    """The values of each hyperparameter, sorted."""
+    strengths: Mapping[str, float]
+    """Of the regularizers whose strength the file sets."""
+
+    def draw(self, suggest: Suggest) -> dict[str, Any]:
+        """One model's hyperparameters. Only the layers that it has are asked for."""
+        per_layer = PER_LAYER if self.network is Network.CNN else ()
+        drawn: dict[str, Any] = {"network": self.network.value} | {
+            name: suggest(name, values)
+            for name, values in self.ranges.items()
+            if name not in per_layer
+        }
+        for layer in range(1, drawn["conv_layers"] + 1 if per_layer else 0):
+            for name in per_layer:
+                drawn[f"{name}_{layer}"] = suggest(f"{name}_{layer}", self.ranges[name])
+        return drawn
+
+    def draw_random(self, seed: int, model: int) -> dict[str, Any]:
+        """Each value is a hash of its own name, so changing one range moves no other draw."""
+
+        def suggest(name: str, values: Sequence[Any]) -> Any:
+            return values[stable_seed("draw", seed, self.name, model, name) % len(values)]
+
+        return self.draw(suggest)

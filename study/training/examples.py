@@ -1,0 +1,124 @@
+"""Where batches come from."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+Batch = tuple[torch.Tensor, torch.Tensor]
+
+_GATHER_VALUES = 1 << 19
+"""Batches are gathered together up to this many values: few calls, yet still in the cache."""
+
+
+class BlockArray:
+    """Rows kept in blocks, in their stored dtype.
+
+    The blocks may be shared with other processes. They are never wrapped in a tensor, since torch
+    would write through to them.
+    """
+
+    def __init__(self, blocks: Sequence[NDArray[Any]]) -> None:
+        self.blocks = blocks
+        self._starts = np.cumsum([0, *(len(block) for block in blocks)])
+        self._resident: torch.Tensor | None = None
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(self.blocks[0].shape[1:])
+
+    def take(self, rows: Indices) -> NDArray[Any]:
+        """A copy of these rows, in this order."""
+        if len(self.blocks) == 1:
+            return self.blocks[0].take(rows, axis=0)
+        taken = np.empty((len(rows), *self.row_shape), self.blocks[0].dtype)
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        for owner in np.unique(owners):
+            owned = owners == owner
+            taken[owned] = self.blocks[owner][rows[owned] - self._starts[owner]]
+        return taken
+
+    def resident(self, device: torch.device) -> torch.Tensor:
+        """All rows on the device, uploaded once."""
+        if self._resident is None:
+            # torch cannot index its wider unsigned types on every device.
+            stored = self.blocks[0].dtype
+            dtype = np.dtype(np.float32) if stored.kind == "u" and stored.itemsize > 1 else stored
+            like = torch.from_numpy(np.empty(0, dtype))
+            self._resident = like.new_empty((len(self), *self.row_shape), device=device)
+            for start, block in zip(self._starts, self.blocks, strict=False):
+                self._resident[start : start + len(block)] = torch.from_numpy(block.astype(dtype))
+        return self._resident
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """A z-score per sample: (value − mean) × scale. A constant sample becomes 0."""
+
+    mean: NDArray[np.float32]
+    scale: NDArray[np.float32]
+
+    @classmethod
+    def fit(cls, inputs: BlockArray, count: int) -> "Scaler":
+        """From the first `count` rows only."""
+        # Sums are taken around the first row, so that an offset costs no precision.
+        origin = inputs.take(np.zeros(1, np.int64))[0].astype(np.float64)
+        total, squares = np.zeros_like(origin), np.zeros_like(origin)
+        step = max(1, _GATHER_VALUES // origin.size)
+        for start in range(0, count, step):
+            shifted = inputs.take(np.arange(start, min(start + step, count))) - origin
+            total += shifted.sum(axis=0)
+            squares += np.square(shifted).sum(axis=0)
+        deviation = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
+        scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
+        return cls((origin + total / count).astype(np.float32), scale.astype(np.float32))
+
+
+class Examples(Protocol):
+    """Labelled inputs, ready for a network on `device`."""
+
+    @property
+    def device(self) -> torch.device: ...
+
+    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]: ...
+
+
+class ScaledExamples:
+    """Scales rows as they are needed, so that no float copy of the data ever exists."""
+
+    def __init__(
+        self, inputs: BlockArray, labels: NDArray[Any], scaler: Scaler, device: torch.device
+    ) -> None:
+        self.device = device
+        self._inputs = inputs
+        self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
+        self._mean = torch.tensor(scaler.mean, device=device)
+        self._scale = torch.tensor(scaler.scale, device=device)
+
+    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
+        """A lone last example joins the batch before it: batch normalisation needs two."""
+        sizes = [batch_size] * (len(rows) // batch_size)
+        rest = len(rows) % batch_size
+        if rest == 1 and sizes:
+            sizes[-1] += 1
+        elif rest:
+            sizes.append(rest)
+        device_rows = torch.from_numpy(rows).to(self.device)
+        per_gather = max(1, _GATHER_VALUES // (batch_size * self._mean.numel()))
+        for first in range(0, len(sizes), per_gather):
+            group = sizes[first : first + per_gather]
+            chosen = device_rows[first * batch_size :][: sum(group)]
+            inputs = self._gather(chosen).sub_(self._mean).mul_(self._scale)
+            yield from zip(inputs.split(group), self._labels[chosen].split(group), strict=True)
+
+    def _gather(self, rows: torch.Tensor) -> torch.Tensor:
+        if self.device.type == "cpu":
+            return torch.from_numpy(self._inputs.take(rows.numpy()).astype(np.float32, copy=False))
+        return self._inputs.resident(self.device)[rows].float()
