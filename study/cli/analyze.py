@@ -5,10 +5,12 @@ from typing import Annotated
 
 import typer
 
-from study.cli.messages import make_console, reporting_errors
+from study.cli.messages import make_console, print_fields, reporting_errors
 from study.errors import InputError
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.scores import Score
 from study.sca.simulator import Device, Simulator
+from study.sca.verdict import explain
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -16,6 +18,57 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_
 @app.callback()
 def _commands() -> None:
     """Analyse saved runs, and write simulated traces."""
+
+
+@app.command()
+def report(
+    sources: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN_OR_TABLE...", help="Run folders, or CSV or Parquet tables."),
+    ],
+    out: Annotated[
+        Path | None, typer.Option(help="Default: a single run's report/, else ./report.")
+    ] = None,
+    score: Annotated[
+        Score | None, typer.Option(help="posterior is the paper's view. Default: likelihood.")
+    ] = None,
+    under_fit: Annotated[
+        float | None, typer.Option(help="Under-parameterized below this fit. Default: 1/3.")
+    ] = None,
+    over_fit: Annotated[
+        float | None, typer.Option(help="Over-parameterized from this fit. Default: 0.9.")
+    ] = None,
+    over_ratio: Annotated[
+        float | None,
+        typer.Option(min=0, help="And from this many parameters per trace. Default: 2."),
+    ] = None,
+) -> None:
+    """Rebuild the report from saved tables: no traces, torch or Ray."""
+    from study.analysis import RegimeRule
+    from study.report import wording
+    from study.report.build import build_report
+
+    with reporting_errors():
+        thresholds = {"under_fit": under_fit, "over_fit": over_fit, "over_ratio": over_ratio}
+        rule = RegimeRule(
+            **{name: value for name, value in thresholds.items() if value is not None}
+        )
+        built = build_report(sources, out, rule, score)
+        findings = built.findings
+        lines = [("Note", notice) for notice in wording.notices(findings)]
+        lines += [("Attacked", wording.attacked(source)) for source in findings.sources]
+        for name, verdict in findings.verdicts:
+            lines.append(
+                (
+                    "Verdict",
+                    f"{name}, {verdict.target}: {verdict.label}. {' '.join(explain(verdict))}",
+                )
+            )
+        lines += [
+            ("More data", wording.more_data(findings)),
+            ("Remedies", wording.remedies(findings)),
+        ]
+        print_fields(make_console(), [*lines, ("Report", str(built.page))])
 
 
 @app.command()

@@ -9,7 +9,7 @@ from study.cli.estimate import estimate_seconds
 from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, make_console
 from study.cli.plan_view import local_workers, print_estimate, print_plan
 from study.cli.progress import StudyProgress
-from study.cli.summary import print_summary
+from study.cli.summary import print_next_steps, print_results
 from study.cli.work import SideChannelWork
 from study.engine.contract import Cargo, Ending
 from study.engine.resources import Limits
@@ -22,6 +22,7 @@ from study.protocol.settings import Search
 from study.protocol.trainer import Labels, trace_arrays
 from study.records.rows import Status
 from study.records.writer import RunWriter, locked
+from study.report.build import build_report
 from study.sca.scores import selection_merit
 
 
@@ -57,7 +58,9 @@ def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run:
                 f"{cause}, with {len(rows):,} trainings saved. Repeat the command to go on."
             )
             return EXIT_INTERRUPTED if ending is Ending.INTERRUPTED else 0
-        print_summary(console, plan, rows)
+        writer.mark_finished(subject.space.name for subject in plan.subjects)
+        print_results(console, plan, rows)
+        print_next_steps(console, plan, build_report([plan.run.folder]))
     return EXIT_FAILED if any(row["status"] == Status.FAILED for row in rows) else 0
 
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import typer
 from rich.console import Console
+from rich.table import Table
 
 from study.errors import InputError
 
@@ -38,6 +39,21 @@ def reporting_errors() -> Iterator[None]:
             style="red",
         )
         raise typer.Exit(EXIT_FAILED) from None
+
+
+def print_fields(console: Console, lines: list[tuple[str, str]]) -> None:
+    """Names in one column, and text that wraps in the other."""
+    lines = [(name, text) for name, text in lines if text]
+    if not console.is_terminal:
+        width = max(len(name) for name, _ in lines)
+        console.print("\n".join(f"{name:{width}}  {text}" for name, text in lines))
+        return
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold", no_wrap=True)
+    grid.add_column(overflow="fold")
+    for line in lines:
+        grid.add_row(*line)
+    console.print(grid)
 
 
 def duration(seconds: float) -> str:

@@ -4,9 +4,8 @@ import os
 
 import torch
 from rich.console import Console
-from rich.table import Table
 
-from study.cli.messages import duration
+from study.cli.messages import duration, print_fields
 from study.engine.resources import Limits, Node, Sizing
 from study.engine.startup import in_job
 from study.protocol.campaign import Outlook
@@ -42,20 +41,6 @@ def print_plan(
     ]
     print_fields(console, lines)
     console.print()
-
-
-def print_fields(console: Console, lines: list[tuple[str, str]]) -> None:
-    """Names in one column, and text that wraps in the other."""
-    if not console.is_terminal:
-        width = max(len(name) for name, _ in lines)
-        console.print("\n".join(f"{name:{width}}  {text}" for name, text in lines))
-        return
-    grid = Table.grid(padding=(0, 2))
-    grid.add_column(style="bold", no_wrap=True)
-    grid.add_column(overflow="fold")
-    for line in lines:
-        grid.add_row(*line)
-    console.print(grid)
 
 
 def print_estimate(console: Console, seconds: float, workers: int) -> None:

@@ -7,10 +7,12 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from study.cli.plan_view import print_fields
+from study.cli.messages import print_fields
 from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName
 from study.records.rows import BASELINE, Row, RowKey, Status
+from study.report import wording
+from study.report.build import Report
 from study.sca.scores import Score, all_sets
 from study.sca.tweaks import Tweak
 from study.sca.verdict import Finding, Verdict, decide_per_target, describe_training, explain
@@ -19,14 +21,13 @@ _MOST_LINES = 40
 _STYLES = {Finding.RECOVERED: "bold red", Finding.LEAKS: "bold yellow", Finding.NO_EVIDENCE: "bold"}
 
 
-def print_summary(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
+def print_results(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
     score = Score.POSTERIOR if plan.settings.protocol is ProtocolName.PAPER else Score.LIKELIHOOD
     for subject in plan.subjects:
         _print_table(
             console, plan, [row for row in rows if row["space"] == subject.space.name], score
         )
-    verdicts = decide_per_target(rows)
-    for verdict in verdicts:
+    for verdict in decide_per_target(rows):
         value = plan.manifest["spaces"][verdict.attack["space"]]["key_byte"]
         known = "" if value is None else f" (0x{value:02x})"
         simulated = ", on simulated traces" if plan.data.simulated else ""
@@ -36,8 +37,17 @@ def print_summary(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
         )
         console.print(" ".join(explain(verdict)))
     _print_failures(console, [row for row in rows if row["status"] == Status.FAILED])
-    console.print("\nNext", style="bold")
-    print_fields(console, _next_steps(plan, verdicts))
+
+
+def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
+    findings = report.findings
+    lines = [("More data", wording.more_data(findings)), ("Remedies", wording.remedies(findings))]
+    lines += [
+        ("Report", str(report.page)),
+        *_next_steps(plan, [each for _, each in findings.verdicts]),
+    ]
+    console.print()
+    print_fields(console, lines)
 
 
 def _print_table(console: Console, plan: Plan, rows: Sequence[Row], score: Score) -> None:
@@ -116,27 +126,20 @@ def _print_failures(console: Console, failed: Sequence[Row]) -> None:
 
 def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
     settings, run = plan.settings, plan.run
-    steps = [
-        ("Curves", f"tensorboard --logdir {run.tensorboard_path}"),
-        ("Table", str(run.table_path)),
-    ]
+    steps = [("Curves", f"tensorboard --logdir {run.tensorboard_path}")]
     if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
         steps += [
             (
-                "More models",
+                "Try",
                 f"repeat the command with --models {2 * settings.models} --remedies all",
             ),
-            ("Longer", f"--epochs {2 * settings.epochs} or --search optuna, with another --out"),
-            ("Elsewhere", "another --byte, or a space with another leakage model (hw, id, hd)"),
+            ("Or", f"--epochs {2 * settings.epochs} or --search optuna, with another --out"),
+            ("Or", "another --byte, or a space with another leakage model (hw, id, hd)"),
         ]
         if settings.sizes[-1] < plan.data.profiling_available:
-            steps.append(
-                ("More traces", f"repeat the command with --sizes {plan.data.profiling_available}")
-            )
+            steps.append(("Or", f"repeat the command with --sizes {plan.data.profiling_available}"))
         else:
-            steps.append(
-                ("More traces", "measure more, and check that their window covers the target")
-            )
+            steps.append(("Or", "measure more, and check that their window covers the target"))
     elif settings.repeats == 1:
-        steps.append(("Seed noise", "repeat the command with --repeats 3"))
+        steps.append(("Next", "repeat the command with --repeats 3, or with --remedies all"))
     return steps

@@ -68,7 +68,13 @@ def make_plan(request: StudyRequest) -> Plan:
         fields = [group.fields for group in groups]
         targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]
     network = load_plugin("--network", request.network) if request.network else None
-    subjects, entries = [], dict(stored_spaces)
+    # Spaces that this request leaves out fall behind if it extends the run.
+    is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
+    entries = {
+        name: {**entry, "finished": entry["finished"] and not is_extended}
+        for name, entry in stored_spaces.items()
+    }
+    subjects = []
     for space, each in zip(spaces, targets, strict=True):
         own = network if space.network is Network.CUSTOM else None
         subject = Subject(
@@ -140,6 +146,7 @@ def _space_entry(
     return {
         **definition,
         "fingerprint": fingerprint(definition),
+        "finished": False,
         "key_byte": data.measurements.attack_key_byte(target),
         "remedies": {
             name: {"strength": strength, "fingerprint": fingerprint([name, strength])}

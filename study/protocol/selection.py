@@ -8,6 +8,7 @@ from statistics import fmean, median
 from study.protocol.settings import ProtocolName
 from study.records.rows import Row, Status
 from study.sca.scores import (
+    NOTABLE_RATIO,
     RECOVERED_BELOW,
     Score,
     all_sets,
@@ -17,8 +18,6 @@ from study.sca.scores import (
 )
 
 _MOST_PROMOTED = 10
-_HURT_RATIO = 1.2
-"""More data hurt when it raised TN by more than this factor."""
 _PRUNE_AFTER = 8
 
 
@@ -65,7 +64,7 @@ def hurt_size(baselines: Collection[Row], protocol: ProtocolName) -> int | None:
     for size in sorted(results):
         recovered = median(sets.ge for sets in results[size]) < RECOVERED_BELOW
         tn = fmean(sets.censored_tn for sets in results[size])
-        if math.isfinite(best_tn) and (not recovered or tn > _HURT_RATIO * best_tn):
+        if math.isfinite(best_tn) and (not recovered or tn > NOTABLE_RATIO * best_tn):
             setbacks.append((not recovered, tn / best_tn, size))
         elif recovered:
             best_tn = min(best_tn, tn)

@@ -1,7 +1,7 @@
 """The only writer of a run's folder."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -56,7 +56,7 @@ class RunWriter:
         """`merit` sorts the rows whose weights are worth keeping first."""
         self.run = run
         self.rows = run.rows()
-        self._merit = merit
+        self._manifest, self._merit = manifest, merit
         self._best: dict[tuple[str, int], list[RowKey]] = defaultdict(list)
         write_atomically(run.manifest_path, to_json(manifest, indent=2))
         mend_last_line(run.journal_path)
@@ -84,6 +84,13 @@ class RunWriter:
             raise
         if displaced:
             self.run.weights_path(displaced).unlink(missing_ok=True)
+
+    def mark_finished(self, spaces: Iterable[str]) -> None:
+        entries = self._manifest["spaces"]
+        finished = entries | {name: {**entries[name], "finished": True} for name in spaces}
+        write_atomically(
+            self.run.manifest_path, to_json({**self._manifest, "spaces": finished}, indent=2)
+        )
 
     def write_table(self) -> None:
         write_table(self.run, self.run.rows().values())

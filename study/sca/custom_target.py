@@ -30,9 +30,9 @@ class CustomTarget(Target):
         twins = (self.probed_hypotheses[:, 1:] == self.probed_hypotheses[:, :1]).all(axis=0).sum()
         if twins:
             raise InputError(
-                f"--labels gives {twins} wrong guesses the same labels as the key, which could "
-                "then never come first. Labels must depend on all eight bits of the guess: take the "
-                "output of an S-box, or of two if they have four bits."
+                f"--labels gives {twins} wrong guesses the same labels as the key, which could then"
+                " never come first. Labels must depend on all eight bits of the guess: take the"
+                " output of an S-box, or of two if they have four bits."
             )
         self._text = self._find_text(probed)
 

@@ -85,13 +85,11 @@ class AesTarget(Target):
 
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         keyed = self.text_bytes(fields) ^ key_bytes
-        labels: Bytes
         if self.leakage is Leakage.HD:
-            overwriting = fields["ciphertext"][:, SHIFT_ROWS[self.byte]]
-            labels = np.bitwise_count(INVERSE_SBOX[keyed] ^ overwriting)
+            leaked = INVERSE_SBOX[keyed] ^ fields["ciphertext"][:, SHIFT_ROWS[self.byte]]
         else:
-            labels = SBOX[keyed] if self.leakage is Leakage.ID else np.bitwise_count(SBOX[keyed])
-        return labels
+            leaked = SBOX[keyed]
+        return np.asarray(leaked if self.leakage is Leakage.ID else np.bitwise_count(leaked))
 
     def text_bytes(self, fields: Fields) -> Bytes:
         return fields[self.text_field][:, self.byte]

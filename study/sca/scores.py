@@ -12,6 +12,8 @@ GUESSES = 256
 CHANCE_RANK = (GUESSES + 1) / 2
 RECOVERED_BELOW = 2.0
 """The key counts as recovered when its mean rank is below this."""
+NOTABLE_RATIO = 1.2
+"""Two TNs differ notably when one exceeds the other by this factor."""
 
 
 class Score(StrEnum):

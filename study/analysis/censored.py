@@ -1,0 +1,96 @@
+"""The ratio of paired TNs when some are only known to exceed the budget."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import special, stats
+
+from study.analysis.outcomes import ALPHA
+
+Floats = NDArray[np.float64]
+
+FEWEST_MODELS = 3
+_MOST_GROUPS = 40
+"""Beyond this many models, the jackknife leaves them out in groups."""
+_RIDGE = 1e-3
+"""Keeps the fit finite when one side never recovers the key."""
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Second over first; below 1, the second needs fewer traces. NaN where it cannot be known."""
+
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    p_value: float = math.nan
+    bound: str = ""
+    """"≥" or "≤" if one side never recovered the key, so that `value` only bounds the ratio."""
+
+
+def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[Any]) -> Ratio:
+    """TNs are infinite where the key was not recovered. Each pair belongs to one of `models`.
+
+    Log TN is fitted as normal and right-censored at the budget, with a shift between the sides;
+    without censoring the ratio is the geometric mean of the pairs' ratios. The interval comes from
+    leaving out whole models. With few models that can look surer than the pairs are, so the
+    p-value is also at least that of a sign test on the pairs.
+
+    >>> tn = np.array([100.0, 200, 400])
+    >>> round(paired_ratio(tn, tn / 2, np.full(3, 5000.0), np.arange(3)).value, 2)
+    0.5
+    """
+    efforts = np.concatenate([first, second])
+    censored = np.isinf(efforts)
+    logs = np.log(np.where(censored, np.tile(budget, 2), efforts))
+    if censored.all() or np.isnan(logs).any():
+        return Ratio()
+    bound = "≥" if np.isinf(second).all() else "≤" if np.isinf(first).all() else ""
+    groups = np.unique(models, return_inverse=True)[1] % _MOST_GROUPS
+    count = int(groups.max()) + 1
+    left_out = np.arange(-1, count if count >= FEWEST_MODELS else 0)
+    weights = np.tile(groups != left_out[:, None], 2).astype(float)
+    # With one side all censored, the budget itself gives the only figure that the data support.
+    shift, *partial = _fit_shifts(logs - logs.mean(), censored & (not bound), weights)
+    if not partial:
+        return Ratio(math.exp(shift), bound=bound)
+    error = math.sqrt((count - 1) * np.var(partial)) + 1e-9
+    margin = min(stats.t.ppf(1 - ALPHA / 2, count - 1) * error, 50)
+    better, worse = int((second < first).sum()), int((second > first).sum())
+    sign_test = 2 * stats.binom.cdf(worse if shift < 0 else better, better + worse, 0.5)
+    p_value = min(max(2 * stats.t.sf(abs(shift) / error, count - 1), sign_test), 1)
+    low = 0.0 if bound == "≤" else math.exp(shift - margin)
+    high = math.inf if bound == "≥" else math.exp(shift + margin)
+    return Ratio(math.exp(shift), low, high, float(p_value), bound)
+
+
+def _fit_shifts(logs: Floats, censored: NDArray[np.bool_], weights: Floats) -> Floats:
+    """One maximum-likelihood fit per row of weights, by Newton's method.
+
+    In the parameters (mean / σ, shift / σ, 1 / σ) the log-likelihood is concave (Olsen, 1978).
+    """
+    side = np.repeat([-0.5, 0.5], len(logs) // 2)
+    design = np.stack([-np.ones_like(logs), -side, logs], axis=1)
+    products = (design[:, :, None] * design[:, None, :]).reshape(-1, 9)
+    observed = weights @ ~censored + _RIDGE
+    parameters = np.tile([0.0, 0.0, 1 / (logs.std() + 0.1)], (len(weights), 1))
+    for _ in range(50):
+        slope = parameters @ design.T
+        curvature = np.ones_like(slope)
+        beyond = slope[:, censored]
+        hazard = np.sqrt(2 / np.pi) / special.erfcx(beyond / np.sqrt(2))
+        slope[:, censored], curvature[:, censored] = hazard, hazard * (hazard - beyond)
+        gradient = -(weights * slope) @ design - _RIDGE * parameters
+        hessian = ((weights * curvature) @ products).reshape(-1, 3, 3) + _RIDGE * np.eye(3)
+        gradient[:, 2] += observed / parameters[:, 2]
+        hessian[:, 2, 2] += observed / parameters[:, 2] ** 2
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+        # 1 / σ must stay positive.
+        parameters += step / np.maximum(-2 * step[:, 2:] / parameters[:, 2:], 1)
+        if np.abs(step).max() < 1e-7:
+            break
+    shifts: Floats = parameters[:, 1] / parameters[:, 2]
+    return shifts

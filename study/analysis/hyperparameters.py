@@ -1,0 +1,99 @@
+"""Which hyperparameters go with good models, and with regressions."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule
+from study.analysis.trends import REGRESSED, Trend, find_trends
+from study.records.rows import BASELINE
+from study.sca.columns import RECORD_COLUMNS
+
+_MOST_LEVELS = 6
+_BINS = 4
+_SHUFFLES = 20_000
+_COLUMNS = (
+    "space",
+    "outcome",
+    "hyperparameter",
+    "value",
+    "models",
+    "with_outcome",
+    "share",
+    "p_value",
+)
+
+
+def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """Per space, outcome, hyperparameter and value, the share of models with that outcome.
+
+    `good` is recovering the key at the screen; `regressed` is among swept models. `p_value` is that
+    of a permutation test per hyperparameter, allowing for the space's other hyperparameters. It is
+    null for a guided search, whose models are not independent.
+    """
+    rows = outcomes(trials)
+    baselines = rows[rows["variant"] == BASELINE]
+    models = baselines.sort_values(["profiling_size", "repeat"]).drop_duplicates("unit")
+    regressed = fair_regressions(trials, rule)[[*MODEL, "regressed"]]
+    swept = models.drop(columns="regressed", errors="ignore").merge(regressed, on=MODEL)
+    names = [name for name in trials if name not in (*RECORD_COLUMNS, "run", "score")] + ["params"]
+    effects = []
+    for outcome, flag, table in (("good", "recovered", models), ("regressed", "regressed", swept)):
+        for space, own in table.groupby("space"):
+            counts = {
+                name: own[flag].groupby(levels, observed=True).agg(["size", "sum"])
+                for name in names
+                if (levels := _levels(column(own, str(name)))).nunique() > 1
+            }
+            guided = (column(own, "search") == "optuna").any()
+            for name, count in counts.items():
+                p_value = np.nan if guided else min(_shuffle_test(count) * len(counts), 1)
+                effects += [
+                    (space, outcome, name, value, size, hits, hits / size, p_value)
+                    for value, size, hits in count.itertuples()
+                ]
+    table = pd.DataFrame(effects, columns=_COLUMNS)
+    return table.assign(significant=table["p_value"] <= ALPHA)
+
+
+def fair_regressions(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    """Baseline trends without the screening rows, for the models that had a key to lose."""
+    trends = find_trends(trials[(trials["variant"] == BASELINE) & ~trials["screening"]], rule)
+    trends = trends[trends["trend"] != Trend.NEVER_RECOVERED]
+    return trends.assign(regressed=trends["trend"].isin(REGRESSED)).astype(
+        {"model": trials["model"].dtype}
+    )
+
+
+def _levels(values: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Ordered labels. Many numbers are put into quarters; many names are notes, and are dropped."""
+    if pd.api.types.infer_dtype(values) not in ("integer", "floating", "mixed-integer-float"):
+        names = values.astype(str)
+        return names if names.nunique() <= 2 * _MOST_LEVELS else names.where(names.isna())
+    numbers = values.astype(float).where(np.isfinite(values.astype(float)))
+    bins = (
+        pd.qcut(numbers, _BINS, labels=False, duplicates="drop")
+        if numbers.nunique() > _MOST_LEVELS
+        else numbers
+    )
+    spans = numbers.groupby(bins).agg(["min", "max"])
+    labels = {
+        level: f"{low:,.10g}" if low == high else f"{low:,.10g} to {high:,.10g}"
+        for level, low, high in spans.itertuples()
+    }
+    return bins.map(labels).astype(
+        pd.CategoricalDtype(list(dict.fromkeys(labels.values())), ordered=True)
+    )
+
+
+def _shuffle_test(count: pd.DataFrame) -> float:
+    sizes, hits = count["size"].to_numpy(), count["sum"].to_numpy()
+    if hits.sum() in (0, sizes.sum()):
+        return 1.0
+    shuffled = np.random.default_rng(0).multivariate_hypergeometric(
+        sizes, int(hits.sum()), _SHUFFLES
+    )
+    as_uneven = (shuffled**2 / sizes).sum(axis=1) >= (hits**2 / sizes).sum() - 1e-9
+    return float((as_uneven.sum() + 1) / (_SHUFFLES + 1))

@@ -1,0 +1,58 @@
+"""Each row's attack result under the score by which it is analysed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.records.rows import Status
+from study.sca.scores import RECOVERED_BELOW, Score
+
+MODEL = ["space", "byte", "model"]
+"""The columns that name a model."""
+
+ALPHA = 0.05
+"""The error rate of every test in the analysis."""
+
+
+def column(trials: pd.DataFrame, name: str) -> "pd.Series[Any]":
+    """All null if the table lacks it."""
+    return trials[name] if name in trials else pd.Series(np.nan, index=trials.index)
+
+
+def scored(trials: pd.DataFrame, metric: str) -> "pd.Series[Any]":
+    """A metric under each row's own score."""
+    posterior = column(trials, Score.POSTERIOR.column(metric))
+    return posterior.where(trials["score"] == Score.POSTERIOR, column(trials, metric))
+
+
+def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
+    """The trainings that were attacked, with these columns added.
+
+    `unit` numbers the models. `recovered` says whether GE < 2. `effort` is TN; it is infinite where
+    the key was not recovered and null where the table lacks TN. `budget` is what an unrecovered
+    key's TN is known to exceed, and `at_least` marks a TN that is a lower bound.
+    """
+    was_attacked = ~trials["status"].isin([Status.FAILED, Status.PRUNED]) & trials["score"].notna()
+    rows = trials[was_attacked]
+    tn, ge = scored(rows, "tn"), scored(rows, "ge")
+    recovered = (tn.notna() | (ge < RECOVERED_BELOW)) & (rows["status"] == Status.OK)
+    largest_seen = tn.groupby(rows["space"]).transform("max")
+    return rows.assign(
+        unit=rows.groupby(MODEL, dropna=False).ngroup(),
+        recovered=recovered,
+        effort=tn.where(recovered, np.inf),
+        final_ge=ge,
+        budget=column(rows, "attack_traces").fillna(largest_seen),
+        at_least=recovered & (scored(rows, "sets_broken") < column(rows, "attack_sets")),
+    )
+
+
+def tn_text(effort: float, at_least: bool = False) -> str:
+    """
+    >>> tn_text(1234.5), tn_text(900, at_least=True), tn_text(float("inf"))
+    ('1,234', '≥900', '–')
+    """
+    if np.isnan(effort):
+        return "recovered"
+    return "–" if np.isinf(effort) else f"{'≥' if at_least else ''}{effort:,.0f}"

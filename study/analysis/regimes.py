@@ -1,0 +1,153 @@
+"""Under-, critically or over-parameterized, by one rule; and the paper's overfitting behaviours."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.analysis.outcomes import column, outcomes
+from study.analysis.schema import KEYS
+from study.errors import InputError
+from study.records.rows import BASELINE, Status
+
+_BYTE_WEIGHT_MAJORITY = 70 / 256
+"""The share of bytes whose Hamming weight is 4."""
+
+
+class Regime(StrEnum):
+    UNDER = "under"
+    CRITICAL = "critical"
+    OVER = "over"
+
+
+class Behaviour(StrEnum):
+    """The first three are those of the paper's section 2.4."""
+
+    OVERFITS_RECOVERS = "overfits, recovers the key"
+    TENDS_RECOVERS = "tends to overfit, recovers the key"
+    OVERFITS_FAILS = "overfits or tends to, does not recover the key"
+    SOUND_RECOVERS = "does not overfit, recovers the key"
+    UNDERFITS = "does not overfit, does not recover the key"
+
+
+@dataclass(frozen=True)
+class RegimeRule:
+    """Fit is training accuracy above the majority-class rate, as a share of the most possible."""
+
+    under_fit: float = 1 / 3
+    """Under-parameterized: a fit below this."""
+    over_fit: float = 0.9
+    """Over-parameterized: at least this fit, and at least `over_ratio` parameters per trace."""
+    over_ratio: float = 2.0
+    gap: float = 0.05
+    """Tends to overfit: the fit exceeds that on the validation traces by this much."""
+
+    def __post_init__(self) -> None:
+        if not 0 < self.under_fit <= self.over_fit <= 1:
+            raise InputError("Thresholds must satisfy 0 < --under-fit <= --over-fit <= 1.")
+
+    def describe(self) -> str:
+        return (
+            "Fit is training accuracy above the majority-class rate, as a share of the most that "
+            f"could be gained. A model is under-parameterized below a fit of {self.under_fit:.0%}, "
+            f"over-parameterized from {self.over_fit:.0%} with at least {self.over_ratio:g} "
+            "parameters per profiling trace, and critical otherwise."
+        )
+
+
+DEFAULT_RULE = RegimeRule()
+
+
+def regime_of(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
+    """Null for a training that did not end well, or whose accuracy or classes are unknown."""
+    fit = _above_majority(trials, "train_accuracy")
+    is_small = column(trials, "params") < rule.over_ratio * trials["profiling_size"]
+    regime = pd.Series(Regime.CRITICAL.value, index=trials.index)
+    regime[fit < rule.under_fit] = Regime.UNDER.value
+    regime[(fit >= rule.over_fit) & ~is_small] = Regime.OVER.value
+    return regime.where(fit.notna())
+
+
+def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per training: its regime, the evidence, and its overfitting behaviour."""
+    table = trials[KEYS].assign(
+        status=trials["status"],
+        params=column(trials, "params").astype("Int64"),
+        train_accuracy=column(trials, "train_accuracy"),
+        fit=_above_majority(trials, "train_accuracy"),
+        params_per_trace=column(trials, "params") / trials["profiling_size"],
+        regime=regime_of(trials, rule),
+    )
+    facts = zip(
+        table["status"], table["regime"], table["fit"], table["params_per_trace"], strict=True
+    )
+    return table.assign(
+        evidence=[_evidence(*each, rule) for each in facts], behaviour=_behaviours(trials, rule)
+    )
+
+
+def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """Per space and size, about how many parameters it takes to fit the profiling set.
+
+    The estimate is the geometric mean of the smallest baseline model that fits it and the next
+    smaller one tried. Larger models that do not fit, for their learning rate say, do not move it.
+    """
+    table = classify_regimes(trials, rule).dropna(subset=["fit", "params"])
+    points = []
+    for (space, size), rows in table[table["variant"] == BASELINE].groupby(
+        ["space", "profiling_size"]
+    ):
+        params = rows["params"].astype(float)
+        smallest = params[rows["fit"] >= rule.over_fit].min()
+        below = params[~(params >= smallest)].max()
+        estimate = np.sqrt(smallest * below).round()
+        points.append((space, size, rows["model"].nunique(), below, smallest, estimate))
+    names = ["space", "profiling_size", "models", "largest_below", "smallest_fitting", "estimate"]
+    return pd.DataFrame(points, columns=names)
+
+
+def _above_majority(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
+    classes = trials["classes"]
+    majority = column(trials, "majority_rate").fillna(
+        (1 / classes).mask(classes == 9, _BYTE_WEIGHT_MAJORITY)
+    )
+    gained = (column(trials, accuracy) - majority) / (1 - majority)
+    return gained.where((trials["status"] == Status.OK) & (majority < 1))
+
+
+def _evidence(status: str, regime: Any, fit: float, ratio: float, rule: RegimeRule) -> str:
+    if pd.isna(regime):
+        return (
+            "train_accuracy or classes is unknown"
+            if status == Status.OK
+            else f"{status}: no regime"
+        )
+    size = (
+        ""
+        if np.isnan(ratio)
+        else (
+            f", with {ratio:.2g} parameters per trace"
+            if ratio < 10
+            else f", with {ratio:,.0f} parameters per trace"
+        )
+    )
+    if regime == Regime.UNDER:
+        return f"fit {max(fit, 0):.0%} is below {rule.under_fit:.0%}{size}"
+    if fit < rule.over_fit:
+        return f"fit {fit:.0%} is between {rule.under_fit:.0%} and {rule.over_fit:.0%}{size}"
+    too_few = f", fewer than {rule.over_ratio:g}" if regime == Regime.CRITICAL else ""
+    return f"fit {fit:.0%} reaches {rule.over_fit:.0%}{size}{too_few}"
+
+
+def _behaviours(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
+    rows = outcomes(trials)
+    fit = _above_majority(rows, "train_accuracy")
+    gap = fit - _above_majority(rows, "val_accuracy")
+    overfits = fit >= rule.over_fit
+    tends = (gap >= rule.gap) | (gap.isna() & (fit >= rule.under_fit))
+    recovered = rows["recovered"]
+    conditions = [overfits & recovered, tends & recovered, overfits | tends, recovered, ~recovered]
+    names = np.select(conditions, [each.value for each in Behaviour], default="")
+    return pd.Series(names, index=rows.index).where(fit.notna())

@@ -1,0 +1,96 @@
+"""Each regularizer against its baseline, paired by model, size and seed."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.analysis.censored import paired_ratio
+from study.analysis.outcomes import ALPHA, outcomes
+from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.records.rows import BASELINE
+from study.sca.tweaks import Tweak
+
+ALL = "all"
+_OVERALL_SHARE = 0.8
+"""Of the error rate; the rows by regime share the rest."""
+_COLUMNS = (
+    *("space", "regime", "variant", "rank", "models", "pairs", "keys_gained", "keys_lost"),
+    *(
+        "keys_lost_at_screen",
+        "tested_pairs",
+        "tn_ratio",
+        "low",
+        "high",
+        "bound",
+        "p_value",
+        "effect",
+    ),
+    *("regime_down", "regime_up"),
+)
+
+
+def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per space, baseline regime (or `all`) and regularizer, the best first.
+
+    Counts cover every pair. The ratio, its 95% interval and `effect` leave out the screening rows.
+    `p_value` allows for every row of the table, so that without any true effect, at most 5% of
+    tables report one.
+    """
+    pairs = _pairs(trials, rule)
+    scopes = list(pairs.groupby("space"))
+    if len(scopes) > 1:
+        scopes.insert(0, (ALL, pairs))
+    rows = [
+        {"space": space, "regime": str(regime), "variant": variant, **_compare(own)}
+        for space, scope in scopes
+        for regime in (ALL, *Regime)
+        for variant, own in (scope if regime == ALL else scope[scope["regime"] == regime]).groupby(
+            "variant_remedy"
+        )
+    ]
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"p_value": float, "tn_ratio": float})
+    overall = table["regime"] == ALL
+    tests = table["p_value"].groupby(overall).transform("count")
+    share = np.where(overall, _OVERALL_SHARE, 1 - _OVERALL_SHARE)
+    table["p_value"] = (table["p_value"] * tests / share).clip(upper=1)
+    direction = np.where(table["tn_ratio"] < 1, "helps", "hurts")
+    table["effect"] = np.where(table["p_value"] <= ALPHA, direction, "undecided")
+    groups = table.groupby(["space", "regime"], sort=False)
+    table["rank"] = groups["tn_ratio"].rank(method="min").astype("Int64")
+    order = table.assign(group=groups.ngroup()).sort_values(["group", "rank"]).index
+    return table.loc[order].reset_index(drop=True)
+
+
+def _pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    rows = outcomes(trials)
+    rows = rows.assign(regime=regime_of(rows, rule))
+    pairing = ["space", "unit", "profiling_size", "repeat"]
+    rows = rows[[*pairing, "variant", "screening", "regime", "recovered", "effort", "budget"]]
+    remedies = rows[~rows["variant"].isin([BASELINE, *Tweak])]
+    return rows[rows["variant"] == BASELINE].merge(remedies, on=pairing, suffixes=("", "_remedy"))
+
+
+def _compare(pairs: pd.DataFrame) -> dict[str, Any]:
+    lost = pairs["recovered"] & ~pairs["recovered_remedy"]
+    fair = pairs[~pairs["screening"]]
+    ratio = paired_ratio(
+        *(fair[name].to_numpy() for name in ("effort", "effort_remedy", "budget", "unit"))
+    )
+    capacity = {regime.value: index for index, regime in enumerate(Regime)}
+    shift = pairs["regime_remedy"].map(capacity) - pairs["regime"].map(capacity)
+    return {
+        "models": pairs["unit"].nunique(),
+        "pairs": len(pairs),
+        "keys_gained": (pairs["recovered_remedy"] & ~pairs["recovered"]).sum(),
+        "keys_lost": lost.sum(),
+        "keys_lost_at_screen": (lost & pairs["screening"]).sum(),
+        "tested_pairs": len(fair),
+        "tn_ratio": ratio.value,
+        "low": ratio.low,
+        "high": ratio.high,
+        "bound": ratio.bound,
+        "p_value": ratio.p_value,
+        "regime_down": (shift < 0).sum(),
+        "regime_up": (shift > 0).sum(),
+    }

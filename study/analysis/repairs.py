@@ -1,0 +1,91 @@
+"""Which small change repaired a model that more data hurt (the paper's Table 5)."""
+
+import math
+from typing import Any
+
+import pandas as pd
+
+from study.analysis.outcomes import MODEL, column
+from study.analysis.trends import size_summary
+from study.records.rows import BASELINE
+from study.sca.scores import NOTABLE_RATIO, Score, confirmation_sets, is_attacked
+from study.sca.tweaks import Tweak
+
+_TWEAKED = ("epochs", "learning_rate", "optimizer", "activation", "batch_size")
+_COLUMNS = (
+    *(*MODEL, "profiling_size", "variant", "change", "seeds", "tn", "at_least"),
+    *("tn_before", "tn_baseline", "tn_control", "repaired", "beats_control"),
+)
+
+
+def compare_tweaks(trials: pd.DataFrame) -> pd.DataFrame:
+    """A row per tweaked model, size and tweak. TNs are infinite where the key was not recovered.
+
+    `tn_before` is the baseline's best at a smaller size. A tweak has `repaired` the model if it
+    comes within 20% of that, and `beats_control` if it needs 20% fewer traces than the unchanged
+    model under a new seed. The selection sets chose whom to tweak, so these are the others.
+    """
+    is_tweak = trials["variant"].isin(list(Tweak))
+    was_tweaked = is_tweak.groupby([trials[name] for name in MODEL], dropna=False).transform("any")
+    rows = _on_confirmation_sets(trials[was_tweaked & (is_tweak | (trials["variant"] == BASELINE))])
+    settings = {
+        (row["space"], row["model"], row["variant"]): row
+        for row in rows.assign(**{name: column(rows, name) for name in _TWEAKED}).to_dict("records")
+    }
+    repairs = []
+    for (space, _, model), cells in size_summary(rows).groupby(MODEL, dropna=False):
+        tn = {
+            (cell["variant"], cell["profiling_size"]): cell["tn"]
+            for cell in cells.to_dict("records")
+        }
+        for cell in (
+            cells[cells["variant"] != BASELINE]
+            .sort_values(["profiling_size", "tn"])
+            .to_dict("records")
+        ):
+            size = cell["profiling_size"]
+            before = min(
+                (tn[key] for key in tn if key[0] == BASELINE and key[1] < size), default=math.nan
+            )
+            control = tn.get((Tweak.CONTROL, size), math.nan)
+            cell |= {
+                "change": _change(
+                    settings.get((space, model, BASELINE)), settings[space, model, cell["variant"]]
+                ),
+                "tn_before": before,
+                "tn_baseline": tn.get((BASELINE, size), math.nan),
+                "tn_control": control,
+                "repaired": math.isfinite(cell["tn"]) and cell["tn"] <= NOTABLE_RATIO * before,
+                "beats_control": NOTABLE_RATIO * cell["tn"] < control,
+            }
+            repairs.append(cell)
+    return pd.DataFrame(repairs, columns=_COLUMNS)
+
+
+def _on_confirmation_sets(rows: pd.DataFrame) -> pd.DataFrame:
+    needed = {"attack_sets", "selection_sets", "attack_traces"}
+    needed |= {score.column(name) for score in Score for name in ("set_ge", "set_tn")}
+    if rows.empty or not needed <= set(rows):
+        return rows
+    records: list[Any] = rows.to_dict("records")
+    for row in records:
+        if is_attacked(row) and row["attack_sets"] > 0:
+            score = Score(row["score"])
+            sets = confirmation_sets(row, score)
+            row[score.column("ge")], row[score.column("tn")] = sets.ge, sets.tn or math.nan
+            row[score.column("sets_broken")], row["attack_sets"] = sets.broken, len(sets.set_tn)
+    return pd.DataFrame(records)
+
+
+def _change(baseline: Any, tweaked: Any) -> str:
+    if tweaked["variant"] == Tweak.CONTROL:
+        return "a new seed"
+
+    def shown(value: Any) -> str:
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    return ", ".join(
+        f"{name} {shown(baseline[name])} → {shown(tweaked[name])}"
+        for name in _TWEAKED
+        if baseline and pd.notna(tweaked[name]) and tweaked[name] != baseline[name]
+    )

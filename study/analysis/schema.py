@@ -1,0 +1,210 @@
+"""Brings a table with some of the trial columns into the one form that the analyses read."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from study.analysis.csv_table import MISSING, decimal_mark, parse_number
+from study.errors import InputError, unknown_name
+from study.records.rows import BASELINE, RowKey, Status
+from study.sca.columns import PER_SET_METRICS, RECORD_COLUMNS
+from study.sca.scores import RECOVERED_BELOW, Score
+
+KEYS = list(RowKey._fields)
+LISTS = [score.column(metric) for score in Score for metric in PER_SET_METRICS]
+
+_WHOLE = (
+    *("byte", "repeat", "profiling_size", "params", "classes"),
+    *("attack_traces", "attack_sets", "selection_sets", "pooled_traces"),
+)
+_FLAGS = ("screening", "shared_key")
+_TEXT = (
+    "space",
+    "model",
+    "variant",
+    "status",
+    "search",
+    "leakage",
+    "error",
+    "device",
+    "precision",
+    "release",
+)
+_NUMBERS = [name for name in RECORD_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
+_RANGES = {
+    **dict.fromkeys(
+        ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior"), (0, 1)
+    ),
+    **dict.fromkeys(("profiling_size", "params", "attack_traces", "tn", "tn_posterior"), (1, 1e15)),
+    **dict.fromkeys(("ge", "ge_posterior"), (1, 256)),
+    "classes": (2, 1e6),
+    "repeat": (0, 1e6),
+}
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def typed(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
+    """Numbers, flags and lists from columns of text. The index numbers the lines."""
+    if repeated := cells.columns[cells.columns.duplicated()].tolist():
+        raise InputError(f"it has two columns named {repeated[0]}. Keep one.")
+    texts = [name for name in cells.columns if pd.api.types.infer_dtype(cells[name]) == "string"]
+    table = cells.copy()
+    table[texts] = table[texts].fillna("").astype(object)
+    numbers = {cell for name in texts if name in _NUMBERS for cell in table[name]}
+    decimal = decimal_mark(numbers, delimiter)
+    for name in texts:
+        if name in _NUMBERS:
+            whole = name in _WHOLE
+            table[name] = _convert(
+                table[name], lambda cell, whole=whole: parse_number(cell, decimal, whole)
+            )
+        elif name in _FLAGS:
+            table[name] = _convert(table[name], _parse_flag)
+        elif name in LISTS:
+            table[name] = _convert(table[name], _parse_list)
+        elif name not in _TEXT:
+            table[name] = _numbers_if_all_are(table[name], decimal)
+    return table
+
+
+def normalised(table: pd.DataFrame) -> pd.DataFrame:
+    """Adds the columns that have a default, and refuses what cannot be right."""
+    if "profiling_size" not in table or not {"model", "params"} & set(table):
+        raise InputError("a table needs the column profiling_size, and model or params.")
+    if table.empty:
+        raise InputError("it has no rows.")
+    table = table.copy()
+    _check_numbers(table)
+    if "model" not in table:
+        table["model"] = table["params"].astype("Int64")
+    for name, default in (("space", "table"), ("variant", BASELINE), ("status", Status.OK.value)):
+        table[name] = _labels(table, name, default)
+    table["model"] = _model_names(_labels(table, "model", None))
+    table["variant"] = table["variant"].mask(table["variant"].str.lower() == BASELINE, BASELINE)
+    table["status"] = _convert(table["status"].str.lower(), _parse_status)
+    table["repeat"] = table["repeat"].fillna(0) if "repeat" in table else 0
+    table["byte"] = table.get("byte", np.nan)
+    table = table.astype({"byte": "Int64", "repeat": int, "profiling_size": int})
+    _check_unique(table)
+    if "screening" not in table:
+        # Most tables come from a screen, and excluding a fair row costs only a little power.
+        smallest = table.groupby("space")["profiling_size"].transform("min")
+        is_first = (table["variant"] == BASELINE) & (table["repeat"] == table["repeat"].min())
+        table["screening"] = is_first & (table["profiling_size"] == smallest)
+    if "classes" not in table:
+        leakage = table["space"].str.lower().str.extract(r"(?:^|_)(id|hw|hd)$")[0]
+        table["classes"] = leakage.map({"id": 256, "hw": 9, "hd": 9})
+    for score in Score:
+        _censor(table, score)
+    return table.astype({"screening": bool})
+
+
+def _censor(table: pd.DataFrame, score: Score) -> None:
+    """The paper prints the budget where the key was not recovered."""
+    tn, ge = score.column("tn"), score.column("ge")
+    if tn not in table:
+        return
+    if ge in table:
+        table[tn] = table[tn].mask(table[ge] >= RECOVERED_BELOW)
+    elif "attack_traces" in table:
+        table[tn] = table[tn].mask(table[tn] >= table["attack_traces"])
+    elif (largest := table[tn].max()) % 500 == 0 and (table[tn] == largest).sum() > 1:
+        raise InputError(
+            f"{tn} is {largest:g} in several rows, which may be the attack's budget. Add the column"
+            " attack_traces, or leave the cell empty where the key was not recovered."
+        )
+
+
+def _check_numbers(table: pd.DataFrame) -> None:
+    for name in (name for name in _NUMBERS if name in table):
+        try:
+            values = table[name] = table[name].astype(float)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must hold numbers.") from error
+        low, high = _RANGES.get(name, (-np.inf, np.inf))
+        _refuse(table, name, (values < low) | (values > high), _range_advice(name, low, high))
+        _refuse(table, name, (values % 1 > 0) & (name in _WHOLE), "is not a whole number")
+    _refuse(
+        table,
+        "profiling_size",
+        table["profiling_size"].isna(),
+        "is empty. Fill it in, or remove the line",
+    )
+
+
+def _range_advice(name: str, low: float, high: float) -> str:
+    if high == 1:
+        return "is not between 0 and 1. Write 0.38 or 38%"
+    if name.startswith("ge"):
+        return "is not between 1 and 256. Ranks count from 1"
+    return f"is out of range. It must be finite and {low:g} or more, or empty"
+
+
+def _refuse(table: pd.DataFrame, name: str, is_bad: "pd.Series[bool]", reason: str) -> None:
+    if is_bad.any():
+        line = is_bad.idxmax()
+        cell = table.loc[is_bad, name].iloc[0]
+        value = "" if pd.isna(cell) else f" {cell}"
+        raise InputError(f"line {line}: {name}{value} {reason}.")
+
+
+def _check_unique(table: pd.DataFrame) -> None:
+    if (is_repeat := table.duplicated(KEYS)).any():
+        raise InputError(
+            f"line {is_repeat.idxmax()} has the same {', '.join(KEYS)} as an earlier one. Remove"
+            " it, or tell them apart with one of those columns."
+        )
+
+
+def _labels(table: pd.DataFrame, name: str, default: str | None) -> "pd.Series[str]":
+    if name not in table:
+        return pd.Series(default, index=table.index, dtype=str)
+    labels = table[name].astype(str).fillna("").str.strip()
+    _refuse(table.assign(**{name: None}), name, labels == "", "is empty. Fill it in on every line")
+    # One name in two letter cases would split a model in two.
+    return labels.groupby(labels.str.lower()).transform("first")
+
+
+def _model_names(labels: "pd.Series[str]") -> "pd.Series[Any]":
+    is_number = labels.str.fullmatch(r"\d{1,15}(\.0+)?")
+    return labels.astype(float).astype(int) if is_number.all() else labels
+
+
+def _convert(column: "pd.Series[Any]", parse: Callable[..., Any]) -> "pd.Series[Any]":
+    parsed = {}
+    for cell in column.unique():
+        try:
+            parsed[cell] = parse(cell)
+        except ValueError as error:
+            raise InputError(
+                f"line {(column == cell).idxmax()}: {column.name} {cell!r} {error}."
+            ) from error
+    return pd.Series([parsed[cell] for cell in column], index=column.index)
+
+
+def _parse_flag(cell: str) -> bool:
+    if cell.lower() not in _TRUTH:
+        raise ValueError("is neither true nor false")
+    return _TRUTH[cell.lower()]
+
+
+def _parse_status(cell: str) -> str:
+    if cell not in list(Status):
+        raise ValueError(f"is an {unknown_name('status', cell, map(str, Status)).rstrip('.')}")
+    return cell
+
+
+def _parse_list(cell: str) -> list[float] | None:
+    if cell.lower() in MISSING:
+        return None
+    return [parse_number(item, ".", False) for item in re.findall(r"[^\s,\[\]]+", cell)]
+
+
+def _numbers_if_all_are(column: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
+    try:
+        return _convert(column, lambda cell: parse_number(cell, decimal, False))
+    except InputError:
+        return column.mask(column == "")

@@ -1,0 +1,109 @@
+"""Loads runs and plain tables into one trial dataframe."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow
+
+from study.analysis.csv_table import column_name, read_cells
+from study.analysis.schema import KEYS, normalised, typed
+from study.errors import InputError
+from study.records.run import Run
+from study.records.table import trials_frame
+from study.sca.scores import Score
+
+LARGEST_TABLE = 200 << 20
+
+
+@dataclass(frozen=True)
+class Source:
+    """A run or a plain table."""
+
+    name: str
+    path: Path
+    trials: pd.DataFrame
+    run: Run | None
+    manifest: Mapping[str, Any]
+    """Empty for a plain table."""
+
+
+def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:
+    """One table from run folders, CSV files and Parquet files.
+
+    It adds `run`, the source's name, and `score`, the one by which the row is analysed: `score` if
+    the source has it, else the one it has. A space that several sources share becomes `run/space`.
+    """
+    return combine(load_sources([Path(path) for path in paths]), score)
+
+
+def load_sources(paths: Sequence[Path]) -> list[Source]:
+    unique = list({path.resolve(): path for path in paths}.values())
+    stems = Counter(path.resolve().stem for path in unique)
+    return [
+        _load(path, str(path) if stems[path.resolve().stem] > 1 else path.resolve().name)
+        for path in unique
+    ]
+
+
+def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame:
+    spaces = Counter(space for source in sources for space in source.trials["space"].unique())
+    frames = []
+    for source in sources:
+        own = source.trials["space"]
+        labels = own.where(own.map(spaces) == 1, source.name + "/" + own)
+        frames.append(
+            source.trials.assign(space=labels, run=source.name, score=_score(source, score))
+        )
+    if len({frame["model"].dtype for frame in frames}) > 1:
+        frames = [frame.astype({"model": str}) for frame in frames]
+    return pd.concat(frames).sort_values(KEYS, ignore_index=True)
+
+
+def _score(source: Source, asked: str | None) -> str | None:
+    is_paper = source.manifest.get("settings", {}).get("protocol") == "paper"
+    preferred = Score(asked or (Score.POSTERIOR if is_paper else Score.LIKELIHOOD))
+    candidates = [
+        (source.trials[columns].notna().any(axis=None), score == preferred, score.value)
+        for score in Score
+        if (columns := [name for name in map(score.column, ("tn", "ge")) if name in source.trials])
+    ]
+    return max(candidates)[-1] if candidates else None
+
+
+def _load(path: Path, name: str) -> Source:
+    run = Run(path if path.is_dir() else path.parent)
+    if path.is_dir() or path.name in (run.journal_path.name, run.manifest_path.name):
+        if not run.exists():
+            raise InputError(
+                f"{path} is no run: it has no study.json. Name a run's folder or a table."
+            )
+        manifest, rows = run.manifest(), run.rows()
+        if not rows:
+            raise InputError(f"{path} has no finished training yet. Try again when it has.")
+        return Source(name, path, normalised(trials_frame(rows.values())), run, manifest)
+    try:
+        return Source(name, path, normalised(_read_table(path)), None, {})
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from error
+
+
+def _read_table(path: Path) -> pd.DataFrame:
+    if not path.is_file():
+        raise InputError("no such file or folder.")
+    if path.stat().st_size > LARGEST_TABLE:
+        raise InputError(f"it is over {LARGEST_TABLE >> 20} MiB, the limit for a table.")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError('workbooks are not read. Save the sheet as "CSV UTF-8".')
+    if path.suffix.lower() not in (".parquet", ".pq"):
+        return typed(*read_cells(path))
+    try:
+        table = pd.read_parquet(path)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise InputError(f"it cannot be read as Parquet: {error}") from error
+    table = table.reset_index(drop=table.index.names == [None])
+    table.index += 1
+    return typed(table.rename(columns=lambda name: column_name(str(name))), ",")

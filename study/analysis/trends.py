@@ -1,0 +1,314 @@
+"""What more profiling traces did to each model."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from enum import StrEnum
+from functools import cache
+from itertools import combinations, groupby, pairwise
+from statistics import fmean, geometric_mean, median
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from study.analysis.censored import paired_ratio
+from study.analysis.outcomes import ALPHA, MODEL, column, outcomes, tn_text
+from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.records.rows import BASELINE, Status
+from study.sca.scores import NOTABLE_RATIO
+from study.sca.tweaks import Tweak
+
+
+class Trend(StrEnum):
+    HELPED = "helped"
+    SATURATED = "saturated"
+    HURT = "hurt"
+    LOST_KEY = "lost the key"
+    COLLAPSED = "collapsed"
+    DIVERGED = "diverged"
+    INCONCLUSIVE = "inconclusive"
+    NEVER_RECOVERED = "never recovered"
+
+
+class Regression(StrEnum):
+    NONE = "none"
+    REAL = "exceeds seed noise"
+    WITHIN_NOISE = "within seed noise"
+    UNMEASURED = "seed noise unmeasured"
+
+
+REGRESSED = (Trend.HURT, Trend.LOST_KEY, Trend.COLLAPSED, Trend.DIVERGED)
+
+_HELPED = {
+    Regime.UNDER: (
+        "8a: under-parameterized and short of traces, so more of them cut its estimation error."
+    ),
+    Regime.OVER: (
+        "8b: over-parameterized with sound hyperparameters, so more traces cut its estimation"
+        " error."
+    ),
+    Regime.CRITICAL: "8c: critical, but more traces cut its estimation error without upsetting it.",
+    None: "8: more traces cut its estimation error.",
+}
+_CRITICAL_SETBACK = "9b: a model in the critical regime is fragile, and the added traces skewed it."
+_OTHER_SETBACK = (
+    "9a: its hyperparameters do not suit the larger set (assumption error). Adjust them."
+)
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model and variant at one size, over its seeds."""
+
+    profiling_size: int
+    seeds: int
+    seeds_recovered: int
+    tn: float
+    """The geometric mean. Infinite unless at least half of the seeds recover the key."""
+    at_least: bool
+    ge: float
+    status: str
+    regime: Regime | None
+    screening: bool
+    tn_low: float = math.nan
+    tn_high: float = math.nan
+
+
+def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per model, variant and size: TN over the seeds, with its interval."""
+    names = [*MODEL, "variant", "params", *Cell.__dataclass_fields__]
+    rows = [{**key, **vars(cell)} for key, cells in _series(trials, rule) for cell in cells]
+    return pd.DataFrame(rows, columns=names)
+
+
+def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per model and variant that was trained at two sizes or more."""
+    names = [
+        *MODEL,
+        "variant",
+        "params",
+        "trend",
+        "regression",
+        "tn_rose",
+        "key_lost",
+        "worst_size",
+    ]
+    names += ["saturates_at", "seeds_measured", "sizes", "tn_path", "regime_path", "explanation"]
+    rows = [
+        {**key, **_trend(cells)}
+        for key, cells in _series(trials, rule)
+        if len(cells) > 1 and key["variant"] not in list(Tweak)
+    ]
+    table = pd.DataFrame(rows, columns=names)
+    return table.astype(dict.fromkeys(("byte", "params", "worst_size", "saturates_at"), "Int64"))
+
+
+def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
+    """Per space, the baselines' TN at the largest size over that at the smallest without luck."""
+    rows = outcomes(trials)
+    effects = []
+    for space, fair in rows[(rows["variant"] == BASELINE) & ~rows["screening"]].groupby("space"):
+        smallest, largest = fair["profiling_size"].min(), fair["profiling_size"].max()
+        first, last = (fair[fair["profiling_size"] == size] for size in (smallest, largest))
+        pairs = first.merge(last, on=["unit", "repeat"], suffixes=("", "_last"))
+        if smallest < largest and len(pairs):
+            ratio = paired_ratio(
+                *(pairs[name].to_numpy() for name in ("effort", "effort_last", "budget", "unit"))
+            )
+            effects.append(
+                (space, smallest, largest, pairs["unit"].nunique(), *asdict(ratio).values())
+            )
+    names = [
+        "space",
+        "from_size",
+        "to_size",
+        "models",
+        "tn_ratio",
+        "low",
+        "high",
+        "p_value",
+        "bound",
+    ]
+    return pd.DataFrame(effects, columns=names)
+
+
+def _series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, Any], list[Cell]]]:
+    rows = outcomes(trials)
+    rows = rows.assign(regime=regime_of(rows, rule), params=column(rows, "params"))
+    needed = [
+        *MODEL,
+        "unit",
+        "variant",
+        "params",
+        "profiling_size",
+        "screening",
+        "status",
+        "regime",
+    ]
+    needed += ["recovered", "effort", "budget", "at_least", "final_ge"]
+    grouped: dict[Any, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows[needed].itertuples():
+        grouped[row.unit, row.variant][int(str(row.profiling_size))].append(row)
+    series = []
+    for by_size in grouped.values():
+        # The screening row was lucky, so it stands only where no other seed does.
+        seeds = [
+            [row for row in by_size[size] if not row.screening] or by_size[size]
+            for size in sorted(by_size)
+        ]
+        key = {name: getattr(seeds[0][0], name) for name in (*MODEL, "variant", "params")}
+        series.append((key, _with_intervals([_cell(each) for each in seeds], seeds)))
+    return series
+
+
+def _cell(seeds: Sequence[Any]) -> Cell:
+    recovered = sum(row.recovered for row in seeds)
+    regimes = Counter(Regime(row.regime) for row in seeds if isinstance(row.regime, str))
+    mostly = 2 * recovered >= len(seeds)
+    return Cell(
+        profiling_size=seeds[0].profiling_size,
+        seeds=len(seeds),
+        seeds_recovered=recovered,
+        tn=(
+            (seeds[0].effort if len(seeds) == 1 else geometric_mean(map(_capped, seeds)))
+            if mostly
+            else math.inf
+        ),
+        at_least=mostly and any(row.at_least or not row.recovered for row in seeds),
+        ge=median(row.final_ge for row in seeds),
+        status=(
+            Status.OK.value
+            if mostly
+            else Counter(row.status for row in seeds if not row.recovered).most_common(1)[0][0]
+        ),
+        regime=regimes.most_common(1)[0][0] if regimes else None,
+        screening=seeds[0].screening,
+    )
+
+
+def _capped(row: Any) -> float:
+    return float(row.effort if row.recovered else row.budget)
+
+
+def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[Cell]:
+    """Seed noise is pooled over the model's sizes: three seeds alone say little about it."""
+    logs = [[math.log(_capped(row)) for row in each] for each in seeds]
+    varying = [values for values, cell in zip(logs, cells, strict=True) if cell.seeds_recovered]
+    freedom = sum(len(values) - 1 for values in varying)
+    if not freedom:
+        return cells
+    variance = sum((value - fmean(values)) ** 2 for values in varying for value in values) / freedom
+    bounded = []
+    for cell, values in zip(cells, logs, strict=True):
+        margin = _t_quantile(freedom) * math.sqrt(variance / cell.seeds)
+        high = math.exp(fmean(values) + margin) if cell.seeds_recovered == cell.seeds else math.inf
+        interval = replace(cell, tn_low=math.exp(fmean(values) - margin), tn_high=high)
+        bounded.append(cell if cell.screening else interval)
+    return bounded
+
+
+@cache
+def _t_quantile(freedom: int) -> float:
+    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
+
+
+def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
+    setbacks = [
+        (small, large) for small, large in combinations(cells, 2) if _is_setback(small, large)
+    ]
+    real = [(small, large) for small, large in setbacks if large.tn_low > small.tn_high]
+    details: dict[str, Any]
+    if setbacks:
+        before, worst = max(
+            real or setbacks,
+            key=lambda pair: (
+                pair[1].tn / pair[0].tn,
+                pair[1].profiling_size,
+                not pair[0].screening,
+            ),
+        )
+        measured = not math.isnan(before.tn_low + worst.tn_low)
+        regression = (
+            Regression.REAL
+            if real
+            else Regression.WITHIN_NOISE
+            if measured
+            else Regression.UNMEASURED
+        )
+        trend, explanation = _explain_setback(before, worst, regression)
+        details = {"regression": regression.value, "worst_size": worst.profiling_size}
+    else:
+        trend, explanation, saturates_at = _explain_progress(cells)
+        details = {"regression": Regression.NONE.value, "saturates_at": saturates_at}
+    regimes = [regime for regime, _ in groupby(cell.regime for cell in cells if cell.regime)]
+    return {
+        **details,
+        "trend": trend.value,
+        "tn_rose": any(
+            large.tn > small.tn or _is_setback(small, large) for small, large in pairwise(cells)
+        ),
+        "key_lost": any(math.isinf(large.tn) for _, large in setbacks),
+        "seeds_measured": any(not math.isnan(cell.tn_low) for cell in cells),
+        "sizes": " → ".join(f"{cell.profiling_size:,}" for cell in cells),
+        "tn_path": " → ".join(tn_text(cell.tn, cell.at_least) for cell in cells),
+        "regime_path": " → ".join(regimes),
+        "explanation": explanation,
+    }
+
+
+def _is_setback(small: Cell, large: Cell) -> bool:
+    return not math.isinf(small.tn) and (
+        math.isinf(large.tn) or large.tn > NOTABLE_RATIO * small.tn
+    )
+
+
+def _explain_setback(before: Cell, worst: Cell, regression: Regression) -> tuple[Trend, str]:
+    where = f"at {worst.profiling_size:,} traces"
+    if worst.status != Status.OK:
+        return (
+            Trend(worst.status),
+            (
+                f"The training {worst.status} {where}. That is no overfitting: try a lower learning"
+                " rate."
+            ),
+        )
+    if regression is Regression.WITHIN_NOISE:
+        return Trend.INCONCLUSIVE, f"It did worse {where}, but no more than its seeds differ."
+    reason = (
+        _CRITICAL_SETBACK if Regime.CRITICAL in (before.regime, worst.regime) else _OTHER_SETBACK
+    )
+    if before.screening:
+        reason += " Or its screening run, chosen for being good, was lucky."
+    elif regression is Regression.UNMEASURED:
+        reason += " Or it is seed noise, which is unmeasured."
+    return Trend.LOST_KEY if math.isinf(worst.tn) else Trend.HURT, reason
+
+
+def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
+    efforts = np.array([cell.tn for cell in cells])
+    if np.isinf(efforts).all():
+        if broken := sorted({cell.status for cell in cells} - {Status.OK}):
+            return (
+                Trend.NEVER_RECOVERED,
+                f"No size recovered the key, and trainings {' or '.join(broken)}.",
+                None,
+            )
+        return Trend.NEVER_RECOVERED, "No size recovered the key within the attack budget.", None
+    if np.isnan(efforts[0]):
+        return Trend.INCONCLUSIVE, "Every size recovered the key, and the table has no TN.", None
+    settled = [
+        index
+        for index, tn in enumerate(efforts[:-1])
+        if tn <= NOTABLE_RATIO * efforts[index:].min()
+    ]
+    size = cells[settled[0]].profiling_size if settled else None
+    if settled and 2 * settled[0] < len(cells):
+        return (
+            Trend.SATURATED,
+            f"Beyond {size:,} traces, more gave it little: its limit is the model or the noise.",
+            size,
+        )
+    return Trend.HELPED, _HELPED[cells[0].regime], size

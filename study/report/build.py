@@ -1,0 +1,143 @@
+"""Builds the report of some runs and tables."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from study import __version__
+from study.analysis import size_summary
+from study.analysis.outcomes import scored
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule
+from study.analysis.sources import load_sources
+from study.report import page_tables, wording
+from study.report.drawing import Picture, report_style
+from study.report.export import to_csv, to_latex
+from study.report.findings import Findings
+from study.report.folder import write_report_files
+from study.report.model_figures import example_figures, ge_figure
+from study.report.population_figures import (
+    descent_figure,
+    regime_figure,
+    remedy_figure,
+    size_figure,
+)
+from study.sca.scores import NOTABLE_RATIO, Score
+from study.sca.verdict import explain
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    findings: Findings
+
+
+def build_report(
+    paths: Sequence[Path],
+    out: Path | None = None,
+    rule: RegimeRule = DEFAULT_RULE,
+    score: str | None = None,
+) -> Report:
+    """Without `out`, a single run's report goes into its folder, and any other into ./report."""
+    sources = load_sources(paths)
+    out = out or (
+        sources[0].run.report_path if len(sources) == 1 and sources[0].run else Path("report")
+    )
+    findings = Findings.of(sources, rule, score)
+    other_sizes = _other_score_sizes(findings)
+    with report_style():
+        spaces = [_space_section(findings, space, other_sizes) for space in findings.spaces]
+        remedies = remedy_figure(findings)
+    files = {"index.html": _render(findings, spaces, remedies, not other_sizes.empty).encode()}
+    files["methods.txt"] = "".join(f"{wording.methods(source)}\n" for source in sources).encode()
+    files["trials.csv"] = to_csv(
+        findings.trials.drop(columns=["regime", "fit", "run", "score"])
+    ).encode()
+    tables = {name: table for name, table in findings.tables.items() if len(table)}
+    pictures = {"remedies": remedies}
+    for number, section in enumerate(spaces, start=1):
+        stem = f"{number}-{_file_name(section['name'])}"
+        pictures |= {
+            f"{stem}-{kind}": section[kind] for kind in ("sizes", "regimes", "descent", "ge")
+        }
+        pictures |= {
+            f"{stem}-model{index}": each for index, each in enumerate(section["examples"], start=1)
+        }
+        tables |= {
+            f"tn/{stem}-{index}-{_file_name(variant)}": table.frame()
+            for index, (variant, table) in enumerate(section["tn"].items(), start=1)
+        }
+    for name, table in tables.items():
+        files[f"{name}.csv"], files[f"latex/{name}.tex"] = (
+            to_csv(table).encode(),
+            to_latex(table).encode(),
+        )
+    for name, picture in pictures.items():
+        if picture:
+            files[f"figures/{name}.png"], files[f"figures/{name}.pdf"] = picture.png, picture.pdf
+    write_report_files(out, files, paths)
+    return Report(out / "index.html", findings)
+
+
+def _other_score_sizes(findings: Findings) -> pd.DataFrame:
+    trials = findings.trials
+    swapped = trials.assign(
+        score=trials["score"].map(dict(zip(Score, reversed(Score), strict=True)))
+    )
+    has_other = (
+        (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
+        .groupby(trials["run"])
+        .transform("any")
+    )
+    return size_summary(swapped[has_other], findings.rule)
+
+
+def _space_section(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Any]:
+    own = findings.trials[findings.trials["space"] == space]
+    return {
+        "name": space,
+        "score": own["score"].iloc[0],
+        "models": own["model"].nunique(),
+        "statuses": own.loc[own["status"] != "ok", "status"].value_counts().to_dict(),
+        "tn": page_tables.tn_tables(findings, space, other_sizes),
+        "trends": page_tables.trend_table(findings, space),
+        "evidence": page_tables.regime_table(findings, space),
+        "good": page_tables.hyperparameter_table(findings, space, "good"),
+        "regressed": page_tables.hyperparameter_table(findings, space, "regressed"),
+        "sizes": size_figure(findings, space),
+        "regimes": regime_figure(findings, space),
+        "descent": descent_figure(findings, space),
+        "ge": ge_figure(findings, space),
+        "examples": example_figures(findings, space),
+    }
+
+
+def _render(
+    findings: Findings, spaces: list[dict[str, Any]], remedies: Picture | None, both_scores: bool
+) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("study.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(
+        findings=findings,
+        spaces=spaces,
+        remedy_figure=remedies,
+        both_scores=both_scores,
+        wording=wording,
+        tables=page_tables,
+        explain=explain,
+        tolerance=f"{NOTABLE_RATIO - 1:.0%}",
+        version=__version__,
+    )
+
+
+def _file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40]

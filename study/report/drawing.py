@@ -1,0 +1,96 @@
+"""The look of the figures, and saving them."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+# Told apart under colour blindness (Okabe and Ito).
+BLUE, ORANGE, PURPLE, GREEN, RED, GREY = (
+    "#0072b2",
+    "#e69f00",
+    "#cc79a7",
+    "#009e73",
+    "#d55e00",
+    "#8a919c",
+)
+REGIME_COLOURS = {"under": BLUE, "critical": ORANGE, "over": PURPLE}
+
+_WIDTH = 10.0
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8eaee",
+    "legend.frameon": False,
+    "legend.fontsize": 8,
+    # A name with dollar signs is no formula.
+    "text.parse_math": False,
+}
+
+
+@dataclass(frozen=True)
+class Picture:
+    png: bytes
+    pdf: bytes
+    caption: str
+
+    @property
+    def data_url(self) -> str:
+        return f"data:image/png;base64,{base64.b64encode(self.png).decode()}"
+
+
+@contextmanager
+def report_style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        yield
+
+
+def panels(count: int, height: float = 3.3, left: float = 0.07) -> tuple[Figure, list[Axes]]:
+    """Margins are fixed, since a layout engine would draw everything twice."""
+    figure = Figure(figsize=(_WIDTH, height))
+    margins = {"left": left, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
+    axes = figure.subplots(1, count, squeeze=False, gridspec_kw={**margins, "wspace": 0.09 * count})
+    return figure, list(axes[0])
+
+
+def log_scale(axes: Axes, which: str) -> None:
+    """Call after plotting: the ticks depend on the range."""
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    (axes.set_xscale if which == "x" else axes.set_yscale)("log")
+    low, high = axis.get_view_interval()
+    steps = (1,) if high > 200 * low else (1, 2, 5) if high > 6 * low else (1, 1.5, 2, 3, 5, 7)
+    axis.set_major_locator(LogLocator(subs=steps))
+    axis.set_minor_locator(NullLocator())
+    axis.set_major_formatter(FuncFormatter(lambda value, _: short(value)))
+
+
+def short(value: float) -> str:
+    """
+    >>> short(12_000), short(1_500_000), short(0.5), short(3_750)
+    ('12k', '1.5M', '0.5', '3.75k')
+    """
+    for unit, suffix in ((1e6, "M"), (1e3, "k")):
+        if value >= unit:
+            return f"{value / unit:.3g}{suffix}"
+    return f"{value:.3g}"
+
+
+def saved(figure: Figure, caption: str) -> Picture:
+    png, pdf = io.BytesIO(), io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return Picture(png.getvalue(), pdf.getvalue(), caption)

@@ -1,0 +1,58 @@
+"""Every analysis of some sources, computed once."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from study import analysis
+from study.analysis.outcomes import outcomes
+from study.analysis.regimes import RegimeRule
+from study.analysis.sources import Source, combine
+from study.analysis.verdicts import verdicts
+from study.sca.verdict import Verdict
+
+
+def select(table: pd.DataFrame, **values: str) -> pd.DataFrame:
+    """The rows that have these values."""
+    for name, value in values.items():
+        table = table[table[name] == value]
+    return table
+
+
+@dataclass(frozen=True)
+class Findings:
+    sources: Sequence[Source]
+    rule: RegimeRule
+    trials: pd.DataFrame
+    attacked: pd.DataFrame
+    """The rows of `outcomes`, with their `regime` and `fit`."""
+    verdicts: Sequence[tuple[str, Verdict]]
+    tables: dict[str, pd.DataFrame]
+    """By file name. A table is empty if the columns do not allow it."""
+
+    @classmethod
+    def of(cls, sources: Sequence[Source], rule: RegimeRule, score: str | None) -> "Findings":
+        trials = combine(sources, score)
+        regimes = analysis.classify_regimes(trials, rule)
+        tables = {
+            "verdicts": analysis.verdict_table(trials),
+            "sizes": analysis.size_summary(trials, rule),
+            "regimes": regimes if "train_accuracy" in trials else regimes.iloc[:0],
+            "interpolation": analysis.interpolation_points(trials, rule),
+            "trends": analysis.find_trends(trials, rule),
+            "data_effect": analysis.data_effect(trials),
+            "regularization": analysis.compare_regularizers(trials, rule),
+            "tweaks": analysis.compare_tweaks(trials),
+            "hyperparameters": analysis.hyperparameter_effects(trials, rule),
+            "observations": analysis.paper_observations(trials, rule),
+        }
+        trials = trials.assign(regime=regimes["regime"], fit=regimes["fit"])
+        return cls(sources, rule, trials, outcomes(trials), verdicts(trials), tables)
+
+    def source(self, name: str) -> Source:
+        return next(source for source in self.sources if source.name == name)
+
+    @property
+    def spaces(self) -> list[str]:
+        return list(self.trials["space"].unique())

@@ -1,0 +1,30 @@
+"""Writes a report's files, replacing an earlier report and nothing else."""
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from study.errors import InputError
+from study.records.files import write_atomically
+
+_LISTING = ".report-files"
+
+
+def write_report_files(folder: Path, files: Mapping[str, bytes], inputs: Collection[Path]) -> None:
+    """`files` maps relative paths to their content."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give --out a folder.")
+    listing = folder / _LISTING
+    listed = set(listing.read_text(encoding="utf-8").splitlines()) if listing.exists() else set()
+    # Only what is really below the folder, whatever the listing says.
+    earlier = {name for name in listed if folder.resolve() in (folder / name).resolve().parents}
+    protected = {path.resolve() for path in inputs}
+    for name in sorted(earlier | set(files)):
+        path = folder / name
+        if path.exists() and (name not in earlier or path.resolve() in protected):
+            raise InputError(f"The report would overwrite {path}. Give another --out.")
+    write_atomically(listing, "\n".join(sorted(earlier | set(files))).encode())
+    for name, content in files.items():
+        write_atomically(folder / name, content)
+    for name in earlier - set(files):
+        (folder / name).unlink(missing_ok=True)
+    write_atomically(listing, "\n".join(sorted(files)).encode())

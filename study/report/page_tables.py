@@ -1,0 +1,343 @@
+"""The page's tables, as cells of plain text that the template escapes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from study.analysis.outcomes import tn_text
+from study.analysis.regimes import Behaviour
+from study.analysis.regularization import ALL
+from study.analysis.trends import REGRESSED, Regression
+from study.records.rows import BASELINE, Status
+from study.report.findings import Findings, select
+from study.report.wording import ratio_text
+from study.sca.scores import Score, confirmation_sets
+from study.sca.tweaks import Tweak
+from study.sca.verdict import Verdict
+
+MOST_ROWS = 500
+"""Of a table on the page. Its CSV file has all."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    style: str = ""
+    note: str = ""
+    """Smaller, below the text."""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[Cell]
+    rows: Sequence[Sequence[Cell]]
+    omitted: int
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            [[cell.text for cell in row] for row in self.rows],
+            columns=[cell.text for cell in self.header],
+        )
+
+
+def verdict_figures(verdict: Verdict) -> Table:
+    rows = []
+    for score in Score:
+        sets = confirmation_sets(verdict.attack, score)
+        name = "likelihood" if score is Score.LIKELIHOOD else "posterior (the paper's)"
+        pooled = verdict.attack[score.column("pooled_rank")]
+        rows.append(
+            [
+                name,
+                _right(sets.tn_text()),
+                _number(sets.ge, 1),
+                _right(f"{sets.broken} of {len(sets.set_tn)}"),
+                _right(f"{pooled:g}"),
+            ]
+        )
+    budget = f"GE after {verdict.confirmation.budget:,}"
+    return _table(["Score", "Traces needed", budget, "Sets broken", "Rank, sets pooled"], rows)
+
+
+def tn_tables(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Table]:
+    """The paper's Tables 1 to 4: per variant, a line for each model and a column for each size.
+
+    `other_sizes` is the size summary under the other score, where the source has both.
+    """
+    cells = select(findings.tables["sizes"], space=space)
+    cells = cells[~cells["variant"].isin(list(Tweak))]
+    trends = {
+        (row["model"], row["variant"]): row
+        for row in _records(select(findings.tables["trends"], space=space))
+    }
+    others = {
+        (row["model"], row["variant"], row["profiling_size"]): row
+        for row in _records(select(other_sizes, space=space))
+    }
+    lines: dict[str, dict[Any, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
+    for cell in _records(cells.sort_values(["params", "model"])):
+        if cell["variant"] != BASELINE or not trends or (cell["model"], BASELINE) in trends:
+            lines[cell["variant"]][cell["model"]][cell["profiling_size"]] = cell
+    sizes = sorted(cells["profiling_size"].unique())
+    tables = {}
+    for variant in sorted(lines, key=lambda name: name != BASELINE):
+        rows = []
+        for model, by_size in lines[variant].items():
+            figures = [
+                _tn_cell(by_size.get(size), others.get((model, variant, size))) for size in sizes
+            ]
+            params = next(iter(by_size.values()))["params"]
+            rows.append(
+                [
+                    _right(str(model)),
+                    _number(params),
+                    *figures,
+                    _trend_cell(trends.get((model, variant))),
+                ]
+            )
+        tables[variant] = _table(
+            ["Model", "Parameters", *(f"{size:,}" for size in sizes), "More data"], rows
+        )
+    return tables
+
+
+def trend_table(findings: Findings, space: str) -> Table:
+    rows = select(findings.tables["trends"], space=space, variant=BASELINE).sort_values(
+        ["params", "model"]
+    )
+    lines = [
+        [
+            _right(str(row["model"])),
+            _trend_cell(row),
+            Cell(row["regime_path"], "tight"),
+            row["explanation"],
+        ]
+        for row in _records(rows)
+    ]
+    return _table(
+        [
+            "Model",
+            "More data",
+            "Regime as data grows",
+            "The paper's explanation (its steps 8 and 9)",
+        ],
+        lines,
+    )
+
+
+def remedy_table(findings: Findings, overall: bool) -> Table:
+    table = findings.tables["regularization"]
+    several = table["space"].nunique() > 1
+    lines = [
+        [
+            *([row["space"]] if several else []),
+            *([] if overall else [Cell(row["regime"], row["regime"])]),
+            row["variant"],
+            *(_number(row[name]) for name in ("models", "pairs", "keys_gained", "keys_lost")),
+            _right(ratio_text(row)),
+            Cell(row["effect"], row["effect"]),
+            _right(f"{row['regime_down']} down, {row['regime_up']} up"),
+        ]
+        for row in _records(table[(table["regime"] == ALL) == overall])
+    ]
+    header = [
+        *(["Space"] if several else []),
+        *([] if overall else ["Baseline's regime"]),
+        "Remedy",
+        "Models",
+        "Pairs",
+    ]
+    return _table(
+        [*header, "Keys gained", "Keys lost", "TN ratio (95%)", "Effect", "Regime shifts"], lines
+    )
+
+
+def tweak_table(findings: Findings) -> Table:
+    lines = [
+        [
+            f"{row['space']} {row['model']}",
+            _number(row["profiling_size"]),
+            _right(
+                f"{tn_text(row['tn_before'])} →"
+                f" {'' if math.isnan(row['tn_baseline']) else tn_text(row['tn_baseline'])}"
+            ),
+            row["change"] or row["variant"],
+            _right(tn_text(row["tn"], row["at_least"])),
+            _yes(row["repaired"]),
+            (
+                Cell("is the control", "muted")
+                if row["variant"] == Tweak.CONTROL
+                else _yes(row["beats_control"])
+            ),
+        ]
+        for row in _records(findings.tables["tweaks"].dropna(subset="tn_before"))
+    ]
+    return _table(
+        [
+            "Model",
+            "Size",
+            "TN before → at this size",
+            "Change",
+            "TN",
+            "Repaired",
+            "Beats the control",
+        ],
+        lines,
+    )
+
+
+def regime_table(findings: Findings, space: str) -> Table:
+    rows = select(findings.tables["regimes"], space=space, variant=BASELINE).sort_values(
+        ["params", "model", "profiling_size"]
+    )
+    rows = rows.drop_duplicates(["model", "profiling_size"]).fillna({"regime": "", "behaviour": ""})
+    lines = [
+        [
+            _right(str(row["model"])),
+            _number(row["params"]),
+            _number(row["profiling_size"]),
+            Cell(row["regime"], row["regime"]),
+            row["evidence"],
+            row["behaviour"],
+        ]
+        for row in _records(rows.head(MOST_ROWS))
+    ]
+    return _table(
+        ["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines, len(rows)
+    )
+
+
+def interpolation_table(findings: Findings) -> Table:
+    def estimate(row: Any) -> str:
+        if math.isnan(row["smallest_fitting"]):
+            return f"none fits, up to {row['largest_below']:,.0f} parameters"
+        if math.isnan(row["estimate"]):
+            return f"at most {row['smallest_fitting']:,.0f} parameters"
+        return (
+            f"about {row['estimate']:,.0f} parameters ({row['largest_below']:,.0f} to"
+            f" {row['smallest_fitting']:,.0f})"
+        )
+
+    lines = [
+        [row["space"], _number(row["profiling_size"]), _number(row["models"]), estimate(row)]
+        for row in _records(findings.tables["interpolation"])
+    ]
+    return _table(["Space", "Profiling traces", "Models", "Interpolation point"], lines)
+
+
+def behaviour_table(findings: Findings) -> Table:
+    rows = select(findings.tables["regimes"], variant=BASELINE).dropna(subset="behaviour")
+    counts = rows.value_counts(["behaviour", "space"]).to_dict()
+    spaces = list(rows["space"].unique())
+    lines = [
+        [each.value, *(_number(counts.get((each, space), 0)) for space in spaces)]
+        for each in Behaviour
+        if spaces
+    ]
+    return _table(["Trainings without remedies", *spaces], lines)
+
+
+def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
+    rows = select(findings.tables["hyperparameters"], space=space, outcome=outcome)
+    varies = 0 < rows["with_outcome"].sum() < rows["models"].sum()
+    lines = []
+    for name, own in (
+        rows.sort_values("p_value", kind="stable").groupby("hyperparameter", sort=False)
+        if varies
+        else ()
+    ):
+        shares = " · ".join(
+            f"{row['value']}: {row['with_outcome']}/{row['models']}" for row in _records(own)
+        )
+        p_value = own["p_value"].iloc[0]
+        lines.append(
+            [
+                str(name),
+                shares,
+                Cell(
+                    "" if math.isnan(p_value) else f"{p_value:.2g}",
+                    "right helps" if own["significant"].iloc[0] else "right muted",
+                ),
+            ]
+        )
+    return _table(
+        ["Hyperparameter", f"{outcome.capitalize()} models, out of those with each value", "p"],
+        lines,
+    )
+
+
+def observation_table(findings: Findings) -> Table:
+    lines = [
+        [row["observation"], Cell(row["standing"], row["standing"]), row["evidence"]]
+        for row in _records(findings.tables["observations"])
+    ]
+    return _table(["The paper observes", "Here", "Numbers"], lines)
+
+
+def _tn_cell(cell: Any, other: Any) -> Cell:
+    if cell is None:
+        return Cell("")
+    if cell["status"] != Status.OK:
+        return Cell(cell["status"], "right muted")
+
+    def figure(each: Any) -> str:
+        return (
+            f"GE {each['ge']:.1f}"
+            if math.isinf(each["tn"]) and not math.isnan(each["ge"])
+            else tn_text(each["tn"], each["at_least"])
+        )
+
+    notes = (
+        [f"[{cell['tn_low']:,.0f}, {tn_text(cell['tn_high']).replace('–', '∞')}]"]
+        if math.isfinite(cell["tn"] + cell["tn_low"])
+        else []
+    )
+    notes += [f"({figure(other)})"] if other else []
+    regime = cell["regime"] if isinstance(cell["regime"], str) else ""
+    return Cell(
+        figure(cell),
+        f"right {regime} {'muted' if math.isinf(cell['tn']) else 'strong'}",
+        " ".join(notes),
+    )
+
+
+def _trend_cell(row: Any) -> Cell:
+    if row is None:
+        return Cell("")
+    note = "" if row["regression"] == Regression.NONE else row["regression"]
+    return Cell(row["trend"], "tight hurts" if row["trend"] in REGRESSED else "tight", note)
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[Any]], total: int = 0) -> Table:
+    """A plain string stands for a cell without style."""
+    cells = [
+        [Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows[:MOST_ROWS]
+    ]
+    is_right = [any("right" in row[index].style for row in cells) for index in range(len(header))]
+    heads = [
+        Cell(text, "right" if right else "") for text, right in zip(header, is_right, strict=True)
+    ]
+    return Table(heads, cells, max(total, len(rows)) - len(cells))
+
+
+def _records(table: pd.DataFrame) -> Iterable[Any]:
+    return table.to_dict("records")
+
+
+def _right(text: str) -> Cell:
+    return Cell(text, "right")
+
+
+def _number(value: Any, decimals: int = 0) -> Cell:
+    return _right("" if pd.isna(value) else f"{value:,.{decimals}f}")
+
+
+def _yes(value: bool) -> Cell:
+    return Cell("yes", "helps") if value else Cell("no", "muted")
