@@ -134,7 +134,9 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
         "Training error": 1 - column(rows, "train_accuracy"),
         "Validation loss": column(rows, "val_loss"),
         "Attack traces needed": (
-            effort.clip(upper=budget * _OFF_SCALE).where(effort.notna() & bool(effort.lt(np.inf).any()))
+            effort.clip(upper=budget * _OFF_SCALE).where(
+                effort.notna() & bool(effort.lt(np.inf).any())
+            )
         ),
     }
     measures = {title: values for title, values in measures.items() if values.notna().any()}

@@ -5,7 +5,7 @@ from itertools import pairwise
 from study.sca.configuration import Configuration
 
 # Seconds on one core. Only their ratios matter: every estimate shown is scaled by a measurement.
-_PER_DENSE_PRODUCT = 7e-11
+_PER_DENSE_PRODUCT = 4.5e-11
 _PER_CONV_PRODUCT = 1.2e-10
 _PER_ACTIVATION = 1.2e-8
 _PER_INPUT = 1e-9

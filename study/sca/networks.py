@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.sca.architecture import Activation, Architecture, Initializer, Pooling, Window
+from study.training.dense import Dense
 from study.training.regularizers import WEIGHT_LAYERS, BatchNorm
 
 _ACTIVATIONS = {Activation.RELU: nn.ReLU, Activation.SELU: nn.SELU, Activation.ELU: nn.ELU}
@@ -23,7 +24,7 @@ def build_network(architecture: Architecture, samples: int, classes: int) -> nn.
     if layers:
         layers = [nn.Unflatten(1, (1, samples)), *layers, nn.Flatten()]
     for inputs, outputs in pairwise(architecture.dense_widths(samples, classes)):
-        layers += [nn.Linear(inputs, outputs), activation()]
+        layers += [Dense(inputs, outputs), activation()]
     network = nn.Sequential(*layers[:-1])
     for layer in network:
         if isinstance(layer, WEIGHT_LAYERS):

@@ -1,0 +1,28 @@
+PYTHON ?= python3
+VENV ?= .venv
+
+.PHONY: demo test check install
+
+demo: $(VENV)/.installed
+	$(VENV)/bin/python run_study.py --space cnn_id
+
+test: $(VENV)/.installed-dev
+	$(VENV)/bin/python -m pytest -q
+
+check: $(VENV)/.installed-dev
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+	$(VENV)/bin/lint-imports
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "This needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/python -m pip install --quiet -r requirements.txt
+	touch $@
+
+$(VENV)/.installed-dev: requirements-dev.txt $(VENV)/.installed
+	$(VENV)/bin/python -m pip install --quiet -r requirements-dev.txt
+	touch $@

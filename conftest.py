@@ -1,0 +1,23 @@
+"""Shared fixtures. Needs only NumPy and pytest, so that the GPU tests run on a bare host."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from study.engine.startup import prepare_environment
+
+# Before any test imports Ray.
+prepare_environment(None)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if "STUDY_TEST_DATA" not in os.environ:
+        pytest.skip("STUDY_TEST_DATA is not set")
+    return Path(os.environ["STUDY_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def paper_tables(real_data):
+    return real_data.parent / "paper"

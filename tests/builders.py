@@ -1,0 +1,84 @@
+"""Small data sets, configurations and rows for tests."""
+
+import numpy as np
+
+from study.sca.configuration import Configuration
+from study.sca.evaluation import Attack
+from study.sca.leakage import AesTarget, Leakage
+from study.sca.simulator import Device, Simulator
+from study.sca.split import AttackSets
+from study.sca.trial import Dataset
+from study.training.examples import BlockArray
+from study.training.regularizers import Regularizer
+
+MLP = {
+    "network": "mlp",
+    "dense_layers": 2,
+    "neurons": 20,
+    "activation": "elu",
+    "initializer": "glorot_uniform",
+    "batch_norm": False,
+    "optimizer": "adam",
+    "learning_rate": 5e-3,
+    "batch_size": 100,
+    "epochs": 2,
+}
+
+
+def mlp(regularizer=None, **changes):
+    return Configuration(MLP | changes, regularizer or Regularizer())
+
+
+def random_fields(rng, count, key=None):
+    def random_bytes(rows):
+        return rng.integers(256, size=(rows, 16), dtype=np.uint8)
+
+    keys = random_bytes(1) if key is None else np.full((1, 16), key, np.uint8)
+    return {
+        "plaintext": random_bytes(count),
+        "ciphertext": random_bytes(count),
+        "key": np.repeat(keys, count, axis=0),
+    }
+
+
+def attack_on(fields, target, sets, seed=0):
+    return Attack(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
+
+
+def dataset(leakage=Leakage.HD, profiling=2000, noise=2.0, samples=16, sets=None):
+    sets = sets or AttackSets(2, 400, 200, attacks=20)
+    target = AesTarget(leakage, 3)
+    source = Simulator(Device.leaking(leakage), 3, noise, samples).source(profiling, sets.total)
+    return Dataset(
+        BlockArray(list(source.profiling.blocks())),
+        target.true_labels(source.profiling.fields),
+        target.classes,
+        BlockArray(list(source.attack.blocks())),
+        attack_on(source.attack.fields, target, sets),
+    )
+
+
+def log_softmax(logits):
+    shifted = logits - logits.max(axis=1, keepdims=True)
+    return (shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))).astype(np.float32)
+
+
+def row(set_tn=(None, None), set_ge=None, **changes):
+    """A finished training with these per-set results under both scores."""
+    set_ge = set_ge or [100.0 if tn is None else 1.0 for tn in set_tn]
+    attack = {"set_tn": list(set_tn), "set_ge": list(set_ge), "pooled_rank": set_ge[-1]}
+    return {
+        **{"space": "mlp_hw", "byte": 2, "model": 0, "variant": "baseline", "repeat": 0},
+        **{
+            "profiling_size": 100,
+            "screening": False,
+            "status": "ok",
+            "leakage": "hw",
+            "classes": 9,
+        },
+        **{"shared_key": False, "attack_traces": 1000, "attack_sets": len(set_tn), "lead": 0.0},
+        **{"selection_sets": max(len(set_tn) // 2, 1), "pooled_traces": 2000},
+        **attack,
+        **{f"{name}_posterior": value for name, value in attack.items()},
+        **changes,
+    }

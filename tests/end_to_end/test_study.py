@@ -1,0 +1,283 @@
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
+from tensorboard.util.tensor_util import make_ndarray
+
+from study.sca.columns import RECORD_COLUMNS
+from tests.builders import MLP, random_fields
+from tests.scripts import (
+    ROOT,
+    assert_same_rows,
+    command,
+    descendants,
+    journal_lines,
+    processes,
+    run,
+    small_study,
+    start,
+    user_environment,
+    wait_until,
+)
+
+
+def test_a_run_tells_its_story_without_ray_chatter(reference):
+    lines = reference.stdout.splitlines()
+    assert lines[0].startswith("Simulated traces") and "--data FILE" in lines[0]
+    assert re.search(r"Verdict on last round key byte 11 .*: recovered", reference.stdout)
+    assert re.search(r"Model +Parameters +Variant +2,000 +4,000", reference.stdout)
+    assert reference.stderr == ""
+    assert not re.search(r"\x1b|Trial |INFO|WARN|Tune", reference.stdout)
+
+
+def test_a_run_leaves_its_documented_files_and_columns(reference):
+    files = [path for path in reference.out.rglob("*") if path.is_file()]
+    assert {path.relative_to(reference.out).parts[0] for path in files} - {".lock"} == {
+        "study.json",
+        "journal.jsonl",
+        "trials.parquet",
+        "curves",
+        "models",
+        "tensorboard",
+        "report",
+    }
+    assert not [path for path in files if path.suffix in (".pkl", ".pt", ".partial")]
+    assert str(reference.out.parent) not in (reference.out / "study.json").read_text()
+    table = pd.read_parquet(reference.out / "trials.parquet")
+    assert set(table) == {*RECORD_COLUMNS, *MLP}
+    assert len(table) == len(journal_lines(reference.out))
+    documented = (ROOT / "docs/results.md").read_text()
+    assert [
+        name for name in table if f"`{name.removesuffix('_posterior')}`" not in documented
+    ] == []
+
+
+def test_tensorboard_has_epochs_sizes_and_hyperparameters(reference):
+    table = pd.read_parquet(reference.out / "trials.parquet")
+    model = table.query("variant == 'dropout'")["model"].iloc[0]
+
+    def events(name):
+        return EventAccumulator(str(reference.out / "tensorboard" / name), {"tensors": 0}).Reload()
+
+    sizes = events(f"sizes/small/model{model:03}/dropout")
+    points = {
+        event.step: make_ndarray(event.tensor_proto).item() for event in sizes.Tensors("size/ge")
+    }
+    rows = table.query("model == @model and variant == 'dropout'")
+    assert points == pytest.approx(dict(zip(rows["profiling_size"], rows["ge"], strict=True)))
+    (content,) = sizes.PluginTagToContent("hparams").values()
+    assert set(parse_session_start_info_plugin_data(content).hparams) >= {
+        *MLP,
+        "params",
+        "strength",
+    }
+    epochs = events(f"epochs/small/model{model:03}/dropout/4000")
+    assert [event.step for event in epochs.Tensors("epoch/val_ge")] == [1, 2, 3]
+
+
+def test_one_worker_gives_the_rows_of_two_and_stays_on_loopback(reference, tmp_path):
+    """Where the tools exist, the run is traced in a network namespace that nothing can leave."""
+    study = small_study(tmp_path, tmp_path / "run", "--workers", 1)
+    isolate = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-e",
+        "trace=bind,connect,sendto,sendmsg,sendmmsg",
+        "-o",
+        tmp_path / "calls",
+    ]
+    can_trace = (
+        shutil.which("unshare")
+        and not subprocess.run([*isolate, *trace, "true"], capture_output=True).returncode
+    )
+    (tmp_path / "home").mkdir()
+    environment = user_environment() | {
+        "RAY_ADDRESS": "http://127.0.0.1:9",
+        "HOME": str(tmp_path / "home"),
+    }
+    run([*isolate, *trace, *study] if can_trace else study, env=environment)
+    assert_same_rows(reference.out, tmp_path / "run")
+    assert not list((tmp_path / "home").rglob("*ray*"))
+    if not can_trace:
+        pytest.skip("the rows agree; the network check needs unshare, ip and strace")
+    addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text())
+    assert len(addresses) > 10
+    assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def test_kill_9_and_ctrl_c_lose_nothing_and_leave_no_process(reference, tmp_path):
+    out = tmp_path / "run"
+    study = small_study(tmp_path, out, "--workers", 1)
+    for number, rows in ((signal.SIGKILL, 2), (signal.SIGINT, 6)):
+        driver = start(study)
+        wait_until(lambda rows=rows: len(journal_lines(out)) >= rows)
+        family = descendants(driver.pid)
+        (os.killpg if number == signal.SIGINT else os.kill)(driver.pid, number)
+        output = driver.communicate(timeout=60)[0]
+        wait_until(lambda family=family: not family.keys() & processes().keys())
+    saved = journal_lines(out)
+    assert driver.returncode == 130 and "Repeat the command" in output and "Traceback" not in output
+    assert len(pd.read_parquet(out / "trials.parquet")) == len(saved)
+    assert "unfinished" in run(command("analyze.py", "report", out)).stdout
+    run(study)
+    assert journal_lines(out)[: len(saved)] == saved
+    assert len(journal_lines(out)) == len(journal_lines(reference.out))
+    assert_same_rows(reference.out, out)
+
+
+def test_a_moved_run_is_continued_and_extended_without_redoing_anything(reference, tmp_path):
+    out = shutil.copytree(reference.out, tmp_path / "moved")
+    assert "none left to do" in run(small_study(tmp_path, out)).stdout
+    assert journal_lines(out) == journal_lines(reference.out)
+    run(small_study(tmp_path, out, "--remedies", "all", "--repeats", 2))
+    table = pd.read_parquet(out / "trials.parquet")
+    assert len(table) == len(journal_lines(out)) and set(table["repeat"]) == {0, 1}
+    assert pd.read_csv(out / "report/regularization.csv")["variant"].nunique() == 8
+
+
+def test_many_models_on_pure_noise_claim_nothing(tmp_path):
+    rng = np.random.default_rng(0)
+    fields = random_fields(rng, 500)
+    np.savez(
+        tmp_path / "noise.npz",
+        traces=rng.normal(size=(500, 10)),
+        ciphertext=fields["ciphertext"],
+        key=fields["key"],
+    )
+    study = small_study(tmp_path, tmp_path / "run", "--data", tmp_path / "noise.npz")
+    output = run(
+        [*study, "--models=150", "--sizes=200,400", "--attack-sets=1", "--attack-traces=100"]
+    ).stdout
+    assert ": no evidence" in output and "does not show that the device is safe" in output
+    assert "--models 300" in output
+
+
+def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_file(tmp_path):
+    run(
+        command(
+            "analyze.py", "simulate", tmp_path / "masked.h5", "--profiling=6000", "--attack=4000"
+        )
+    )
+    options = [
+        *("--space", ROOT / "examples/gated.toml", "--data", tmp_path / "masked.h5"),
+        *("--network", "examples.gated_network:build", "--labels", "examples/labels.py:sbox_bit"),
+        *("--search=optuna", "--prune", "--models=20", "--epochs=6", "--sizes=3000,6000"),
+    ]
+    done = run(command("run_study.py", *options, "--out", tmp_path / "run"), cwd=ROOT)
+    table = pd.read_parquet(tmp_path / "run/trials.parquet")
+    assert ": recovered" in done.stdout and done.stderr == ""
+    assert set(table["status"]) == {"ok", "pruned"} and set(table["classes"]) == {2}
+    assert {"products", "width"} <= set(table) and "dropout" in set(table["variant"])
+    assert "A guided sample does not support" in (tmp_path / "run/report/index.html").read_text()
+
+
+CRASHING = """
+import os
+from torch import nn
+
+def build(samples, classes, width):
+    if width == 13 and os.environ.get("BROKEN") and "RAY_JOB_ID" in os.environ:
+        raise ValueError("unlucky")
+    return nn.Sequential(nn.Linear(samples, width), nn.Linear(width, classes))
+"""
+
+
+def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path):
+    (tmp_path / "crashing.py").write_text(CRASHING)
+    (tmp_path / "s.toml").write_text(
+        'extends = "mlp_hd"\nnetwork = "custom"\n[custom]\nwidth = [12, 13]'
+    )
+    study = command(
+        "run_study.py",
+        "--space=s.toml",
+        "--network=crashing:build",
+        "--models=6",
+        "--sizes=500",
+        "--out=run",
+    )
+    done = run(study, status=1, cwd=tmp_path, env=user_environment() | {"BROKEN": "1"})
+    table = pd.read_parquet(tmp_path / "run/trials.parquet")
+    assert "ValueError: unlucky" in done.stdout
+    assert ((table["status"] == "failed") == (table["width"] == 13)).all()
+    assert table.query("status == 'failed'")["ge"].isna().all()
+    run(study, cwd=tmp_path)
+    assert set(pd.read_parquet(tmp_path / "run/trials.parquet")["status"]) == {"ok"}
+
+
+def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounted = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-c",
+        f'mount -t tmpfs -o size=160k none {disk} && "$@"; s=$?; cp -r {disk} {disk}2; exit $s',
+        "-",
+    ]
+    if (
+        not shutil.which("unshare")
+        or subprocess.run([*mounted, "true"], capture_output=True).returncode
+    ):
+        pytest.skip("needs unshare to mount a small disk")
+    shutil.rmtree(f"{disk}2")
+    done = run([*mounted, *small_study(tmp_path, disk / "run")], status=1)
+    assert "No space left" in done.stderr and "Traceback" not in done.stderr
+    out = tmp_path / "disk2/run"
+    assert 0 < len(journal_lines(out)) < len(journal_lines(reference.out))
+    run(small_study(tmp_path, out))
+    assert_same_rows(reference.out, out)
+
+
+def test_max_hours_stops_cleanly(tmp_path):
+    done = run(small_study(tmp_path, tmp_path / "run", "--epochs=100000", "--max-hours=0.004"))
+    assert "Stopped for --max-hours" in done.stdout
+    assert not json.loads((tmp_path / "run/study.json").read_text())["spaces"]["small"]["finished"]
+
+
+def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
+    done = run(small_study(tmp_path, tmp_path / "run", "--dry-run"))
+    assert (
+        re.search(r"About \d+ s on this machine", done.stdout) and not (tmp_path / "run").exists()
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "environment", "message"),
+    [
+        (["--space=cnn_di"], {}, "Did you mean 'cnn_id'"),
+        (["--space=cnn_id", "--sizes=50,000"], {}, "without thousands separators"),
+        (["--space=cnn_id"], {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}, "which Ray deletes"),
+    ],
+)
+def test_a_mistake_ends_in_one_message_before_any_work(tmp_path, arguments, environment, message):
+    done = run(
+        command("run_study.py", *arguments),
+        status=2,
+        cwd=tmp_path,
+        env=user_environment() | environment,
+    )
+    assert message in done.stderr and len(done.stderr.splitlines()) == 1
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_report_needs_neither_torch_nor_ray(reference, tmp_path):
+    code = (
+        "import sys; sys.modules.update(torch=None, ray=None, h5py=None); from study.cli.analyze"
+        " import main; main()"
+    )
+    run([sys.executable, "-c", code, "report", reference.out, "--out", tmp_path], cwd=ROOT)
+    assert (tmp_path / "index.html").read_bytes() == (
+        reference.out / "report/index.html"
+    ).read_bytes()

@@ -1,0 +1,54 @@
+"""Needs only torch, NumPy, numba and pytest."""
+
+import numpy as np
+import pytest
+import torch
+
+from study.sca.trial import train
+from study.training.examples import ScaledExamples
+from study.training.fit import fit
+from study.training.regularizers import REGULARIZERS
+from tests.builders import dataset, mlp
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+CUDA = torch.device("cuda")
+CONVOLUTION = {
+    "conv_layers": 1,
+    "filters": 4,
+    "kernel_1": 5,
+    "pool_type_1": "average",
+    "pool_size_1": 2,
+    "pool_stride_1": 2,
+}
+
+
+@pytest.mark.parametrize("changes", [{}, {"optimizer": "rmsprop"}, CONVOLUTION])
+def test_cuda_trains_as_the_cpu_does(changes):
+    data = dataset()
+    on_cpu, on_gpu = (
+        train(data, mlp(**changes), 2000, 0, device=each).row
+        for each in (torch.device("cpu"), CUDA)
+    )
+    assert on_gpu["val_loss"] == pytest.approx(on_cpu["val_loss"], rel=0.01)
+    assert on_gpu["ge"] < 2 and on_gpu["device"] != "cpu"
+
+
+@pytest.mark.parametrize("name", REGULARIZERS)
+def test_waits_for_the_card_do_not_grow_with_the_steps(name, recwarn):
+    data = dataset()
+
+    def waits(count):
+        configuration = mlp(REGULARIZERS[name](), epochs=1)
+        examples = ScaledExamples(data.profiling, np.zeros(2000), data.scaler(2000), CUDA)
+        network = configuration.build(16, 9).to(CUDA)
+        data.profiling.resident(CUDA)
+        recwarn.clear()
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            list(fit(network, examples, count, configuration.recipe, 0))
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+        return len(recwarn)
+
+    assert waits(2000) <= waits(200) + 2

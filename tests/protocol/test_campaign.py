@@ -1,0 +1,166 @@
+import dataclasses
+import random
+
+import pytest
+
+from study.engine.guided import RANDOM_MODELS, OptunaGuide
+from study.protocol.campaign import Campaign
+from study.protocol.selection import is_good
+from study.protocol.settings import ProtocolName, Settings
+from study.protocol.subject import Subject
+from study.records.rows import RowKey
+from study.sca.leakage import AesTarget
+from study.sca.tweaks import Tweak
+from study.spaces.files import load_space
+from tests.builders import row
+
+SETTINGS = Settings(0, 12, 4, (100, 200, 300), 100, 1, ("dropout", "tweaks"))
+
+
+def subject(name):
+    space = load_space(name)
+    return Subject(space, AesTarget(space.leakage, 2), 50)
+
+
+SUBJECTS = [subject("cnn_hw")]
+
+
+def outcome(training):
+    """Model 3 is good, 7 is good until 300 traces, and the others get better with their number."""
+    key = training.key
+    if key.model == 3 or (key.model == 7 and key.profiling_size < 300):
+        return row([50, 50], **training.columns)
+    return row(set_ge=[100 - key.model, 3 + key.model], **training.columns)
+
+
+def play(
+    settings=SETTINGS,
+    stored=(),
+    stop_after=None,
+    seed=0,
+    results=outcome,
+    subjects=SUBJECTS,
+    guides=None,
+    workers=3,
+):
+    """Finishes trainings in a random order, and returns them with all rows."""
+    campaign = Campaign(subjects, settings, stored, guides)
+    rng, running, trainings, rows = random.Random(seed), [], [], list(stored)
+    while not campaign.finished and len(trainings) != stop_after:
+        while len(running) < workers and (training := campaign.take(workers)):
+            running.append(training)
+        trainings.append(running.pop(rng.randrange(len(running))))
+        rows.append(results(trainings[-1]))
+        campaign.record(rows[-1])
+    return trainings, rows
+
+
+def swept(rows):
+    return {each["model"] for each in rows if not each["screening"]}
+
+
+def test_good_and_promoted_models_are_swept_with_one_seed_and_configuration():
+    trainings, rows = play()
+    assert swept(rows) == {3, 7, 11}
+    own = [each for each in trainings if each.key.model == 3]
+    assert {(each.key.variant, each.key.profiling_size) for each in own} == {
+        (variant, size) for variant in ("baseline", "dropout") for size in (100, 200, 300)
+    }
+    assert len({each.seed for each in own}) == 1
+    assert all(
+        each.configuration.hyperparameters == own[0].configuration.hyperparameters for each in own
+    )
+
+
+def test_only_the_hurt_model_is_tweaked_one_change_at_a_time_beside_a_control():
+    trainings, _ = play()
+    baseline = next(each for each in trainings if each.key.model == 7)
+    tweaks = [each for each in trainings if each.key.variant in list(Tweak)]
+    assert {(each.key.model, each.key.profiling_size) for each in tweaks} == {(7, 300)}
+    assert len(tweaks) == len(Tweak)
+    for each in tweaks:
+        changes = (
+            each.configuration.hyperparameters.items()
+            - baseline.configuration.hyperparameters.items()
+        )
+        is_control = each.key.variant == "control"
+        assert (len(changes), each.seed == baseline.seed) == (
+            (0, False) if is_control else (1, True)
+        )
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_stopping_anywhere_and_resuming_gives_the_same_work_once(seed):
+    expected = sorted(each.key for each in play()[0])
+    _, stored = play(stop_after=random.Random(seed).randrange(len(expected)), seed=seed)
+    assert sorted(map(RowKey.of, play(stored=stored, seed=seed + 1)[1])) == expected
+
+
+def test_extending_redoes_nothing_and_keeps_swept_models():
+    _, stored = play()
+    more = dataclasses.replace(
+        SETTINGS, models=13, sizes=(50, 100, 200, 300), repeats=2, remedies=("dropout", "l2")
+    )
+    trainings, rows = play(more, stored)
+    assert len({RowKey.of(each) for each in rows}) == len(rows)
+    assert swept(rows) == {3, 7, 11, 12}
+    assert sum(each["model"] == 11 for each in rows) == 4 * 2 * 3
+    assert len({each.seed for each in trainings if each.key.model == 3}) == 2
+
+
+def test_a_crash_is_not_promoted_and_is_retried_next_time():
+    def crashing(training):
+        return (
+            {**training.columns, "status": "failed"}
+            if training.key.model == 11
+            else outcome(training)
+        )
+
+    _, stored = play(results=crashing)
+    assert swept(stored) == {3, 7, 10}
+    assert play(stored=stored)[0][0].key == RowKey("cnn_hw", 2, 11, "baseline", 0, 100)
+
+
+def test_the_papers_protocol_has_its_own_gate_and_no_promotion():
+    assert swept(play(dataclasses.replace(SETTINGS, protocol=ProtocolName.PAPER))[1]) == {3, 7}
+    one_set = row([50, None])
+    assert is_good(one_set, ProtocolName.STANDARD) and not is_good(one_set, ProtocolName.PAPER)
+    assert not is_good(row([None, 50]), ProtocolName.STANDARD)
+
+
+def test_sweeps_start_while_the_screen_runs_and_long_trainings_come_first():
+    campaign = Campaign([*SUBJECTS, subject("mlp_hw")], SETTINGS, [])
+    screens = [campaign.take(1) for _ in range(24)]
+    assert [each.cost for each in screens] == sorted((each.cost for each in screens), reverse=True)
+    assert campaign.take(1) is None and not campaign.finished
+    campaign.record(outcome(next(each for each in screens if each.key.model == 3)))
+    assert campaign.take(1).key.model == 3
+
+
+def scored_by_rate(training):
+    information = -abs(training.columns["learning_rate"] - 1e-3)
+    return row(**training.columns, val_pi=information, halfway_pi=information)
+
+
+def guided(stored=(), stop_after=None, results=scored_by_rate, **changes):
+    settings = dataclasses.replace(SETTINGS, models=36, sizes=(100,), remedies=(), **changes)
+    guides = {"cnn_hw": OptunaGuide(SUBJECTS[0].space, 0)}
+    return play(settings, stored, stop_after, results=results, guides=guides, workers=1)
+
+
+def test_optuna_finds_the_good_region_of_a_conditional_space():
+    _, rows = guided()
+    later = rows[RANDOM_MODELS + 6 :]
+    assert sum(each["learning_rate"] == 1e-3 for each in later) > 2 * len(later) / 6  # twice chance
+    assert all(
+        sum(name.startswith("kernel_") for name in each) == each["conv_layers"] for each in rows
+    )
+
+
+def test_a_killed_search_continues_as_an_unbroken_one():
+    assert guided(stored=guided(stop_after=17)[1], stop_after=8)[1] == guided(stop_after=25)[1]
+
+
+def test_pruning_starts_once_there_is_a_median_to_go_by():
+    bars = [each.prune_below for each in guided(stop_after=12, prune=True)[0]]
+    assert [bar > -1 for bar in bars] == [False] * 8 + [True] * 4

@@ -1,0 +1,130 @@
+import numpy as np
+import pytest
+
+from study.sca.evaluation import class_log_prior
+from study.sca.lead import key_lead
+from study.sca.leakage import AesTarget, Leakage
+from study.sca.scores import Score
+from study.sca.split import AttackSets
+from study.sca.verdict import Finding, decide, decide_per_target, explain
+from tests.builders import attack_on, log_softmax, random_fields, row
+
+
+def test_many_models_on_pure_noise_claim_nothing_though_some_rank_the_key_first():
+    sets, target = AttackSets(1, 100, 100, attacks=1), AesTarget(Leakage.HW, 0)
+    lucky = 0
+    for study in range(4):
+        rng = np.random.default_rng(study)
+        attack = attack_on(random_fields(rng, 100), target, sets)
+        log_prior = class_log_prior(attack.labels, 9)
+        outputs = (log_softmax(log_prior + rng.normal(size=(100, 9))) for _ in range(300))
+        rows = [
+            row([None], model=model) | attack.evaluate(log_probs, log_prior).columns
+            for model, log_probs in enumerate(outputs)
+        ]
+        lucky += sum(each["ge"] == 1 for each in rows)
+        assert decide(rows).finding is Finding.NO_EVIDENCE
+    assert lucky > 0
+
+
+def noise(rng, fields, classes):
+    return rng.normal(size=(len(fields["key"]), classes))
+
+
+def heavy_tails(rng, fields, classes):
+    return rng.standard_cauchy(size=(len(fields["key"]), classes))
+
+
+def text_leakage(rng, fields, classes):
+    """A function of the texts alone: dependent on the labels, but blind to the key."""
+    return (
+        rng.normal(size=(256, classes))[fields["plaintext"][:, 1]]
+        + rng.normal(size=(256, 1))[fields["ciphertext"][:, 1]]
+        * np.bitwise_count(fields["ciphertext"][:, 5:6])
+        * np.arange(classes)
+        / classes
+    )
+
+
+@pytest.mark.parametrize("outputs", [noise, heavy_tails, text_leakage])
+@pytest.mark.parametrize("leakage", [Leakage.HW, Leakage.HD])
+def test_the_lead_keeps_its_bound_without_key_leakage(leakage, outputs):
+    rng = np.random.default_rng(0)
+    target, fields = AesTarget(leakage, 1), random_fields(rng, 3000)
+    hypotheses, keyed = target.hypotheses(fields), target.keyed_bytes(fields)
+    leads = np.array(
+        [key_lead(log_softmax(outputs(rng, fields, 9)), hypotheses, keyed) for _ in range(100)]
+    )
+    assert leads.max() < 3.8
+    assert (leads > 2).mean() < np.exp(-2)
+
+
+def test_a_learnt_prior_on_few_plaintexts_ranks_the_key_first_but_has_no_lead():
+    rng = np.random.default_rng(0)
+    fields = random_fields(rng, 2000)
+    fields["plaintext"] = fields["plaintext"][rng.integers(16, size=2000)]
+    attack = attack_on(fields, AesTarget(Leakage.ID, 0), AttackSets(1, 2000, 1000, attacks=2))
+    log_prior = class_log_prior(attack.labels, 256)
+    columns = attack.evaluate(
+        log_softmax(log_prior + rng.normal(0, 0.1, (2000, 256))), log_prior
+    ).columns
+    assert columns["ge_posterior"] == 1
+    assert decide([row([None]) | columns]).finding is Finding.NO_EVIDENCE
+
+
+def test_weak_leakage_gives_the_lead_that_theory_expects():
+    rng = np.random.default_rng(0)
+    target, fields = AesTarget(Leakage.HW, 0), random_fields(rng, 20_000)
+    observed = target.true_labels(fields) + rng.normal(0, 30, 20_000)
+    log_probs = log_softmax(-((observed[:, None] - np.arange(9)) ** 2) / 1800)
+    lead = key_lead(log_probs, target.hypotheses(fields), target.keyed_bytes(fields))
+    assert lead == pytest.approx(np.sqrt(20_000 * 2 / 900), abs=2)
+
+
+def test_the_best_model_is_chosen_on_selection_sets_and_quoted_on_the_others():
+    verdict = decide([row([50, 400], model=0, lead=9), row([60, 20], model=1, lead=12)])
+    assert (verdict.finding, verdict.attack["model"], verdict.confirmation.tn) == (
+        Finding.RECOVERED,
+        0,
+        400,
+    )
+    assert "needs 400 attack traces" in explain(verdict)[0]
+
+
+def test_luck_on_the_selection_sets_does_not_hide_another_models_success():
+    verdict = decide([row([50, None], model=0), row([None, 900], model=1, lead=8)])
+    assert (verdict.finding, verdict.attack["model"]) == (Finding.RECOVERED, 1)
+
+
+def test_the_bar_rises_with_the_number_of_things_tried():
+    def finding(sets, others):
+        rows = [
+            row([500] * sets, lead=3.6),
+            *(row([None] * sets, model=m + 1) for m in range(others)),
+        ]
+        return decide(rows).finding
+
+    assert finding(1, 0) is Finding.RECOVERED
+    assert finding(1, 500) is Finding.NO_EVIDENCE
+    assert finding(2, 500) is Finding.RECOVERED  # chosen on independent traces
+
+
+def test_a_key_that_is_not_first_leaks_and_either_score_can_recover_it():
+    leaking = row(set_ge=[9, 4], lead=6)
+    assert (decide([leaking]).finding, decide([leaking]).bits_left) == (Finding.LEAKS, 2)
+    verdict = decide([leaking | {"pooled_rank_posterior": 1}])
+    assert (verdict.finding, verdict.score) == (Finding.RECOVERED, Score.POSTERIOR)
+
+
+def test_id_under_one_fixed_key_is_unconfirmed():
+    fixed = row([5, 5], lead=9, leakage="id", classes=256, shared_key=True)
+    assert decide([fixed]).label == "recovered, unconfirmed"
+    assert decide([fixed | {"shared_key": False}]).label == "recovered"
+
+
+def test_crashes_are_no_evidence_of_anything():
+    crashed = row(model=1, status="failed")
+    assert decide_per_target([crashed]) == []
+    verdict = decide([row(), crashed])
+    assert verdict.tried == 1
+    assert "does not show that the device is safe" in " ".join(explain(verdict))

@@ -1,0 +1,99 @@
+"""Drives the two scripts as a user does."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+
+ROOT = Path(__file__).parent.parent
+
+# Small enough for a second per training, on traces that leak enough for some to succeed.
+SMALL_SPACE = """
+extends = "mlp_hd"
+dense_layers = [1, 2]
+neurons = [10, 30]
+batch_size = 100
+learning_rate = [1e-5, 5e-3]
+"""
+SMALL_STUDY = ("--models", 6, "--epochs", 3, "--sizes", "2000,4000", "--attack-sets", 2)
+
+
+def user_environment():
+    """Without the settings that this process has for its own Ray."""
+    return {
+        name: value for name, value in os.environ.items() if not name.startswith(("RAY_", "TUNE_"))
+    }
+
+
+def command(script, *arguments):
+    return [sys.executable, str(ROOT / script), *map(str, arguments)]
+
+
+def run(arguments, status=0, **options):
+    options = {"env": user_environment(), "timeout": 600} | options
+    done = subprocess.run(arguments, capture_output=True, text=True, **options)
+    assert done.returncode == status, done.stdout + done.stderr
+    return done
+
+
+def start(arguments, **options):
+    options = {
+        "env": user_environment(),
+        "stdout": subprocess.PIPE,
+        "stderr": subprocess.STDOUT,
+    } | options
+    return subprocess.Popen(arguments, text=True, start_new_session=True, **options)
+
+
+def small_study(folder, out, *extra):
+    (folder / "small.toml").write_text(SMALL_SPACE)
+    return command(
+        "run_study.py", "--space", folder / "small.toml", *SMALL_STUDY, "--out", out, *extra
+    )
+
+
+def journal_lines(out):
+    path = out / "journal.jsonl"
+    return path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+
+
+def assert_same_rows(first, second):
+    tables = [
+        pd.read_parquet(out / "trials.parquet").drop(columns="seconds") for out in (first, second)
+    ]
+    pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+def processes():
+    """Living processes: id to (parent, session, command line)."""
+    found = {}
+    for folder in Path("/proc").glob("[0-9]*"):
+        try:
+            state, parent, _, session = (folder / "stat").read_text().rpartition(")")[2].split()[:4]
+            if state != "Z":
+                found[int(folder.name)] = (
+                    int(parent),
+                    int(session),
+                    (folder / "cmdline").read_text(),
+                )
+        except OSError:
+            continue
+    return found
+
+
+def descendants(pid):
+    """Id to command line."""
+    living, family = processes(), {pid}
+    while more := {each for each, (parent, _, _) in living.items() if parent in family} - family:
+        family |= more
+    return {each: living[each][2] for each in family - {pid}}

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from study.training.dense import Dense
+from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.fit import fit
+from study.training.regularizers import REGULARIZERS
+from tests.builders import mlp
+
+CPU = torch.device("cpu")
+
+
+def examples_of(values, labels, blocks=1, device=CPU):
+    inputs = BlockArray(np.array_split(values, blocks))
+    return ScaledExamples(inputs, labels, Scaler.fit(inputs, len(values)), device)
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("blocks", [1, 7])
+def test_batches_equal_a_plain_z_score_and_leave_the_traces_alone(dtype, blocks):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 100, (101, 6000)).astype(dtype)
+    values[:, 2] = 7
+    original, labels, order = values.copy(), rng.integers(9, size=101), rng.permutation(101)
+    batches = list(examples_of(values, labels, blocks).batches(order, 20))
+    plain = values.astype(float)
+    expected = (plain - plain.mean(0)) / np.where(plain.std(0) > 0, plain.std(0), 1)
+    assert [len(batch) for batch, _ in batches] == [20, 20, 20, 20, 21]
+    np.testing.assert_allclose(
+        torch.cat([batch for batch, _ in batches]), expected[order], atol=1e-5
+    )
+    assert (torch.cat([batch for _, batch in batches]).numpy() == labels[order]).all()
+    resident = BlockArray(np.array_split(values, blocks)).resident(CPU)
+    assert (resident.numpy() == original).all()
+    resident.zero_()
+    assert (values == original).all()
+
+
+class SyncRefuser(TorchDispatchMode):
+    """On the meta device, reading a value is impossible; this counts the attempts instead."""
+
+    reads = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            self.reads += 1
+            return 1
+        return function(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", REGULARIZERS)
+def test_off_the_cpu_the_loop_reads_nothing_back_per_step(name):
+    device = torch.device("meta")
+
+    def reads(count):
+        configuration = mlp(REGULARIZERS[name](), optimizer="rmsprop", batch_size=10, epochs=1)
+        examples = examples_of(np.ones((count, 8), np.int8), np.zeros(count), 2, device)
+        network = configuration.build(8, 9).to(device)
+        with SyncRefuser() as mode:
+            list(fit(network, examples, count, configuration.recipe, 0))
+        return mode.reads
+
+    assert 0 < reads(20) == reads(60)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+def test_optimisers_use_keras_constants(optimizer):
+    layer = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(layer.weight)
+    layer.weight.grad = torch.full((1, 1), 1e-7)
+    mlp(optimizer=optimizer, learning_rate=1.0).recipe.make_optimizer(layer).step()
+    expected = 1 / 2 if optimizer == "adam" else 1 / (0.1**0.5 + 1)
+    assert layer.weight.item() == pytest.approx(-expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("batch", "inputs", "outputs"), [(100, 700, 300), (333, 1401, 9), (2, 1000, 1000), (5, 7, 3)]
+)
+def test_the_dense_layer_equals_torchs(batch, inputs, outputs):
+    torch.manual_seed(0)
+    layer, values = Dense(inputs, outputs), torch.randn(batch, inputs, requires_grad=True)
+    ours, plain = layer(values), torch.nn.functional.linear(values, layer.weight, layer.bias)
+    gradients = [
+        torch.autograd.grad(each.sin().sum(), [values, *layer.parameters()])
+        for each in (ours, plain)
+    ]
+    torch.testing.assert_close([ours, *gradients[0]], [plain, *gradients[1]], rtol=1e-4, atol=1e-3)
