@@ -31,7 +31,9 @@ _PROSE = ("evidence", "explanation", "observation", "behaviour")
 
 def to_csv(table: pd.DataFrame) -> str:
     """An infinite TN, which is an unrecovered key, is left empty."""
-    safe = table.replace([np.inf, -np.inf], np.nan)
+    safe = table.copy()
+    for name in safe.select_dtypes("float"):
+        safe[name] = safe[name].where(np.isfinite(safe[name]))
     for name in safe.select_dtypes(exclude=["number", "bool"]):
         safe[name] = safe[name].map(_csv_cell)
     return safe.rename(columns=_csv_cell).to_csv(index=False, lineterminator="\n")

@@ -160,37 +160,25 @@ def remedy_table(findings: Findings, overall: bool) -> Table:
 
 
 def tweak_table(findings: Findings) -> Table:
-    lines = [
-        [
-            f"{row['space']} {row['model']}",
+    lines, previous = [], None
+    for row in _records(findings.tables["tweaks"].dropna(subset=["tn_before", "tn_baseline"])):
+        case = [
+            Cell(f"{row['space']} {row['model']}", "tight"),
             _number(row["profiling_size"]),
-            _right(
-                f"{tn_text(row['tn_before'])} →"
-                f" {'' if math.isnan(row['tn_baseline']) else tn_text(row['tn_baseline'])}"
-            ),
+            _right(tn_text(row["tn_before"])),
+            _right(tn_text(row["tn_baseline"])),
+        ]
+        is_control = row["variant"] == Tweak.CONTROL
+        outcome = [
             row["change"] or row["variant"],
             _right(tn_text(row["tn"], row["at_least"])),
             _yes(row["repaired"]),
-            (
-                Cell("is the control", "muted")
-                if row["variant"] == Tweak.CONTROL
-                else _yes(row["beats_control"])
-            ),
+            Cell("is the control", "muted") if is_control else _yes(row["beats_control"]),
         ]
-        for row in _records(findings.tables["tweaks"].dropna(subset="tn_before"))
-    ]
-    return _table(
-        [
-            "Model",
-            "Size",
-            "TN before → at this size",
-            "Change",
-            "TN",
-            "Repaired",
-            "Beats the control",
-        ],
-        lines,
-    )
+        lines.append([*(case if case != previous else [""] * len(case)), *outcome])
+        previous = case
+    before = ["Model", "Size", "TN with fewer", "TN at this size"]
+    return _table([*before, "Change", "TN", "Repaired", "Beats the control"], lines)
 
 
 def regime_table(findings: Findings, space: str) -> Table:

@@ -30,6 +30,8 @@ from study.report.findings import Findings, select
 _OFF_SCALE = 1.6
 """An unrecovered key is drawn this far above the budget."""
 _MOST_TICKS = 9
+_MOST_BINS = 8
+_FEWEST_PER_BIN = 3
 
 
 def size_figure(findings: Findings, space: str) -> Picture | None:
@@ -145,35 +147,16 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
     figure, all_axes = panels(len(measures))
     colours = size_colours(rows["profiling_size"])
     for axes, (title, values) in zip(all_axes, measures.items(), strict=True):
-        for size, own in (
-            rows.assign(value=values).dropna(subset=["value", "params"]).groupby("profiling_size")
-        ):
-            axes.plot(
-                own["params"],
-                own["value"],
-                "o",
-                color=colours[size],
-                markersize=3.5,
-                alpha=_opacity(len(own)) * 0.7,
-            )
-            bins = pd.qcut(
-                own["params"].rank(method="dense"),
-                min(8, max(own["model"].nunique() // 2, 1)),
-                labels=False,
-                duplicates="drop",
-            )
-            medians = own.groupby(bins)[["params", "value"]].median()
-            axes.plot(
-                medians["params"],
-                medians["value"],
-                color=colours[size],
-                label=short(float(str(size))),
-            )
+        points = rows.assign(value=values).dropna(subset=["value", "params"])
+        for size, own in points.groupby("profiling_size"):
+            _points_and_medians(axes, own, colours[size], short(float(str(size))))
         log_scale(axes, "x")
         if title == "Attack traces needed":
             _tn_axis(axes, budget)
         elif title == "Validation loss" and values.max() > 5 * values.min() > 0:
             log_scale(axes, "y")
+        elif title == "Training error":
+            axes.set_ylim(-0.03, 1.03)
         axes.set(title=title, xlabel="Parameters", ylabel="")
     all_axes[0].legend(title="Profiling traces", title_fontsize=8, ncols=1 + len(colours) // 5)
     return saved(
@@ -181,6 +164,27 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
         "Points are trainings without remedies, and lines their medians by parameter count. Larger"
         " sizes hold only the models that were swept.",
     )
+
+
+def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any, label: str) -> None:
+    opacity = _opacity(len(points))
+    axes.plot(
+        points["params"],
+        points["value"],
+        "o",
+        color=colour,
+        markersize=3.5,
+        alpha=opacity,
+        label=label,
+    )
+    count = min(_MOST_BINS, points["params"].nunique() // _FEWEST_PER_BIN)
+    if count > 1:
+        bins = pd.qcut(
+            points["params"].rank(method="dense"), count, labels=False, duplicates="drop"
+        )
+        # Never between two values, since one may stand for an unrecovered key.
+        medians = points.groupby(bins)[["params", "value"]].quantile(0.5, interpolation="higher")
+        axes.plot(medians["params"], medians["value"], color=colour)
 
 
 def remedy_figure(findings: Findings) -> Picture | None:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from study.analysis.outcomes import ALPHA
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
 from study.analysis.trends import REGRESSED, Regression, Trend
@@ -75,14 +76,11 @@ def attacked(source: Source) -> str:
 
 
 def quoted(verdict: Verdict) -> str:
-    attack = verdict.attack
-    size = f"{attack['params']:,.0f} parameters, " if attack.get("params", 0) > 0 else ""
-    where = (
-        "the single attack set"
-        if verdict.single_set
-        else "the selection sets and quoted on the confirmation sets"
-    )
-    return f"Figures of {describe_training(attack)} ({size}chosen on {where})."
+    params = verdict.attack.get("params", math.nan)
+    size = "" if math.isnan(params) else f"This model has {params:,.0f} parameters. "
+    if verdict.single_set:
+        return f"{size}Its figures are those of the single attack set."
+    return f"{size}It was chosen on the selection sets, and is quoted on the confirmation sets."
 
 
 def associations(findings: Findings, space: str) -> str:
@@ -125,9 +123,11 @@ def more_data(findings: Findings) -> str:
     sentences = [f"Of {_count(len(trends), 'model')} trained at several sizes, {_listed(parts)}."]
     effects = findings.tables["data_effect"].dropna(subset="low")
     for effect in effects.to_dict("records") if len(findings.spaces) == 1 else ():
+        change = "fell" if effect["tn_ratio"] < 1 else "rose"
         sentences.append(
             f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack "
-            f"traces needed changed by a factor of {ratio_text(effect)}."
+            f"traces needed {change if effect['p_value'] <= ALPHA else 'show no clear change'}: "
+            f"a ratio of {ratio_text(effect)}."
         )
     if not trends["seeds_measured"].any():
         sentences.append("Seed noise is unmeasured, so a single setback may be chance.")
@@ -144,7 +144,7 @@ def remedies(findings: Findings) -> str:
         (table["regime"] == ALL) & (table["space"] == next(iter(table["space"]), None))
     ].to_dict("records")
     sentences = [
-        f"{row['variant']} {row['effect']}, by a factor of {ratio_text(row)}."
+        f"{row['variant']} {row['effect']}, with a TN ratio of {ratio_text(row)}."
         for row in rows
         if row["effect"] != "undecided"
     ][:3]

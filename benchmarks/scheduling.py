@@ -1,0 +1,91 @@
+"""Overhead per training of the real engine, journal and TensorBoard, with trainings that do nothing.
+
+python -m benchmarks.scheduling
+"""
+
+import io
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from rich.console import Console
+
+from study.cli.progress import StudyProgress
+from study.cli.work import SideChannelWork
+from study.engine.contract import Cargo
+from study.engine.resources import Limits
+from study.engine.startup import prepare_environment, ray_session
+from study.protocol.campaign import Campaign
+from study.protocol.plan import make_plan
+from study.protocol.request import StudyRequest
+from study.protocol.trainer import Labels, trace_arrays
+from study.records.writer import RunWriter
+from study.sca.scores import selection_merit
+from study.training.devices import default_device
+from study.training.examples import BlockArray
+
+
+def schedule(out: Path, models: int, scratch: Path) -> float:
+    """Seconds from the first row to the last, per training."""
+    from study.engine.tuner import run_work
+
+    plan = make_plan(
+        StudyRequest(("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",))
+    )
+    measurements, (subject,) = plan.data.measurements, plan.subjects
+    labels = Labels({"mlp_hd": measurements.labelled(subject.target)}, measurements.sets, 0)
+    arrays = {name: BlockArray(list(read())) for name, read in trace_arrays(measurements).items()}
+    # One real result, which every training then returns.
+    epochs: list = []
+    first = Campaign(plan.subjects, plan.settings, []).take(1)
+    result = labels.trainer(arrays)(first, default_device(), epochs.append)
+    result.weights.clear()
+
+    def trivial(training, device, on_epoch):
+        on_epoch(epochs[0])
+        return result
+
+    campaign = Campaign(plan.subjects, plan.settings, [])
+    writer = RunWriter(plan.run, plan.manifest, selection_merit)
+    progress = StudyProgress(Console(file=io.StringIO()), plan, campaign, [])
+    work = SideChannelWork(plan, labels, campaign, writer, progress)
+    cargo = Cargo(trace_arrays(measurements), measurements.nbytes, lambda _: trivial)
+    run_work(work, cargo, Limits(), scratch)
+    assert len(plan.run.rows()) == models
+    written = [path.stat().st_mtime for path in out.glob("curves/*/*.json")]
+    return (max(written) - min(written)) / (models - 1)
+
+
+def resume(out: Path, models: int) -> float:
+    """Seconds until the command, start-up included, has printed what is left to do."""
+    command = [
+        sys.executable,
+        "run_study.py",
+        "--space=mlp_hd",
+        f"--out={out}",
+        f"--models={models + 1}",
+    ]
+    started = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        line = next(line for line in process.stdout if line.startswith("Trainings"))
+        seconds = time.perf_counter() - started
+        process.communicate()
+    assert "about 1 to go" in line, line
+    return seconds
+
+
+def main() -> None:
+    prepare_environment(None)
+    with tempfile.TemporaryDirectory() as folder:
+        for models in (500, 5000):
+            out = Path(folder, str(models))
+            with ray_session(None, 0, Limits()) as scratch:
+                overhead = schedule(out, models, scratch)
+            print(f"{models:,} trainings: {1000 * overhead:.1f} ms each", flush=True)
+        print(f"Resuming finds its place in {resume(out, models):.1f} s")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,201 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from study import analysis
+from study.analysis import RegimeRule, classify_regimes, find_trends, load_trials
+from tests.analysis.tables import SIZES, generated, series, table
+
+
+def test_the_rule_agrees_with_all_of_the_papers_examples(paper_tables):
+    trials = load_trials(paper_tables / "regime_examples.csv")
+    assert len(trials) == 14
+    assert classify_regimes(trials)["regime"].tolist() == trials["paper_regime"].tolist()
+
+
+def regime_row(accuracy, params, classes, **columns):
+    return {
+        "model": params,
+        "profiling_size": 200_000,
+        "params": params,
+        "classes": classes,
+        "train_accuracy": accuracy,
+        **columns,
+    }
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "params", "classes", "regime"),
+    [
+        (0.10, 68_176, 256, "under"),
+        (0.45, 400_000, 256, "critical"),
+        (0.45, 400_000, 9, "under"),
+        (0.96, 1_329_756, 256, "over"),
+        (0.99, 220_000, 256, "critical"),
+        (0.35, 985_209, 9, "under"),
+    ],
+)
+def test_fit_is_measured_above_the_majority_rate(accuracy, params, classes, regime):
+    assert classify_regimes(table([regime_row(accuracy, params, classes)]))["regime"][0] == regime
+
+
+def test_thresholds_are_adjustable_and_broken_trainings_have_no_regime():
+    trials = table(
+        [regime_row(0.8, 10**6, 256, status="ok"), regime_row(0.01, 10, 256, status="collapsed")]
+    )
+    regimes = classify_regimes(trials, RegimeRule(over_fit=0.7))
+    assert regimes["regime"][0] == "over" and "reaches 70%" in regimes["evidence"][0]
+    assert pd.isna(regimes["regime"][1]) and "collapsed" in regimes["evidence"][1]
+
+
+def test_behaviours_and_the_interpolation_point():
+    cases = [
+        (0.28, 10**4, 900),
+        (0.5, 10**5, 900),
+        (1.0, 4 * 10**5, 900),
+        (1.0, 10**6, None),
+        (0.28, 10**7, None),
+    ]
+    trials = table(
+        [
+            regime_row(accuracy, params, 9, val_accuracy=0.27, tn=tn, attack_traces=5000)
+            for accuracy, params, tn in cases
+        ]
+    )
+    assert classify_regimes(trials)["behaviour"].tolist() == [
+        "does not overfit, recovers the key",
+        "tends to overfit, recovers the key",
+        "overfits, recovers the key",
+        "overfits or tends to, does not recover the key",
+        "does not overfit, does not recover the key",
+    ]
+    assert analysis.interpolation_points(trials)["estimate"].tolist() == [200_000]
+
+
+def test_trends_reproduce_the_counts_in_the_papers_tables(paper_tables):
+    trends = find_trends(load_trials(paper_tables / "ascad_tables.csv")).groupby("space")
+    order = ["mlp_hw", "mlp_id", "cnn_hw", "cnn_id"]
+    assert trends.size()[order].tolist() == [27, 27, 25, 25]
+    assert trends["tn_rose"].sum()[order].tolist() == [9, 3, 14, 11]
+    assert trends["key_lost"].sum()[order].tolist() == [3, 1, 4, 8]
+
+
+@pytest.mark.parametrize(
+    ("tns", "trend", "regression"),
+    [
+        ([4000, 2000, 1000, 700], "helped", "none"),
+        ([None, None, 900], "helped", "none"),
+        ([4000, 1000, 1050, 950], "saturated", "none"),
+        ([1000, 500, 2000], "hurt", "seed noise unmeasured"),
+        ([1000, None, 500], "lost the key", "seed noise unmeasured"),
+        ([1000, 5000], "lost the key", "seed noise unmeasured"),
+        ([None, None], "never recovered", "none"),
+        ([(500, 520, 480), (1500, 1400, 1600)], "hurt", "exceeds seed noise"),
+        ([(500, 520, 480), (None, None, None)], "lost the key", "exceeds seed noise"),
+        ([(500, 300, 900), (400, 1500, 900)], "inconclusive", "within seed noise"),
+        ([(50, 1000, 1000), (990, 1010, 1000)], "saturated", "none"),  # a lucky screen
+    ],
+)
+def test_trends(tns, trend, regression):
+    found = find_trends(table(series(tns))).iloc[0]
+    assert (found["trend"], found["regression"]) == (trend, regression)
+
+
+@pytest.mark.parametrize(
+    ("accuracy", "tns", "step"),
+    [
+        (0.3, [900, 400], "8a"),
+        (1.0, [900, 400], "8b"),
+        (0.7, [900, 400], "8c"),
+        (0.3, [400, 900], "9a"),
+        (0.7, [400, 900], "9b"),
+    ],
+)
+def test_explanations_follow_the_papers_steps(accuracy, tns, step):
+    trials = table(series(tns, train_accuracy=accuracy, classes=9, params=10**6))
+    assert find_trends(trials)["explanation"][0].startswith(step)
+
+
+@pytest.mark.parametrize(
+    ("status", "trend"),
+    [
+        ("collapsed", "collapsed"),
+        ("diverged", "diverged"),
+        ("failed", "helped"),
+        ("pruned", "helped"),
+    ],
+)
+def test_a_broken_training_is_named_and_a_crash_is_ignored(status, trend):
+    rows = series([900, 400, None])
+    rows[2]["status"] = status
+    assert find_trends(table(rows))["trend"][0] == trend
+
+
+def test_seed_noise_alone_is_rarely_called_a_real_regression():
+    trends = find_trends(generated(0, models=300, repeats=3, typical=4000, screened=True))
+    assert (trends["regression"] == "exceeds seed noise").mean() < 0.03
+    assert (trends["regression"] == "within seed noise").mean() > 0.3
+
+
+def test_the_effect_of_more_data_is_measured_beyond_the_screen():
+    (effect,) = analysis.data_effect(
+        generated(0, models=100, slope=np.log(0.7), typical=6000, screened=True)
+    ).to_dict("records")
+    assert effect["from_size"] == SIZES[1] and effect["low"] < 0.49 < effect["high"] < 0.6
+
+
+def test_the_hyperparameter_that_matters_is_the_one_found():
+    rng = np.random.default_rng(0)
+    rates = rng.choice([1e-5, 1e-3, 5e-3], 200)
+    rows = [
+        series(
+            [900 if rate == 1e-3 and rng.random() < 0.7 else None],
+            model=model,
+            learning_rate=rate,
+            neurons=rng.integers(1000),
+            activation=rng.choice(["relu", "elu"]),
+        )[0]
+        for model, rate in enumerate(rates)
+    ]
+    effects = analysis.hyperparameter_effects(table(rows))
+    assert set(effects.loc[effects["significant"], "hyperparameter"]) == {"learning_rate"}
+    assert effects.loc[effects["share"].idxmax(), "value"] == "0.001"
+    assert not analysis.hyperparameter_effects(table(rows).assign(search="optuna"))[
+        "significant"
+    ].any()
+
+
+@pytest.mark.parametrize(
+    ("over_tn", "standing"), [(3000, "supported"), (100, "contradicted"), (600, "undecided")]
+)
+def test_observations_follow_the_evidence(over_tn, standing):
+    rng = np.random.default_rng(0)
+    rows = [
+        row
+        for model, (accuracy, tn) in enumerate([(0.3, 600), (1.0, over_tn)] * 10)
+        for row in series(
+            list(tn * rng.uniform(0.9, 1.1, 3)),
+            model=model,
+            train_accuracy=accuracy,
+            classes=9,
+            params=10**6,
+        )
+    ]
+    standings = analysis.paper_observations(table(rows))["standing"]
+    assert standings[1] == standings[2] == standing and standings[0] == "undecided"
+    assert standings[5] == ("undecided" if standing == "undecided" else "supported")
+    assert set(analysis.paper_observations(table(rows).assign(search="optuna"))["standing"]) == {
+        "undecided"
+    }
+
+
+def test_real_regressions_in_the_critical_regime_support_the_paper():
+    steady, fragile = [(500, 510, 490)] * 3, [(500, 510, 490), (500, 510, 490), (2000, 2100, 1900)]
+    cases = [(0.3, steady), (0.7, fragile)] * 6
+    rows = [
+        row
+        for model, (accuracy, tns) in enumerate(cases)
+        for row in series(tns, model=model, train_accuracy=accuracy, classes=9)
+    ]
+    standings = analysis.paper_observations(table(rows))["standing"]
+    assert standings[0] == standings[4] == "supported"

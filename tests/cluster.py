@@ -1,0 +1,88 @@
+"""A Ray cluster on loopback, in a process of its own, whose head has no CPU to give."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from study.engine.startup import private_environment, private_home
+from tests.scripts import ROOT, user_environment
+
+
+class LoopbackCluster:
+    def __init__(self, process, environment):
+        self._process = process
+        self.pid = process.pid
+        self.environment = environment
+        """What a client needs in order to connect."""
+        self.address, self.dashboard = self._answer()
+
+    def add_node(self, cpus, gpus=0):
+        """The GPUs are only advertised."""
+        return self._ask({"num_cpus": cpus, "num_gpus": gpus})
+
+    def kill_node(self, node):
+        self._ask(node)
+
+    def _ask(self, message):
+        print(json.dumps(message), file=self._process.stdin, flush=True)
+        return self._answer()
+
+    def _answer(self):
+        return json.loads(self._process.stdout.readline())
+
+
+@contextmanager
+def loopback_cluster(dashboard=False):
+    with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder:
+        environment = user_environment() | private_environment() | private_home(Path(folder))
+        environment |= {
+            "RAY_TMPDIR": folder,
+            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        }
+        # Started elsewhere than the checkout, so that workers have only the code that is shipped.
+        code = (
+            f"import sys; sys.path.append({str(ROOT)!r}); from tests.cluster import serve;"
+            f" serve({dashboard})"
+        )
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        with subprocess.Popen(
+            [sys.executable, "-c", code], cwd=folder, env=environment, text=True, **pipes
+        ) as process:
+            yield LoopbackCluster(process, environment)
+
+
+def serve(dashboard):
+    """Adds and kills nodes as told on standard input, until that closes."""
+    from ray.cluster_utils import Cluster
+
+    def settings(name):
+        return {
+            "temp_dir": f"{Path.cwd()}/{name}",
+            "dashboard_agent_listen_port": 0,
+            "object_store_memory": 1 << 29,
+        }
+
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    head = {
+        "num_cpus": 0,
+        "include_dashboard": dashboard,
+        "dashboard_host": "127.0.0.1",
+        "dashboard_port": port,
+    }
+    cluster, nodes = Cluster(initialize_head=True, head_node_args=head | settings("h")), []
+    try:
+        print(json.dumps([cluster.address, f"http://127.0.0.1:{port}"]), flush=True)
+        for message in map(json.loads, sys.stdin):
+            if isinstance(message, dict):
+                nodes.append(cluster.add_node(**message, **settings(len(nodes))))
+            else:
+                cluster.remove_node(nodes[message], allow_graceful=False)
+            print(len(nodes) - 1, flush=True)
+    finally:
+        cluster.shutdown()

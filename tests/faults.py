@@ -1,0 +1,109 @@
+"""Kills workers, a node and the driver at random moments, and cuts the journal mid-line.
+
+python -m tests.faults --faults 30
+"""
+
+import argparse
+import json
+import os
+import random
+import signal
+import tempfile
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from study.records.rows import RowKey
+from tests.cluster import loopback_cluster
+from tests.scripts import (
+    assert_same_rows,
+    descendants,
+    journal_lines,
+    run,
+    small_study,
+    start,
+    wait_until,
+)
+
+KINDS = ("worker", "node", "driver", "worker", "journal")
+
+
+def torment(folder, unbroken, faults, options=(), seed=0):
+    """Runs the small study through the faults, and compares it with the unbroken run."""
+    rng, out, done = random.Random(seed), folder / "broken", Counter()
+    kinds = [KINDS[index % len(KINDS)] for index in range(faults)]
+    rng.shuffle(kinds)
+    with loopback_cluster() as cluster, (folder / "driver.log").open("w") as log:
+        node = cluster.add_node(cpus=2)
+        study = small_study(folder, out, "--address", cluster.address, *options)
+        driver = start(study, env=cluster.environment, stdout=log)
+        saved = []
+        try:
+            for kind in kinds:
+                # Most faults hit a study that is at work; the others hit its start or recovery.
+                if rng.random() < 0.75 or not saved:
+                    wait_until(
+                        lambda saved=saved, driver=driver: (
+                            len(journal_lines(out)) > len(saved) or driver.poll() is not None
+                        )
+                    )
+                    time.sleep(rng.uniform(0, 0.3))
+                else:
+                    time.sleep(rng.uniform(0, 6))
+                assert driver.poll() is None, f"the study ended early: {Path(log.name).read_text()}"
+                if kind == "worker":
+                    wait_until(lambda: workers(cluster))
+                    with suppress(ProcessLookupError):
+                        os.kill(rng.choice(workers(cluster)), signal.SIGKILL)
+                elif kind == "node":
+                    cluster.kill_node(node)
+                    node = cluster.add_node(cpus=2)
+                else:
+                    driver.kill()
+                    driver.wait()
+                assert journal_lines(out)[: len(saved)] == saved, "a finished row was lost"
+                if kind == "journal":
+                    # As if the power had failed while the last line was being written.
+                    last, path = journal_lines(out)[-1], out / "journal.jsonl"
+                    os.truncate(path, path.stat().st_size - rng.randrange(2, len(last)))
+                saved = journal_lines(out)
+                if driver.poll() is not None:
+                    driver = start(study, env=cluster.environment, stdout=log)
+                done[kind] += 1
+            assert driver.wait(timeout=600) == 0, Path(log.name).read_text()
+        finally:
+            driver.kill()
+    lines = journal_lines(out)
+    assert lines[: len(saved)] == saved, "a finished row was lost"
+    assert len({RowKey.of(json.loads(line)) for line in lines}) == len(lines), "a row was doubled"
+    assert_same_rows(unbroken, out)
+    return done
+
+
+def workers(cluster):
+    return [
+        pid
+        for pid, line in descendants(cluster.pid).items()
+        if line.startswith("ray::ImplicitFunc")
+    ]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--faults", type=int, default=30)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    options = ("--models", 3 * arguments.faults, "--repeats", 2)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run(small_study(folder, folder / "unbroken", *options))
+        done = torment(folder, folder / "unbroken", arguments.faults, options, arguments.seed)
+        print(
+            f"{dict(done)}: all {len(journal_lines(folder / 'broken'))} rows equal the unbroken"
+            " run's."
+        )
+
+
+if __name__ == "__main__":
+    main()
