@@ -281,3 +281,12 @@ def test_the_report_needs_neither_torch_nor_ray(reference, tmp_path):
     assert (tmp_path / "index.html").read_bytes() == (
         reference.out / "report/index.html"
     ).read_bytes()
+
+
+@pytest.mark.parametrize("page", ["running.md", "report.md"])
+def test_the_python_examples_in_the_docs_run(page, reference, tmp_path, monkeypatch, capsys):
+    shutil.copytree(reference.out, tmp_path / "runs/cnn_id")
+    monkeypatch.chdir(tmp_path)
+    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    exec(example, {})
+    assert re.search(r"\d", capsys.readouterr().out)
