@@ -1,4 +1,4 @@
-"""Overhead per training of the real engine, journal and TensorBoard, with trainings that do nothing.
+"""Overhead of the real engine, journal and TensorBoard, on trainings that do nothing.
 
 python -m benchmarks.scheduling
 """
