@@ -39,6 +39,7 @@ class LoopbackCluster:
 @contextmanager
 def loopback_cluster(dashboard=False):
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder:
+        Path(folder, "ray").mkdir()
         environment = user_environment() | private_environment() | private_home(Path(folder))
         environment |= {
             "RAY_TMPDIR": folder,

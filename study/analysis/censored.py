@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
@@ -31,8 +32,15 @@ class Ratio:
     """"≥" or "≤" if one side never recovered the key, so that `value` only bounds the ratio."""
 
 
+def ratio_of(pairs: pd.DataFrame, suffix: str) -> Ratio:
+    """From two tables of `outcomes`, merged so that the second's columns have this suffix."""
+    columns = ("effort", f"effort{suffix}", ["budget", f"budget{suffix}"], "unit")
+    return paired_ratio(*(np.asarray(pairs[names]) for names in columns))
+
+
 def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[Any]) -> Ratio:
     """TNs are infinite where the key was not recovered. Each pair belongs to one of `models`.
+    `budget` has a value per pair, or two: one for each side.
 
     Log TN is fitted as normal and right-censored at the budget, with a shift between the sides;
     without censoring the ratio is the geometric mean of the pairs' ratios. The interval comes from
@@ -45,7 +53,7 @@ def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[
     """
     efforts = np.concatenate([first, second])
     censored = np.isinf(efforts)
-    logs = np.log(np.where(censored, np.tile(budget, 2), efforts))
+    logs = np.log(np.where(censored, np.broadcast_to(budget.T, (2, len(first))).ravel(), efforts))
     if censored.all() or np.isnan(logs).any():
         return Ratio()
     bound = "≥" if np.isinf(second).all() else "≤" if np.isinf(first).all() else ""
@@ -59,9 +67,17 @@ def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[
         return Ratio(math.exp(shift), bound=bound)
     error = math.sqrt((count - 1) * np.var(partial)) + 1e-9
     margin = min(stats.t.ppf(1 - ALPHA / 2, count - 1) * error, 50)
-    better, worse = int((second < first).sum()), int((second > first).sum())
+    # A pair is decided only where its smaller figure was observed.
+    (first_logs, second_logs), (first_seen, second_seen) = (
+        logs.reshape(2, -1),
+        ~censored.reshape(2, -1),
+    )
+    better = int((second_seen & (second_logs < first_logs)).sum())
+    worse = int((first_seen & (first_logs < second_logs)).sum())
     sign_test = 2 * stats.binom.cdf(worse if shift < 0 else better, better + worse, 0.5)
     p_value = min(max(2 * stats.t.sf(abs(shift) / error, count - 1), sign_test), 1)
+    if bound and (shift > 0) != (bound == "≥"):
+        p_value = 1.0
     low = 0.0 if bound == "≤" else math.exp(shift - margin)
     high = math.inf if bound == "≥" else math.exp(shift + margin)
     return Ratio(math.exp(shift), low, high, float(p_value), bound)

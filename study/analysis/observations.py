@@ -10,7 +10,7 @@ from scipy import stats
 from study.analysis.hyperparameters import fair_regressions
 from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
 from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
-from study.analysis.trends import Regression
+from study.analysis.trends import FALSE_REGRESSION_RATE, Regression
 from study.records.rows import BASELINE
 from study.sca.tweaks import Tweak
 
@@ -97,16 +97,20 @@ def _more_data(models: pd.DataFrame) -> Finding:
     worse, real = int((kinds != Regression.NONE).sum()), int((kinds == Regression.REAL).sum())
     numbers = f"Beyond the screen, {worse} of {count} models did worse at a larger size"
     if not models["seeds_measured"].any():
-        return Standing.UNDECIDED, f"{numbers}. Seed noise is unmeasured: use --repeats 3."
+        return Standing.UNDECIDED, f"{numbers}. Seed noise is unmeasured."
     numbers += f", {real} of them by more than seed noise."
-    # Disjoint intervals arise by chance for about one model in a hundred.
-    if stats.binom.sf(real - 1, count, 0.01) <= ALPHA:
+    if stats.binom.sf(real - 1, count, FALSE_REGRESSION_RATE) <= ALPHA:
         return Standing.SUPPORTED, numbers
     none_worse = worse == 0 and count >= _FEWEST_TO_GENERALISE
     return Standing.CONTRADICTED if none_worse else Standing.UNDECIDED, numbers
 
 
 def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> Finding | None:
+    if first + second == 0:
+        return (
+            Standing.UNDECIDED,
+            "No swept model of these regimes has an attack result. Regimes need train_accuracy.",
+        )
     if min(first, second) >= _FEWEST_TO_COMPARE:
         return None
     return (

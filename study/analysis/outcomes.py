@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from study.errors import InputError
 from study.records.rows import Status
 from study.sca.scores import RECOVERED_BELOW, Score
 
@@ -33,6 +34,10 @@ def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
     the key was not recovered and null where the table lacks TN. `budget` is what an unrecovered
     key's TN is known to exceed, and `at_least` marks a TN that is a lower bound.
     """
+    if "score" not in trials:
+        raise InputError(
+            "This dataframe did not come from load_trials, which prepares it. Load it so."
+        )
     was_attacked = ~trials["status"].isin([Status.FAILED, Status.PRUNED]) & trials["score"].notna()
     rows = trials[was_attacked]
     tn, ge = scored(rows, "tn"), scored(rows, "ge")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.censored import paired_ratio
+from study.analysis.censored import ratio_of
 from study.analysis.outcomes import ALPHA, outcomes
 from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
 from study.records.rows import BASELINE
@@ -39,7 +39,8 @@ def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
     """
     pairs = _pairs(trials, rule)
     scopes = list(pairs.groupby("space"))
-    if len(scopes) > 1:
+    # Different sources may be different devices.
+    if len(scopes) > 1 and trials["run"].nunique() == 1:
         scopes.insert(0, (ALL, pairs))
     rows = [
         {"space": space, "regime": str(regime), "variant": variant, **_compare(own)}
@@ -74,9 +75,7 @@ def _pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
 def _compare(pairs: pd.DataFrame) -> dict[str, Any]:
     lost = pairs["recovered"] & ~pairs["recovered_remedy"]
     fair = pairs[~pairs["screening"]]
-    ratio = paired_ratio(
-        *(fair[name].to_numpy() for name in ("effort", "effort_remedy", "budget", "unit"))
-    )
+    ratio = ratio_of(fair, "_remedy")
     capacity = {regime.value: index for index, regime in enumerate(Regime)}
     shift = pairs["regime_remedy"].map(capacity) - pairs["regime"].map(capacity)
     return {

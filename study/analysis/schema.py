@@ -1,16 +1,19 @@
 """Brings a table with some of the trial columns into the one form that the analyses read."""
 
+import difflib
 import re
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from study.analysis.csv_table import MISSING, decimal_mark, parse_number
+from study.analysis.outcomes import column
 from study.errors import InputError, unknown_name
 from study.records.rows import BASELINE, RowKey, Status
-from study.sca.columns import PER_SET_METRICS, RECORD_COLUMNS
+from study.sca.columns import PER_SET_METRICS, RECORD_COLUMNS, VERDICT_COLUMNS
 from study.sca.scores import RECOVERED_BELOW, Score
 
 KEYS = list(RowKey._fields)
@@ -20,7 +23,8 @@ _WHOLE = (
     *("byte", "repeat", "profiling_size", "params", "classes"),
     *("attack_traces", "attack_sets", "selection_sets", "pooled_traces"),
 )
-_FLAGS = ("screening", "shared_key")
+_TNS = [score.column("tn") for score in Score]
+_FLAGS = ("screening", "shared_key", "simulated")
 _TEXT = (
     "space",
     "model",
@@ -39,7 +43,7 @@ _RANGES = {
         ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior"), (0, 1)
     ),
     **dict.fromkeys(("profiling_size", "params", "attack_traces", "tn", "tn_posterior"), (1, 1e15)),
-    **dict.fromkeys(("ge", "ge_posterior"), (1, 256)),
+    **dict.fromkeys(("ge", "ge_posterior", "pooled_rank", "pooled_rank_posterior"), (1, 256)),
     "classes": (2, 1e6),
     "repeat": (0, 1e6),
 }
@@ -50,6 +54,10 @@ def typed(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
     """Numbers, flags and lists from columns of text. The index numbers the lines."""
     if repeated := cells.columns[cells.columns.duplicated()].tolist():
         raise InputError(f"it has two columns named {repeated[0]}. Keep one.")
+    absent = [name for name in RECORD_COLUMNS if name not in cells]
+    for name in cells.columns.difference(list(RECORD_COLUMNS)):
+        if nearest := difflib.get_close_matches(name, absent, n=1, cutoff=0.92):
+            raise InputError(f"it has a column {name!r}. Did you mean {nearest[0]!r}? Rename it.")
     texts = [name for name in cells.columns if pd.api.types.infer_dtype(cells[name]) == "string"]
     table = cells.copy()
     table[texts] = table[texts].fillna("").astype(object)
@@ -57,10 +65,9 @@ def typed(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
     decimal = decimal_mark(numbers, delimiter)
     for name in texts:
         if name in _NUMBERS:
-            whole = name in _WHOLE
-            table[name] = _convert(
-                table[name], lambda cell, whole=whole: parse_number(cell, decimal, whole)
-            )
+            # A TN of 2.419 is likelier 2,419, unless its neighbours have fractions.
+            whole = name in _WHOLE or (name in _TNS and decimal_mark(table[name], "") is None)
+            table[name] = _convert(table[name], partial(parse_number, decimal=decimal, whole=whole))
         elif name in _FLAGS:
             table[name] = _convert(table[name], _parse_flag)
         elif name in LISTS:
@@ -97,8 +104,15 @@ def normalised(table: pd.DataFrame) -> pd.DataFrame:
     if "classes" not in table:
         leakage = table["space"].str.lower().str.extract(r"(?:^|_)(id|hw|hd)$")[0]
         table["classes"] = leakage.map({"id": 256, "hw": 9, "hd": 9})
+    if "attack_traces" in table:
+        # A sheet often states a space's budget once.
+        budgets = table.groupby("space")["attack_traces"]
+        table["attack_traces"] = table["attack_traces"].fillna(
+            budgets.transform("max").where(budgets.transform("nunique") == 1)
+        )
     for score in Score:
         _censor(table, score)
+    _check_verdict_columns(table)
     return table.astype({"screening": bool})
 
 
@@ -107,15 +121,39 @@ def _censor(table: pd.DataFrame, score: Score) -> None:
     tn, ge = score.column("tn"), score.column("ge")
     if tn not in table:
         return
-    if ge in table:
-        table[tn] = table[tn].mask(table[ge] >= RECOVERED_BELOW)
-    elif "attack_traces" in table:
-        table[tn] = table[tn].mask(table[tn] >= table["attack_traces"])
-    elif (largest := table[tn].max()) % 500 == 0 and (table[tn] == largest).sum() > 1:
+    ranks, budgets = column(table, ge), column(table, "attack_traces")
+    table[tn] = table[tn].mask((ranks >= RECOVERED_BELOW) | (ranks.isna() & (table[tn] >= budgets)))
+    unchecked = table.loc[ranks.isna() & budgets.isna(), tn]
+    largest = unchecked.max()
+    if largest >= 100 and (unchecked == largest).sum() > (1 if largest % 100 == 0 else 2):
         raise InputError(
-            f"{tn} is {largest:g} in several rows, which may be the attack's budget. Add the column"
-            " attack_traces, or leave the cell empty where the key was not recovered."
+            f"{tn} is {largest:g} in several rows, which may be the attack's budget. Give "
+            "attack_traces, or leave the cell empty where the key was not recovered."
         )
+
+
+def _check_verdict_columns(table: pd.DataFrame) -> None:
+    """A verdict on only some of the rows could miss the one that recovers the key."""
+    if not set(VERDICT_COLUMNS) <= set(table):
+        return
+    attacked = table[~table["status"].isin([Status.FAILED, Status.PRUNED])]
+    if attacked["lead"].isna().all():
+        return
+    for name in VERDICT_COLUMNS:
+        _refuse(
+            attacked.assign(**{name: None}),
+            name,
+            attacked[name].isna(),
+            "is empty, and the verdict needs it",
+        )
+        if name in LISTS:
+            is_short = attacked[name].map(len) != attacked["attack_sets"]
+            _refuse(
+                attacked.assign(**{name: None}),
+                name,
+                is_short,
+                "needs one value for each of attack_sets",
+            )
 
 
 def _check_numbers(table: pd.DataFrame) -> None:
@@ -138,7 +176,7 @@ def _check_numbers(table: pd.DataFrame) -> None:
 def _range_advice(name: str, low: float, high: float) -> str:
     if high == 1:
         return "is not between 0 and 1. Write 0.38 or 38%"
-    if name.startswith("ge"):
+    if high == 256:
         return "is not between 1 and 256. Ranks count from 1"
     return f"is out of range. It must be finite and {low:g} or more, or empty"
 
@@ -173,16 +211,16 @@ def _model_names(labels: "pd.Series[str]") -> "pd.Series[Any]":
     return labels.astype(float).astype(int) if is_number.all() else labels
 
 
-def _convert(column: "pd.Series[Any]", parse: Callable[..., Any]) -> "pd.Series[Any]":
+def _convert(cells: "pd.Series[Any]", parse: Callable[..., Any]) -> "pd.Series[Any]":
     parsed = {}
-    for cell in column.unique():
+    for cell in cells.unique():
         try:
             parsed[cell] = parse(cell)
         except ValueError as error:
             raise InputError(
-                f"line {(column == cell).idxmax()}: {column.name} {cell!r} {error}."
+                f"line {(cells == cell).idxmax()}: {cells.name} {cell!r} {error}."
             ) from error
-    return pd.Series([parsed[cell] for cell in column], index=column.index)
+    return pd.Series([parsed[cell] for cell in cells], index=cells.index)
 
 
 def _parse_flag(cell: str) -> bool:
@@ -203,8 +241,8 @@ def _parse_list(cell: str) -> list[float] | None:
     return [parse_number(item, ".", False) for item in re.findall(r"[^\s,\[\]]+", cell)]
 
 
-def _numbers_if_all_are(column: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
+def _numbers_if_all_are(cells: "pd.Series[Any]", decimal: str | None) -> "pd.Series[Any]":
     try:
-        return _convert(column, lambda cell: parse_number(cell, decimal, False))
+        return _convert(cells, lambda cell: parse_number(cell, decimal, False))
     except InputError:
-        return column.mask(column == "")
+        return cells.mask(cells == "")

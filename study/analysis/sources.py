@@ -41,7 +41,9 @@ def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:
 
 
 def load_sources(paths: Sequence[Path]) -> list[Source]:
-    unique = list({path.resolve(): path for path in paths}.values())
+    if not paths:
+        raise InputError("Name at least one run or table.")
+    unique = list({path.resolve(): path for path in map(_owner, paths)}.values())
     stems = Counter(path.resolve().stem for path in unique)
     return [
         _load(path, str(path) if stems[path.resolve().stem] > 1 else path.resolve().name)
@@ -53,30 +55,42 @@ def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame
     spaces = Counter(space for source in sources for space in source.trials["space"].unique())
     frames = []
     for source in sources:
-        own = source.trials["space"]
-        labels = own.where(own.map(spaces) == 1, source.name + "/" + own)
-        frames.append(
-            source.trials.assign(space=labels, run=source.name, score=_score(source, score))
-        )
+        is_paper = source.manifest.get("settings", {}).get("protocol") == "paper"
+        preferred = Score(score or (Score.POSTERIOR if is_paper else Score.LIKELIHOOD))
+        for space, own in source.trials.groupby("space"):
+            label = str(space) if spaces[space] == 1 else f"{source.name}/{space}"
+            # Attacks on different bytes are no repeats of each other.
+            labels = (
+                label + " byte " + own["byte"].astype(str) if own["byte"].nunique() > 1 else label
+            )
+            frames.append(own.assign(space=labels, run=source.name, score=_score(own, preferred)))
     if len({frame["model"].dtype for frame in frames}) > 1:
         frames = [frame.astype({"model": str}) for frame in frames]
     return pd.concat(frames).sort_values(KEYS, ignore_index=True)
 
 
-def _score(source: Source, asked: str | None) -> str | None:
-    is_paper = source.manifest.get("settings", {}).get("protocol") == "paper"
-    preferred = Score(asked or (Score.POSTERIOR if is_paper else Score.LIKELIHOOD))
+def _owner(path: Path) -> Path:
+    """A run's own files stand for the run, whose journal is never behind them."""
+    run = Run(path.parent)
+    return (
+        run.folder
+        if run.exists() and path in (run.table_path, run.journal_path, run.manifest_path)
+        else path
+    )
+
+
+def _score(rows: pd.DataFrame, preferred: Score) -> str | None:
     candidates = [
-        (source.trials[columns].notna().any(axis=None), score == preferred, score.value)
+        (rows[columns].notna().any(axis=None), score == preferred, score.value)
         for score in Score
-        if (columns := [name for name in map(score.column, ("tn", "ge")) if name in source.trials])
+        if (columns := [name for name in map(score.column, ("tn", "ge")) if name in rows])
     ]
     return max(candidates)[-1] if candidates else None
 
 
 def _load(path: Path, name: str) -> Source:
-    run = Run(path if path.is_dir() else path.parent)
-    if path.is_dir() or path.name in (run.journal_path.name, run.manifest_path.name):
+    if path.is_dir():
+        run = Run(path)
         if not run.exists():
             raise InputError(
                 f"{path} is no run: it has no study.json. Name a run's folder or a table."

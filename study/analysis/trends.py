@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from study.analysis.censored import paired_ratio
+from study.analysis.censored import ratio_of
 from study.analysis.outcomes import ALPHA, MODEL, column, outcomes, tn_text
 from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
 from study.records.rows import BASELINE, Status
@@ -39,6 +39,9 @@ class Regression(StrEnum):
     WITHIN_NOISE = "within seed noise"
     UNMEASURED = "seed noise unmeasured"
 
+
+FALSE_REGRESSION_RATE = 0.02
+"""At most this share of models get a real regression from seed noise alone."""
 
 REGRESSED = (Trend.HURT, Trend.LOST_KEY, Trend.COLLAPSED, Trend.DIVERGED)
 
@@ -69,6 +72,8 @@ class Cell:
     tn: float
     """The geometric mean. Infinite unless at least half of the seeds recover the key."""
     at_least: bool
+    best_tn: float
+    """Of the best seed."""
     ge: float
     status: str
     regime: Regime | None
@@ -115,9 +120,7 @@ def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
         first, last = (fair[fair["profiling_size"] == size] for size in (smallest, largest))
         pairs = first.merge(last, on=["unit", "repeat"], suffixes=("", "_last"))
         if smallest < largest and len(pairs):
-            ratio = paired_ratio(
-                *(pairs[name].to_numpy() for name in ("effort", "effort_last", "budget", "unit"))
-            )
+            ratio = ratio_of(pairs, "_last")
             effects.append(
                 (space, smallest, largest, pairs["unit"].nunique(), *asdict(ratio).values())
             )
@@ -178,6 +181,7 @@ def _cell(seeds: Sequence[Any]) -> Cell:
             else math.inf
         ),
         at_least=mostly and any(row.at_least or not row.recovered for row in seeds),
+        best_tn=min(row.effort for row in seeds),
         ge=median(row.final_ge for row in seeds),
         status=(
             Status.OK.value
@@ -203,7 +207,7 @@ def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[C
     variance = sum((value - fmean(values)) ** 2 for values in varying for value in values) / freedom
     bounded = []
     for cell, values in zip(cells, logs, strict=True):
-        margin = _t_quantile(freedom) * math.sqrt(variance / cell.seeds)
+        margin = _t_quantile(freedom, len(cells)) * math.sqrt(variance / cell.seeds)
         high = math.exp(fmean(values) + margin) if cell.seeds_recovered == cell.seeds else math.inf
         interval = replace(cell, tn_low=math.exp(fmean(values) - margin), tn_high=high)
         bounded.append(cell if cell.screening else interval)
@@ -211,8 +215,12 @@ def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[C
 
 
 @cache
-def _t_quantile(freedom: int) -> float:
-    return float(stats.t.ppf(1 - ALPHA / 2, freedom))
+def _t_quantile(freedom: int, sizes: int) -> float:
+    """For 95% intervals, widened where many sizes would let two be disjoint by chance."""
+    any_pair = stats.t.isf(
+        FALSE_REGRESSION_RATE / max(math.comb(sizes, 2), 1), freedom
+    ) / math.sqrt(2)
+    return float(max(stats.t.isf(ALPHA / 2, freedom), any_pair))
 
 
 def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
@@ -238,7 +246,9 @@ def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
             if measured
             else Regression.UNMEASURED
         )
-        trend, explanation = _explain_setback(before, worst, regression)
+        trend, explanation = _explain_setback(
+            before, worst, regression, math.isinf(worst.tn) and not math.isinf(cells[-1].tn)
+        )
         details = {"regression": regression.value, "worst_size": worst.profiling_size}
     else:
         trend, explanation, saturates_at = _explain_progress(cells)
@@ -265,7 +275,9 @@ def _is_setback(small: Cell, large: Cell) -> bool:
     )
 
 
-def _explain_setback(before: Cell, worst: Cell, regression: Regression) -> tuple[Trend, str]:
+def _explain_setback(
+    before: Cell, worst: Cell, regression: Regression, recovers_later: bool
+) -> tuple[Trend, str]:
     where = f"at {worst.profiling_size:,} traces"
     if worst.status != Status.OK:
         return (
@@ -280,6 +292,8 @@ def _explain_setback(before: Cell, worst: Cell, regression: Regression) -> tuple
     reason = (
         _CRITICAL_SETBACK if Regime.CRITICAL in (before.regime, worst.regime) else _OTHER_SETBACK
     )
+    if recovers_later:
+        reason += " A still larger size recovers the key again."
     if before.screening:
         reason += " Or its screening run, chosen for being good, was lucky."
     elif regression is Regression.UNMEASURED:
@@ -290,6 +304,12 @@ def _explain_setback(before: Cell, worst: Cell, regression: Regression) -> tuple
 def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
     efforts = np.array([cell.tn for cell in cells])
     if np.isinf(efforts).all():
+        if any(cell.seeds_recovered for cell in cells):
+            return (
+                Trend.INCONCLUSIVE,
+                "Some seeds recover the key, but at no size half of them.",
+                None,
+            )
         if broken := sorted({cell.status for cell in cells} - {Status.OK}):
             return (
                 Trend.NEVER_RECOVERED,

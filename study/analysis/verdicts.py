@@ -4,22 +4,17 @@ from typing import Any
 
 import pandas as pd
 
+from study.sca.columns import VERDICT_COLUMNS
 from study.sca.scores import Score, confirmation_sets
 from study.sca.verdict import Verdict, decide_per_target, explain
-
-_NEEDED = (
-    *("byte", "leakage", "classes", "shared_key", "lead", "pooled_traces"),
-    *("attack_traces", "attack_sets", "selection_sets"),
-    *(score.column(name) for score in Score for name in ("pooled_rank", "set_ge", "set_tn")),
-)
 
 
 def verdicts(trials: pd.DataFrame) -> list[tuple[str, Verdict]]:
     """With the name of each one's source. A table of means alone supports no claim."""
-    if not set(_NEEDED) <= set(trials):
+    if not set(VERDICT_COLUMNS) <= set(trials):
         return []
     found = []
-    for name, own in trials.dropna(subset=list(_NEEDED)).groupby("run"):
+    for name, own in trials.dropna(subset=list(VERDICT_COLUMNS)).groupby("run"):
         rows: list[Any] = own.to_dict("records")
         found += [(str(name), verdict) for verdict in decide_per_target(rows)]
     return found
@@ -42,7 +37,12 @@ def verdict_table(trials: pd.DataFrame) -> pd.DataFrame:
         figures: dict[str, Any] = {"luck": verdict.luck, "bits_left": verdict.bits_left}
         for score in Score:
             sets = confirmation_sets(attack, score)
-            values = {"tn": sets.tn, "ge": sets.ge, "sets_broken": sets.broken}
+            values = {
+                "tn": sets.tn,
+                "at_least": sets.broken < len(sets.set_tn),
+                "ge": sets.ge,
+                "sets_broken": sets.broken,
+            }
             figures |= {score.column(key): value for key, value in values.items()}
         figures |= {
             "sets": len(verdict.confirmation.set_tn),

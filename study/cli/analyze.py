@@ -64,7 +64,11 @@ def report(
                     f"{name}, {verdict.target}: {verdict.label}. {' '.join(explain(verdict))}",
                 )
             )
+        judged = {name for name, _ in findings.verdicts}
+        unjudged = [source for source in findings.sources if source.name not in judged]
+        lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]
         lines += [
+            ("Regimes", wording.regimes(findings)),
             ("More data", wording.more_data(findings)),
             ("Remedies", wording.remedies(findings)),
         ]

@@ -6,10 +6,11 @@ from pathlib import Path
 from rich.console import Console
 
 from study.cli.estimate import estimate_seconds
+from study.cli.machine import fitted_to_this_machine, local_workers
 from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, make_console
-from study.cli.plan_view import local_workers, print_estimate, print_plan
+from study.cli.plan_view import print_estimate, print_plan
 from study.cli.progress import StudyProgress
-from study.cli.summary import print_next_steps, print_results
+from study.cli.summary import print_failures, print_next_steps, print_results
 from study.cli.work import SideChannelWork
 from study.engine.contract import Cargo, Ending
 from study.engine.resources import Limits
@@ -24,6 +25,7 @@ from study.records.rows import Status
 from study.records.writer import RunWriter, locked
 from study.report.build import build_report
 from study.sca.scores import selection_merit
+from study.words import counted
 
 
 def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run: bool) -> int:
@@ -32,6 +34,8 @@ def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run:
     prepare_environment(address)
     if in_job() and not dry_run:
         _check_out_outlives_job(request.folder)
+    if address is None and not in_job():
+        limits = fitted_to_this_machine(limits)
     plan = make_plan(request)
     measurements = plan.data.measurements
     labelled = {each.space.name: measurements.labelled(each.target) for each in plan.subjects}
@@ -51,17 +55,21 @@ def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run:
         print_plan(console, plan, campaign.outlook(), limits, address)
         writer = RunWriter(plan.run, plan.manifest, selection_merit)
         ending = _train(console, plan, labels, campaign, writer, limits, address)
+        spaces = [subject.space.name for subject in plan.subjects]
         rows = list(writer.rows.values())
         if ending is not Ending.FINISHED:
             cause = "Interrupted" if ending is Ending.INTERRUPTED else "Stopped for --max-hours"
             console.print(
-                f"{cause}, with {len(rows):,} trainings saved. Repeat the command to go on."
+                f"{cause}, with {counted(len(rows), 'training')} saved. Repeat the command to"
+                " go on."
             )
             return EXIT_INTERRUPTED if ending is Ending.INTERRUPTED else 0
-        writer.mark_finished(subject.space.name for subject in plan.subjects)
+        writer.mark_finished(spaces)
+        failed = [row for row in rows if row["space"] in spaces and row["status"] == Status.FAILED]
         print_results(console, plan, rows)
         print_next_steps(console, plan, build_report([plan.run.folder]))
-    return EXIT_FAILED if any(row["status"] == Status.FAILED for row in rows) else 0
+        print_failures(console, failed)
+    return EXIT_FAILED if failed else 0
 
 
 def _campaign(plan: Plan) -> Campaign:

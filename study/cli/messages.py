@@ -31,6 +31,9 @@ def reporting_errors() -> Iterator[None]:
     except InputError as error:
         make_console(stderr=True).print(f"Error: {error}", style="red")
         raise typer.Exit(EXIT_BAD_INPUT) from None
+    except KeyboardInterrupt:
+        make_console(stderr=True).print("Interrupted. Repeat the command to go on.")
+        raise typer.Exit(EXIT_INTERRUPTED) from None
     except BrokenPipeError:
         raise
     except OSError as error:

@@ -1,18 +1,17 @@
 """The plan, as printed before any work."""
 
-import os
-
-import torch
 from rich.console import Console
 
+from study.cli.machine import this_machine
 from study.cli.messages import duration, print_fields
-from study.engine.resources import Limits, Node, Sizing
+from study.engine.resources import Limits
 from study.engine.startup import in_job
 from study.protocol.campaign import Outlook
 from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName, Search
 from study.protocol.subject import Subject
 from study.sca.leakage import key_name
+from study.words import counted
 
 
 def print_plan(
@@ -51,24 +50,17 @@ def print_estimate(console: Console, seconds: float, workers: int) -> None:
     )
 
 
-def local_workers(limits: Limits) -> int:
-    return Sizing.of([_this_machine()], limits, None, 0).workers
-
-
-def _this_machine() -> Node:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Node(cores or 1, torch.cuda.device_count())
-
-
 def _attack(plan: Plan) -> str:
     sets = plan.data.measurements.sets
     roles = (
-        f"{sets.sets} sets of {sets.set_size:,} other traces ({sets.selection_sets} to select, "
+        f"{sets.sets} sets of {sets.set_size:,} ({sets.selection_sets} to select, "
         f"{sets.sets - sets.selection_sets} to confirm)"
         if sets.sets > 1
-        else f"one set of {sets.set_size:,} other traces, to select and to confirm"
+        else f"one set of {sets.set_size:,} to select and to confirm"
     )
-    return f"{roles}; {sets.attacks} attacks of {sets.attack_traces:,} traces on each"
+    start = plan.data.attack_start
+    origin = "the attack group" if start is None else f"traces {start:,} onwards"
+    return f"{origin}, as {roles}; {sets.attacks} attacks of {sets.attack_traces:,} on each"
 
 
 def _target(plan: Plan, subject: Subject) -> str:
@@ -87,8 +79,8 @@ def _screen(plan: Plan) -> str:
     pruning = ", pruning" if settings.prune else ""
     each = " per space" if len(plan.subjects) > 1 else ""
     return (
-        f"{settings.models:,} {kind} models{each}, {settings.epochs} epochs on "
-        f"{settings.screen_size:,} traces, seed {settings.seed}{pruning}"
+        f"{counted(settings.models, f'{kind} model')}{each}, {counted(settings.epochs, 'epoch')} on"
+        f" {settings.screen_size:,} traces, seed {settings.seed}{pruning}"
     )
 
 
@@ -103,12 +95,12 @@ def _trainings(plan: Plan, outlook: Outlook) -> str:
     if not plan.previous:
         return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
     left = f"about {outlook.trainings:,} to go" if outlook.trainings else "none left to do"
-    return f"{left}, continuing {plan.run.folder}"
+    return f"{left}, continuing {plan.run.folder}, whose settings can only grow"
 
 
 def _hardware(limits: Limits, address: str | None) -> str:
     if address or in_job():
         return f"the Ray cluster {f'at {address}' if address else 'of this job'}"
-    machine = _this_machine()
+    machine = this_machine()
     gpus = machine.gpus if limits.gpus_per_training != 0 else 0
     return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"

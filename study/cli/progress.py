@@ -15,7 +15,7 @@ from study.protocol.campaign import Campaign
 from study.protocol.plan import Plan
 from study.protocol.training import Training
 from study.records.rows import Row, RowKey, Status
-from study.sca.scores import better_score, selection_merit, selection_sets
+from study.sca.scores import Score, better_score, selection_merit, selection_sets
 from study.sca.verdict import describe_training
 
 _REFRESH_SECONDS = 0.5
@@ -104,5 +104,7 @@ def _outcome(row: Row) -> str:
     """On the selection sets, like everything that is shown before the verdict."""
     if row["status"] != Status.OK:
         return str(row["status"])
-    sets = selection_sets(row, better_score(row))
-    return f"GE {sets.ge:.1f}" if sets.tn is None else f"TN {sets.tn_text()}"
+    score = better_score(row)
+    sets = selection_sets(row, score)
+    figure = f"GE {sets.ge:.1f}" if sets.tn is None else f"TN {sets.tn_text()}"
+    return figure if score is Score.LIKELIHOOD else f"{figure} ({score})"

@@ -123,10 +123,11 @@ def run(
         ),
     ] = None,
     cpus_per_training: Annotated[
-        float | None, _option(_HARDWARE, "CPUs to reserve for each. Default: 1.", min=0.01)
+        float | None,
+        _option(_HARDWARE, "CPUs to reserve for each. Default: 1.", min=0.01, max=10_000),
     ] = None,
     max_hours: Annotated[
-        float | None, _option(_HARDWARE, "Stop cleanly within this time.", min=0)
+        float | None, _option(_HARDWARE, "Stop cleanly within this time.", min=0, max=1e6)
     ] = None,
     address: Annotated[
         str | None,

@@ -33,6 +33,7 @@ class SideChannelWork:
         self._context = {
             (subject.space.name, size): {
                 "search": plan.settings.search.value,
+                "simulated": plan.data.simulated,
                 "leakage": str(subject.target.leakage),
                 "classes": subject.target.classes,
                 "shared_key": labels.by_space[subject.space.name].shares_key(size),

@@ -21,9 +21,8 @@ def cluster_nodes() -> list[Node]:
 def probe_gpus(probe: GpuProbe = smallest_gpu_memory) -> int | None:
     """The memory of the smallest card on any node; None if there is no card."""
     # Asks for no resources, so that it answers while other jobs hold the cards.
-    task = ray.remote(num_cpus=0, max_calls=1)(lambda: probe()).options(
-        runtime_env={"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-    )
+    see_every_card = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+    task = ray.remote(num_cpus=0, max_calls=1, runtime_env=see_every_card)(lambda: probe())
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
     answers = [
         task.options(

@@ -72,6 +72,8 @@ class Dispatcher(Generic[T]):
 
     def on_death(self, trial: str, error: str) -> None:
         """The trial's worker or node is gone. Only the training that was running is to blame."""
+        if "ModuleNotFoundError" in error:
+            raise InputError(f"A worker cannot start: {error}. Install that module on every node.")
         batch = self._trials.pop(trial, None)
         if not batch:
             return

@@ -11,8 +11,9 @@ from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
 from study.records.fingerprints import fingerprint
 from study.sca.leakage import AesTarget
-from study.sca.measurements import Measurements, check_samples
+from study.sca.measurements import Measurements
 from study.sca.simulator import Device, Simulator
+from study.sca.soundness import check_split, read_content
 from study.sca.split import AttackSets
 from study.traces.formats import reading
 from study.traces.source import TraceSource
@@ -35,6 +36,8 @@ class StudyData:
 def simulated_data(
     request: StudyRequest, stored: Mapping[str, Any], targets: Sequence[AesTarget]
 ) -> tuple[StudyData, Settings]:
+    if stored and not stored["data"]["simulated"]:
+        raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
     settings = _settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
     devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
     if len(devices) > 1:
@@ -68,8 +71,8 @@ def measured_data(
             "attack. Lower the largest of --sizes."
         )
     with reading(str(request.data)):
-        identity = check_samples(source, attack_start)
-    _check_same_data(stored, source.name, identity)
+        content = read_content(source)
+    _check_same_data(stored, source.name, content.fingerprint)
     settings = _settings(request, stored, defaults.PAPER, defaults.quarters(available))
     if settings.sizes[-1] > available:
         fix = (
@@ -85,7 +88,10 @@ def measured_data(
         attackable, request.attack_sets, request.attack_traces
     )
     measurements = Measurements.split(source, settings.sizes[-1], attack_start, sets)
-    return StudyData(source.name, False, identity, measurements, attack_start, available), settings
+    with reading(str(request.data)):
+        check_split(content, measurements, available)
+    data = StudyData(source.name, False, content.fingerprint, measurements, attack_start, available)
+    return data, settings
 
 
 def _settings(

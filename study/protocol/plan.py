@@ -20,7 +20,7 @@ from study.records.run import FORMAT_VERSION, Run
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget
 from study.sca.leakage import AesTarget, Target
-from study.sca.measurements import check_aes_fields
+from study.sca.soundness import check_aes_fields, check_texts
 from study.spaces.files import load_space
 from study.spaces.space import Network, Space
 from study.traces.formats import open_traces, reading
@@ -67,11 +67,14 @@ def make_plan(request: StudyRequest) -> Plan:
     if labels:
         fields = [group.fields for group in groups]
         targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]
+    with reading(data.name):
+        for each in targets:
+            check_texts(data.measurements, each)
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
     entries = {
-        name: {**entry, "finished": entry["finished"] and not is_extended}
+        name: {**entry, "finished_rows": None if is_extended else entry["finished_rows"]}
         for name, entry in stored_spaces.items()
     }
     subjects = []
@@ -86,7 +89,7 @@ def make_plan(request: StudyRequest) -> Plan:
         entries[space.name] = _continued(space.name, stored_spaces.get(space.name), entry)
         subjects.append(subject)
     manifest = _manifest(settings, data, entries, stored.get("versions") or package_versions())
-    modules = (network.module,) if network else ()
+    modules = network.modules if network else ()
     return Plan(run, settings, data, tuple(subjects), manifest, stored, modules)
 
 
@@ -146,7 +149,7 @@ def _space_entry(
     return {
         **definition,
         "fingerprint": fingerprint(definition),
-        "finished": False,
+        "finished_rows": None,
         "key_byte": data.measurements.attack_key_byte(target),
         "remedies": {
             name: {"strength": strength, "fingerprint": fingerprint([name, strength])}

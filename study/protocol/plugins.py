@@ -6,6 +6,7 @@ import inspect
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,27 +17,57 @@ from study.records.fingerprints import fingerprint
 
 @dataclass(frozen=True)
 class Plugin:
-    module: ModuleType
+    modules: tuple[ModuleType, ...]
+    """Its own, and those that it imports from beside it."""
     function: Callable[..., Any]
     fingerprint: str
-    """Of the module's code, without its comments and layout."""
+    """Of their code, without comments and layout."""
 
 
 def load_plugin(option: str, reference: str) -> Plugin:
     """`reference` is module:function, from the working directory, or file.py:function."""
-    module_name, _, function_name = reference.rpartition(":")
-    if not module_name:
+    location, _, function_name = reference.rpartition(":")
+    if not location:
         raise InputError(f"{option} takes module:function, and got {reference!r}.")
-    folder = Path.cwd()
-    if module_name.endswith(".py"):
-        folder, module_name = Path(module_name).resolve().parent, Path(module_name).stem
+    is_file = location.endswith(".py")
+    folder = Path(location).resolve().parent if is_file else Path.cwd()
+    before = set(sys.modules)
     sys.path.insert(0, str(folder))
     try:
-        module = importlib.import_module(module_name)
+        module = (
+            _import_file(Path(location), f"_own{option.replace('-', '_')}")
+            if is_file
+            else importlib.import_module(location)
+        )
         function = getattr(module, function_name)
-        code = ast.unparse(ast.parse(inspect.getsource(module)))
+        beside = [
+            sys.modules[name]
+            for name in sorted(sys.modules.keys() - before)
+            if _is_in(folder, name)
+        ]
+        modules = tuple(dict.fromkeys([module, *beside]))
+        code = [
+            ast.unparse(ast.parse(Path(inspect.getfile(each)).read_bytes())) for each in modules
+        ]
     except Exception as error:
         raise InputError(f"{option} {reference} cannot be loaded: {error!r}.") from error
     finally:
         sys.path.remove(str(folder))
-    return Plugin(module, function, fingerprint([function_name, code]))
+    return Plugin(modules, function, fingerprint([function_name, *code]))
+
+
+def _import_file(path: Path, name: str) -> ModuleType:
+    """Under a name of its own, since another module may have the file's."""
+    loader = SourceFileLoader(name, str(path.resolve()))
+    sys.modules[name] = module = ModuleType(name)
+    module.__file__ = loader.path
+    loader.exec_module(module)
+    return module
+
+
+def _is_in(folder: Path, name: str) -> bool:
+    """Whether the module was found through this folder, and is not part of this package."""
+    file, top = getattr(sys.modules[name], "__file__", None), name.partition(".")[0]
+    if not file or top == "study" or not file.endswith(".py"):
+        return False
+    return Path(file) == folder / f"{top}.py" or Path(file).is_relative_to(folder / top)

@@ -36,5 +36,8 @@ class StudyRequest:
             self.data and self.data.stem,
             self.byte is not None and f"byte{self.byte}",
             self.seed and f"seed{self.seed}",
+            self.labels and self.labels.rpartition(":")[2],
+            self.search is Search.OPTUNA and self.search,
+            self.protocol is ProtocolName.PAPER and self.protocol,
         ]
         return self.out or Path("runs", "-".join(part for part in parts if part))

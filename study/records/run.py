@@ -10,6 +10,7 @@ from study.records.journal import read_journal
 from study.records.rows import Row, RowKey
 
 FORMAT_VERSION = 1
+_SECTIONS = {"settings", "data", "split", "spaces", "versions"}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class Run:
         try:
             manifest: dict[str, Any] = json.loads(self.manifest_path.read_bytes())
             is_newer = manifest["format_version"] > FORMAT_VERSION
+            if not is_newer and (missing := _SECTIONS - manifest.keys()):
+                raise KeyError(*sorted(missing))
         except (OSError, ValueError, KeyError, TypeError) as error:
             raise InputError(
                 f"{self.manifest_path} cannot be read as a run's settings ({error!r}). "
@@ -68,5 +71,8 @@ class Run:
     def curves(self, key: RowKey) -> dict[str, Any]:
         """A training's epoch and GE curves; empty if it has none."""
         path = self.curves_path(key)
-        curves: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}
+        try:
+            curves: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}
+        except ValueError as error:
+            raise InputError(f"{path} is damaged. Delete it: only a figure needs it.") from error
         return curves

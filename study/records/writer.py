@@ -1,6 +1,6 @@
 """The only writer of a run's folder."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -23,6 +23,8 @@ _LOCK = ".lock"
 
 def check_folder(run: Run) -> None:
     """A run goes into its own folder, an empty one, or one that does not exist yet."""
+    if file := next((path for path in run.folder.parents if path.is_file()), None):
+        raise InputError(f"{file} is a file, so {run.folder} cannot be made. Give another --out.")
     if run.exists() or not run.folder.exists():
         return
     leftovers = {_LOCK, run.manifest_path.name + PARTIAL_SUFFIX}
@@ -87,7 +89,10 @@ class RunWriter:
 
     def mark_finished(self, spaces: Iterable[str]) -> None:
         entries = self._manifest["spaces"]
-        finished = entries | {name: {**entries[name], "finished": True} for name in spaces}
+        counts = Counter(key.space for key in self.rows)
+        finished = entries | {
+            name: {**entries[name], "finished_rows": counts[name]} for name in spaces
+        }
         write_atomically(
             self.run.manifest_path, to_json({**self._manifest, "spaces": finished}, indent=2)
         )

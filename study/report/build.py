@@ -19,6 +19,7 @@ from study.report.drawing import Picture, report_style
 from study.report.export import to_csv, to_latex
 from study.report.findings import Findings
 from study.report.folder import write_report_files
+from study.report.methods import methods
 from study.report.model_figures import example_figures, ge_figure
 from study.report.population_figures import (
     descent_figure,
@@ -28,6 +29,16 @@ from study.report.population_figures import (
 )
 from study.sca.scores import NOTABLE_RATIO, Score
 from study.sca.verdict import explain
+
+# What fits on a page. The CSV files have every column.
+_LATEX_COLUMNS = {
+    "verdicts": "target verdict space model variant profiling_size tn tn_posterior",
+    "sizes": "space model variant profiling_size seeds_recovered tn tn_low tn_high",
+    "regimes": "space model variant repeat profiling_size params fit regime",
+    "trends": "space model variant trend tn_path",
+    "regularization": "space regime variant keys_gained keys_lost bound tn_ratio low high effect",
+    "tweaks": "model profiling_size change tn tn_control repaired beats_control",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +64,7 @@ def build_report(
         spaces = [_space_section(findings, space, other_sizes) for space in findings.spaces]
         remedies = remedy_figure(findings)
     files = {"index.html": _render(findings, spaces, remedies, not other_sizes.empty).encode()}
-    files["methods.txt"] = "".join(f"{wording.methods(source)}\n" for source in sources).encode()
+    files["methods.txt"] = "".join(f"{methods(source, rule)}\n" for source in sources).encode()
     files["trials.csv"] = to_csv(
         findings.trials.drop(columns=["regime", "fit", "run", "score"])
     ).encode()
@@ -72,10 +83,10 @@ def build_report(
             for index, (variant, table) in enumerate(section["tn"].items(), start=1)
         }
     for name, table in tables.items():
-        files[f"{name}.csv"], files[f"latex/{name}.tex"] = (
-            to_csv(table).encode(),
-            to_latex(table).encode(),
-        )
+        files[f"{name}.csv"] = to_csv(table).encode()
+        files[f"latex/{name}.tex"] = to_latex(
+            table[_LATEX_COLUMNS.get(name, "").split() or table.columns]
+        ).encode()
     for name, picture in pictures.items():
         if picture:
             files[f"figures/{name}.png"], files[f"figures/{name}.pdf"] = picture.png, picture.pdf
@@ -85,12 +96,10 @@ def build_report(
 
 def _other_score_sizes(findings: Findings) -> pd.DataFrame:
     trials = findings.trials
-    swapped = trials.assign(
-        score=trials["score"].map(dict(zip(Score, reversed(Score), strict=True)))
-    )
+    swapped = trials.assign(score=trials["score"].map({each: each.other.value for each in Score}))
     has_other = (
         (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
-        .groupby(trials["run"])
+        .groupby(trials["space"])
         .transform("any")
     )
     return size_summary(swapped[has_other], findings.rule)
@@ -132,6 +141,7 @@ def _render(
         remedy_figure=remedies,
         both_scores=both_scores,
         wording=wording,
+        methods=methods,
         tables=page_tables,
         explain=explain,
         tolerance=f"{NOTABLE_RATIO - 1:.0%}",

@@ -34,7 +34,8 @@ _STYLE: Any = {
     "axes.grid": True,
     "axes.axisbelow": True,
     "grid.color": "#e8eaee",
-    "legend.frameon": False,
+    "legend.framealpha": 0.92,
+    "legend.edgecolor": "#dfe3e9",
     "legend.fontsize": 8,
     # A name with dollar signs is no formula.
     "text.parse_math": False,

@@ -26,7 +26,7 @@ _LATEX = str.maketrans(
         "–": "--",
     }
 )
-_PROSE = ("evidence", "explanation", "observation", "behaviour")
+_PROSE = ("evidence", "observation", "tn_path")
 
 
 def to_csv(table: pd.DataFrame) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from study import analysis
 from study.analysis.outcomes import outcomes
 from study.analysis.regimes import RegimeRule
+from study.analysis.regularization import ALL
 from study.analysis.sources import Source, combine
 from study.analysis.verdicts import verdicts
 from study.sca.verdict import Verdict
@@ -52,6 +53,13 @@ class Findings:
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)
+
+    @property
+    def overall_remedies(self) -> pd.DataFrame:
+        """Over all regimes, and over all spaces where they are pooled."""
+        rows = select(self.tables["regularization"], regime=ALL)
+        pooled = select(rows, space=ALL)
+        return pooled if len(pooled) else rows
 
     @property
     def spaces(self) -> list[str]:

@@ -35,7 +35,10 @@ class Cell:
 class Table:
     header: Sequence[Cell]
     rows: Sequence[Sequence[Cell]]
-    omitted: int
+
+    @property
+    def shown(self) -> Sequence[Sequence[Cell]]:
+        return self.rows[:MOST_ROWS]
 
     def __bool__(self) -> bool:
         return bool(self.rows)
@@ -195,11 +198,9 @@ def regime_table(findings: Findings, space: str) -> Table:
             row["evidence"],
             row["behaviour"],
         ]
-        for row in _records(rows.head(MOST_ROWS))
+        for row in _records(rows)
     ]
-    return _table(
-        ["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines, len(rows)
-    )
+    return _table(["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines)
 
 
 def interpolation_table(findings: Findings) -> Table:
@@ -272,7 +273,7 @@ def observation_table(findings: Findings) -> Table:
 def _tn_cell(cell: Any, other: Any) -> Cell:
     if cell is None:
         return Cell("")
-    if cell["status"] != Status.OK:
+    if cell["status"] != Status.OK and not cell["seeds_recovered"]:
         return Cell(cell["status"], "right muted")
 
     def figure(each: Any) -> str:
@@ -282,11 +283,13 @@ def _tn_cell(cell: Any, other: Any) -> Cell:
             else tn_text(each["tn"], each["at_least"])
         )
 
-    notes = (
-        [f"[{cell['tn_low']:,.0f}, {tn_text(cell['tn_high']).replace('–', '∞')}]"]
-        if math.isfinite(cell["tn"] + cell["tn_low"])
-        else []
-    )
+    notes = []
+    if 0 < cell["seeds_recovered"] < cell["seeds"]:
+        notes = [
+            f"{cell['seeds_recovered']} of {cell['seeds']} seeds, best {tn_text(cell['best_tn'])}"
+        ]
+    elif math.isfinite(cell["tn_high"]):
+        notes = [f"[{cell['tn_low']:,.0f}, {cell['tn_high']:,.0f}]"]
     notes += [f"({figure(other)})"] if other else []
     regime = cell["regime"] if isinstance(cell["regime"], str) else ""
     return Cell(
@@ -303,16 +306,14 @@ def _trend_cell(row: Any) -> Cell:
     return Cell(row["trend"], "tight hurts" if row["trend"] in REGRESSED else "tight", note)
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[Any]], total: int = 0) -> Table:
+def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     """A plain string stands for a cell without style."""
-    cells = [
-        [Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows[:MOST_ROWS]
-    ]
+    cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     is_right = [any("right" in row[index].style for row in cells) for index in range(len(header))]
     heads = [
         Cell(text, "right" if right else "") for text, right in zip(header, is_right, strict=True)
     ]
-    return Table(heads, cells, max(total, len(rows)) - len(cells))
+    return Table(heads, cells)
 
 
 def _records(table: pd.DataFrame) -> Iterable[Any]:

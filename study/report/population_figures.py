@@ -10,7 +10,6 @@ from matplotlib.collections import LineCollection
 from matplotlib.lines import Line2D
 
 from study.analysis.outcomes import column
-from study.analysis.regularization import ALL
 from study.analysis.trends import REGRESSED, Trend
 from study.records.rows import BASELINE, Status
 from study.report.drawing import (
@@ -31,6 +30,7 @@ _OFF_SCALE = 1.6
 """An unrecovered key is drawn this far above the budget."""
 _MOST_TICKS = 9
 _MOST_BINS = 8
+_MOST_REMEDIES = 40
 _FEWEST_PER_BIN = 3
 
 
@@ -188,24 +188,15 @@ def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any, label: st
 
 
 def remedy_figure(findings: Findings) -> Picture | None:
-    table = findings.tables["regularization"]
-    rows = table[
-        (table["regime"] == ALL) & (table["space"] == next(iter(table["space"]), None))
-    ].dropna(subset="tn_ratio")
+    rows = findings.overall_remedies.dropna(subset="tn_ratio").head(_MOST_REMEDIES)
     if rows.empty:
         return None
-    figure, (axes,) = panels(1, height=1.1 + 0.3 * len(rows), left=0.14)
+    several = rows["space"].nunique() > 1
+    names = rows["space"] + ": " + rows["variant"] if several else rows["variant"]
+    figure, (axes,) = panels(1, height=1.1 + 0.3 * len(rows), left=0.24 if several else 0.14)
     colours = {"helps": GREEN, "hurts": RED, "undecided": GREY}
-    reach = (
-        float(
-            np.clip(
-                np.nanmax(np.abs(np.log(rows[["tn_ratio", "low", "high"]].clip(1 / 16, 16)))),
-                0.7,
-                None,
-            )
-        )
-        * 1.1
-    )
+    shown = rows[["tn_ratio", "low", "high"]].clip(1 / 16, 16)
+    reach = 1.1 * max(float(np.nanmax(np.abs(np.log(shown)))), 0.7)
     for level, row in enumerate(rows.to_dict("records")):
         ends = np.clip([row["low"], row["high"]], np.exp(-reach), np.exp(reach))
         axes.plot(ends, [level, level], color=colours[row["effect"]], linewidth=2)
@@ -214,7 +205,7 @@ def remedy_figure(findings: Findings) -> Picture | None:
     axes.axvline(1, color="black", linewidth=0.8)
     axes.set(xlim=np.exp([-reach, reach]), ylim=(len(rows) - 0.5, -0.5))
     log_scale(axes, "x")
-    axes.set_yticks(range(len(rows)), [name[:20] for name in rows["variant"]])
+    axes.set_yticks(range(len(rows)), [name[-(36 if several else 20) :] for name in names])
     axes.set_xlabel("Attack traces needed, over the baseline's (left of 1 is better)")
     return saved(
         figure,

@@ -1,24 +1,31 @@
-"""The report's sentences: its first screen, and the methods paragraph."""
+"""The report's sentences, most of them for its first screen."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from study.analysis.outcomes import ALPHA
+import pandas as pd
+
+from study.analysis.outcomes import ALPHA, column, outcomes
+from study.analysis.regimes import Regime
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
-from study.analysis.trends import REGRESSED, Regression, Trend
+from study.analysis.trends import Regression, Trend
 from study.records.rows import BASELINE, Status
 from study.report.findings import Findings, select
+from study.sca.columns import VERDICT_COLUMNS
 from study.sca.leakage import key_name
+from study.sca.scores import Score
 from study.sca.tweaks import Tweak
-from study.sca.verdict import FALSE_CLAIM_RATE, Finding, Verdict, describe_training
+from study.sca.verdict import Finding, Verdict, describe_training
+from study.words import counted, listed
 
+_MOST_REMEDIES = 3
 _TREND_WORDS = {
     Trend.HELPED: "improved",
-    Trend.SATURATED: "saturated",
+    Trend.SATURATED: "levelled off",
     Trend.HURT: "got worse",
-    Trend.LOST_KEY: "lost the key",
+    Trend.LOST_KEY: "lost the key at some size",
     Trend.COLLAPSED: "collapsed at a larger size",
     Trend.DIVERGED: "diverged at a larger size",
     Trend.INCONCLUSIVE: "showed no clear trend",
@@ -32,20 +39,21 @@ def notices(findings: Findings) -> list[str]:
     for source in findings.sources:
         name = f"{source.name}: " if len(findings.sources) > 1 else ""
         spaces = source.manifest.get("spaces", {})
-        if source.manifest.get("data", {}).get("simulated"):
+        if _is_simulated(source):
             notes.append(
                 f"{name}These traces are simulated, and say nothing about a real device. For real "
-                f"ones: python run_study.py --space {','.join(spaces)} --data FILE"
+                f"ones: python run_study.py --space {','.join(spaces) or 'NAME'} --data FILE"
             )
-        if not all(space["finished"] for space in spaces.values()):
+        rows = source.trials["space"].value_counts()
+        if any(rows.get(key, 0) != space["finished_rows"] for key, space in spaces.items()):
             notes.append(
                 f"{name}The study is unfinished. The trainings to come may break what these did"
                 " not."
             )
         if failed := (source.trials["status"] == Status.FAILED).sum():
             notes.append(
-                f"{name}{_count(failed, 'training')} crashed, and count neither for nor against the"
-                " device. Repeat the study's command."
+                f"{name}{counted(failed, 'training')} crashed. Crashes count neither for nor"
+                " against the device. Repeat the study's command."
             )
         if (source.trials.get("search", source.trials["status"]) == "optuna").any():
             notes.append(
@@ -59,8 +67,8 @@ def attacked(source: Source) -> str:
     trials = source.trials
     models = len(trials[["space", "model"]].drop_duplicates())
     work = (
-        f"{_count(len(trials), 'training')} of {_count(models, 'model')} from"
-        f" {_listed(trials['space'].unique())}, on {_span(trials['profiling_size'])} profiling"
+        f"{counted(len(trials), 'training')} of {counted(models, 'model')} from"
+        f" {listed(trials['space'].unique())}, on {_span(trials['profiling_size'])} profiling"
         " traces"
     )
     if not source.manifest:
@@ -70,8 +78,8 @@ def attacked(source: Source) -> str:
         key_name(space["leakage"], space["byte"]) for space in source.manifest["spaces"].values()
     }
     return (
-        f"{_listed(sorted(targets)).capitalize()} of {data['name']} ({data['samples']:,} samples"
-        f" per trace), with {work}."
+        f"{listed(sorted(targets)).capitalize()} of {data['name']} ({data['samples']:,} samples"
+        f" per trace), with {work} ({source.name})."
     )
 
 
@@ -100,74 +108,134 @@ def associations(findings: Findings, space: str) -> str:
 
 
 def best_without_verdict(findings: Findings, source: Source) -> str:
-    rows = findings.attacked[findings.attacked["run"] == source.name]
-    if rows.empty:
+    own = select(findings.trials, run=source.name)
+    if select(findings.attacked, run=source.name).empty:
         return f"{source.name} holds no attack results, so it says nothing about a key."
-    lacking = "The table lacks the per-set results that a verdict needs."
+    missing = [name for name in VERDICT_COLUMNS if column(own, name).isna().all()]
+    lacking = f"A verdict needs columns that the table lacks, such as {listed(missing[-2:])}."
+    rows = pd.concat([outcomes(own.assign(score=score.value)) for score in Score])
     if not rows["recovered"].any():
         return f"{lacking} It shows no recovered key, which does not show that a device is safe."
     best: Any = rows[rows["recovered"]].sort_values("effort").iloc[0]
     figure = "" if math.isnan(best["effort"]) else f", with {best['effort']:,.0f} attack traces"
     return (
-        f"{lacking} Its best row is {describe_training(best)}{figure} ({best['score']} score). The"
-        " best of many flatters itself."
+        f"{lacking} Its best row is {describe_training(best)}{figure} ({best['score']} score). "
+        "The best of many flatters itself."
     )
 
 
 def more_data(findings: Findings) -> str:
-    trends = select(findings.tables["trends"], variant=BASELINE)
-    if trends.empty:
-        return "Unknown: no model has attack results at two profiling sizes."
-    counts = trends["trend"].value_counts()
-    parts = [f"{counts[trend]} {words}" for trend, words in _TREND_WORDS.items() if trend in counts]
-    sentences = [f"Of {_count(len(trends), 'model')} trained at several sizes, {_listed(parts)}."]
-    effects = findings.tables["data_effect"].dropna(subset="low")
-    for effect in effects.to_dict("records") if len(findings.spaces) == 1 else ():
-        change = "fell" if effect["tn_ratio"] < 1 else "rose"
-        sentences.append(
-            f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack "
-            f"traces needed {change if effect['p_value'] <= ALPHA else 'show no clear change'}: "
-            f"a ratio of {ratio_text(effect)}."
-        )
-    if not trends["seeds_measured"].any():
-        sentences.append("Seed noise is unmeasured, so a single setback may be chance.")
-    elif trends["trend"].isin(REGRESSED).any():
-        sentences.append(
-            f"Setbacks beyond seed noise: {(trends['regression'] == Regression.REAL).sum()}."
-        )
-    return " ".join(sentences)
+    return _per_source(findings, _more_data)
 
 
 def remedies(findings: Findings) -> str:
-    table = findings.tables["regularization"]
-    rows = table[
-        (table["regime"] == ALL) & (table["space"] == next(iter(table["space"]), None))
-    ].to_dict("records")
-    sentences = [
-        f"{row['variant']} {row['effect']}, with a TN ratio of {ratio_text(row)}."
-        for row in rows
-        if row["effect"] != "undecided"
-    ][:3]
-    if rows and not sentences:
-        gained, lost = (sum(row[name] for row in rows) for name in ("keys_gained", "keys_lost"))
-        names = (
-            _listed([row["variant"] for row in rows])
-            if len(rows) < 4
-            else f"{len(rows)} regularizers"
+    return _per_source(findings, _remedies)
+
+
+def regimes(findings: Findings) -> str:
+    counts = findings.trials["regime"].value_counts()
+    return listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
+
+
+def data_effect(findings: Findings, space: str) -> str:
+    effects = select(findings.tables["data_effect"], space=space).dropna(subset="low")
+    return " ".join(
+        f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack traces"
+        f" needed change by a ratio of {ratio_text(effect)}{_doubt(effect)}."
+        for effect in effects.to_dict("records")
+    )
+
+
+def _per_source(findings: Findings, describe: Callable[[Findings, list[str]], str]) -> str:
+    """Sources may be different devices, so their figures are never added up."""
+    texts = {
+        source.name: describe(
+            findings, list(select(findings.trials, run=source.name)["space"].unique())
         )
-        sentences = [f"No clear effect of {names}: {_count(gained, 'key')} gained and {lost} lost."]
-    tweaks = findings.tables["tweaks"]
+        for source in findings.sources
+    }
+    return " ".join(
+        f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items() if text
+    )
+
+
+def _of_spaces(findings: Findings, table: str, spaces: list[str]) -> pd.DataFrame:
+    return findings.tables[table][findings.tables[table]["space"].isin(spaces)]
+
+
+def _doubt(effect: Mapping[Any, Any]) -> str:
+    if effect["p_value"] <= ALPHA:
+        return ""
+    return (
+        ", which is no clear change"
+        if effect["low"] <= 1 <= effect["high"]
+        else ", on too few models to be sure"
+    )
+
+
+def _more_data(findings: Findings, spaces: list[str]) -> str:
+    trends = select(_of_spaces(findings, "trends", spaces), variant=BASELINE)
+    if trends.empty:
+        return (
+            "Unknown: no model has attack results of the variant baseline at two profiling sizes."
+        )
+    counts = trends["trend"].value_counts()
+    parts = [f"{counts[trend]} {words}" for trend, words in _TREND_WORDS.items() if trend in counts]
+    sentences = [f"Of {counted(len(trends), 'model')} trained at several sizes, {listed(parts)}."]
+    effects = _of_spaces(findings, "data_effect", spaces).dropna(subset="low")
+    if len(spaces) == 1:
+        sentences.append(data_effect(findings, spaces[0]))
+    elif len(effects):
+        clear = effects.loc[effects["p_value"] <= ALPHA, "tn_ratio"]
+        sentences.append(
+            f"Overall, the attack traces needed fall in {(clear < 1).sum()} of {len(spaces)} spaces"
+            f" and rise in {(clear > 1).sum()}."
+        )
+    if trends["seeds_measured"].any():
+        real = (trends["regression"] == Regression.REAL).sum()
+        sentences.append(f"Setbacks beyond seed noise: {real or 'none'}.")
+    elif (trends["trend"] != Trend.NEVER_RECOVERED).any():
+        sentences.append("Seed noise is unmeasured, so a single model's trend may be chance.")
+    return " ".join(filter(None, sentences))
+
+
+def _remedies(findings: Findings, spaces: list[str]) -> str:
+    rows = findings.overall_remedies
+    rows = rows[rows["space"].isin([ALL, *spaces])]
+    prefixed = rows["space"].nunique() > 1
+    decided = rows[rows["effect"] != "undecided"]
+    sentences = [
+        f"{row['variant']}{' in ' + row['space'] if prefixed else ''} {_remedy_outcome(row)}."
+        for row in (decided if len(decided) else rows).head(_MOST_REMEDIES).to_dict("records")
+    ]
+    if len(rows) > len(sentences):
+        sentences.append(f"The comparison has {len(rows) - len(sentences)} more.")
+    tweaks = _of_spaces(findings, "tweaks", spaces)
     if len(tweaks):
-        changes = tweaks[tweaks["variant"] != Tweak.CONTROL]
-        repaired = changes[changes["repaired"] & changes["beats_control"]]
-        hurt, mended = (
-            len(each[["space", "model"]].drop_duplicates()) for each in (tweaks, repaired)
+        repaired = tweaks[(tweaks["variant"] != Tweak.CONTROL) & tweaks["repaired"]]
+        hurt, mended, clearly = (
+            len(each[["space", "model"]].drop_duplicates())
+            for each in (tweaks, repaired, repaired[repaired["beats_control"]])
+        )
+        control = (
+            f", {clearly} of them better than a new seed did"
+            if mended and tweaks["tn_control"].notna().any()
+            else ""
         )
         sentences.append(
-            f"A small change repaired {mended} of {_count(hurt, 'hurt model')}, better than a new"
-            " seed did."
+            f"A small change repaired {mended} of {counted(hurt, 'hurt model')}{control}."
         )
     return " ".join(sentences)
+
+
+def _remedy_outcome(row: Mapping[Any, Any]) -> str:
+    if row["effect"] != "undecided":
+        return f"{row['effect']}, with a TN ratio of {ratio_text(row)}"
+    ratio = f"TN ratio {ratio_text(row)}" if ratio_text(row) else "no TN to test"
+    return (
+        f"is undecided: {ratio}, {counted(row['keys_gained'], 'key')} gained and {row['keys_lost']}"
+        " lost"
+    )
 
 
 def next_steps(findings: Findings) -> str:
@@ -176,9 +244,7 @@ def next_steps(findings: Findings) -> str:
     steps = []
     if any(verdict.unconfirmed for verdict in verdicts):
         steps.append("Profile under other keys than the attacked one before you rely on this.")
-    elif Finding.RECOVERED in reached and not any(
-        source.manifest.get("data", {}).get("simulated") for source in findings.sources
-    ):
+    elif Finding.RECOVERED in reached and not any(map(_is_simulated, findings.sources)):
         steps.append(
             "Treat the recovered byte as broken: a better attack may need fewer traces still."
         )
@@ -190,8 +256,11 @@ def next_steps(findings: Findings) -> str:
             " --byte or leakage model, and more traces."
         )
     trends = findings.tables["trends"]
-    if len(trends) and not trends["seeds_measured"].any():
-        steps.append("Repeat the command with --repeats 3 to tell real effects from seed noise.")
+    if len(trends) and findings.trials["repeat"].nunique() == 1:
+        steps.append(
+            "Train under several seeds (run_study.py --repeats 3) to tell real effects from seed"
+            " noise."
+        )
     elif Finding.RECOVERED in reached and findings.trials["variant"].nunique() < 4:
         steps.append("Add --remedies all to look for a stronger attack.")
     if any(verdict.single_set for verdict in verdicts):
@@ -200,55 +269,6 @@ def next_steps(findings: Findings) -> str:
             " flattered."
         )
     return " ".join(steps)
-
-
-def methods(source: Source) -> str:
-    if not source.manifest:
-        return f"{source.name} is a plain table, and how it was measured is not recorded."
-    settings, split, data, versions = (
-        source.manifest[key] for key in ("settings", "split", "data", "versions")
-    )
-    spaces = source.manifest["spaces"]
-    search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
-    gate = (
-        "with a mean posterior GE below 2"
-        if settings["protocol"] == "paper"
-        else (
-            "that recovered the key on a selection set under either score, and the next best up to"
-            " ten or a quarter of all,"
-        )
-    )
-    strengths = {
-        name: each["strength"]
-        for space in spaces.values()
-        for name, each in space["remedies"].items()
-    }
-    applied = [
-        f"{name} ({strengths[name]:g})" if name in strengths else name
-        for name in settings["remedies"]
-    ]
-    roles = (
-        f"the first {split['sets'] // 2} for selection and the others for confirmation"
-        if split["sets"] > 1
-        else "for both selection and confirmation"
-    )
-    return (
-        f"Traces: {data['name']} ({data['samples']:,} samples, fingerprint {data['fingerprint']}),"
-        " standardised per sample on each profiling set. Labels:"
-        f" {_listed(sorted({space['leakage'] for space in spaces.values()}))}. From each of"
-        f" {_listed(spaces)}, {settings['models']:,} models were {search} (seed {settings['seed']})"
-        f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
-        f" Models {gate} were retrained from the same initial weights on"
-        f" {_listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
-        f" {_count(settings['repeats'], 'seed')} each. Remedies: {_listed(applied) or 'none'}."
-        f" Attack traces, disjoint from these, form {_count(split['sets'], 'set')} of"
-        f" {split['set_size']:,}, {roles}. Each set was attacked {split['attacks']} times with"
-        f" {split['attack_traces']:,} traces drawn without replacement, the same for every model."
-        " GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2."
-        " A verdict needs a lead over the wrong guesses that luck gives in at most"
-        f" {FALSE_CLAIM_RATE:.0%} of studies. Software:"
-        f" {', '.join(f'{name} {version}' for name, version in versions.items())}."
-    )
 
 
 def ratio_text(row: Mapping[Any, Any]) -> str:
@@ -268,13 +288,8 @@ def _factor(value: float) -> str:
     return "<0.01" if value < 0.01 else ">100" if value > 100 else f"{value:.2f}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _listed(items: Iterable[str]) -> str:
-    *first, last = [*items] or [""]
-    return f"{', '.join(first)} and {last}" if first else last
+def _is_simulated(source: Source) -> bool:
+    return bool(column(source.trials, "simulated").eq(True).any())
 
 
 def _span(values: Any) -> str:

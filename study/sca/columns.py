@@ -8,10 +8,16 @@ SCORED_METRICS = ("ge", "sr", "tn", "sets_broken", "pooled_rank", *PER_SET_METRI
 
 RECORD_COLUMNS = (
     *RowKey._fields,
-    *("screening", "search", "leakage", "classes", "shared_key", "strength", "params"),
+    *("screening", "search", "leakage", "classes", "shared_key", "simulated", "strength", "params"),
     *("status", "error", "epochs_trained", "majority_rate", "running_accuracy"),
     *("train_accuracy", "train_loss", "val_accuracy", "val_loss", "val_pi", "halfway_pi"),
     *("attack_traces", "attack_sets", "selection_sets", "pooled_traces", "lead"),
     *(score.column(metric) for score in Score for metric in SCORED_METRICS),
     *("seconds", "device", "precision", "release"),
+)
+
+VERDICT_COLUMNS = (
+    *("byte", "leakage", "classes", "shared_key", "lead", "pooled_traces"),
+    *("attack_traces", "attack_sets", "selection_sets"),
+    *(score.column(name) for score in Score for name in ("pooled_rank", "set_ge", "set_tn")),
 )

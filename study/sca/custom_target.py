@@ -7,7 +7,7 @@ import numpy as np
 
 from study.errors import InputError
 from study.sca.aes import Bytes
-from study.sca.leakage import Fields, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, Fields, Target
 
 _PROBED_TRACES = 4096
 
@@ -18,7 +18,7 @@ class CustomTarget(Target):
     The true key byte is `function.key_byte(fields, byte)` or, without that, `key[:, byte]`.
     """
 
-    leakage = "custom"
+    leakage = CUSTOM_LEAKAGE
 
     def __init__(self, function: Callable[..., Any], byte: int, groups: Sequence[Fields]) -> None:
         """`groups` holds the fields of all traces. The attack traces are the last."""

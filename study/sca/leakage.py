@@ -11,6 +11,8 @@ from study.sca.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, round_keys
 Fields = Mapping[str, Bytes]
 """`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, bytes)."""
 
+CUSTOM_LEAKAGE = "custom"
+
 
 class Leakage(StrEnum):
     ID = "id"
@@ -27,7 +29,9 @@ class Leakage(StrEnum):
 
 
 def key_name(leakage: str, byte: int) -> str:
-    return f"{'last round key' if leakage == Leakage.HD else 'key'} byte {byte}"
+    """Custom labels may attack any round's key, so theirs is a secret of its own."""
+    key = {Leakage.HD.value: "last round key", CUSTOM_LEAKAGE: "custom key"}.get(leakage, "key")
+    return f"{key} byte {byte}"
 
 
 class Target(ABC):

@@ -22,6 +22,10 @@ class Score(StrEnum):
     POSTERIOR = "posterior"
     """Sum of log p(label | trace), as in the paper."""
 
+    @property
+    def other(self) -> "Score":
+        return Score.POSTERIOR if self is Score.LIKELIHOOD else Score.LIKELIHOOD
+
     def column(self, metric: str) -> str:
         """The name of a metric's column under this score.
 

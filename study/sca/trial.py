@@ -159,8 +159,7 @@ class _Trial:
                 f"network.{name}": tensor.cpu().contiguous().numpy()
                 for name, tensor in state.items()
             },
-            "scaler.mean": self._scaler.mean,
-            "scaler.scale": self._scaler.scale,
+            **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
             "log_prior": self._log_prior,
         }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from study.records.rows import BASELINE, Row, RowKey, Status
-from study.sca.leakage import key_name
+from study.sca.leakage import Leakage, key_name
 from study.sca.scores import (
     Score,
     SetResults,
@@ -15,7 +15,9 @@ from study.sca.scores import (
     confirmation_sets,
     is_attacked,
     selection_merit,
+    selection_sets,
 )
+from study.words import counted
 
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
@@ -63,8 +65,8 @@ class Verdict:
 
     @property
     def unconfirmed(self) -> bool:
-        """Whether leakage of the plaintext alone would give the same finding."""
-        return self.finding is not Finding.NO_EVIDENCE and _plaintext_suffices(self.attack)
+        """Whether leakage of the text alone could give the same finding."""
+        return self.finding is not Finding.NO_EVIDENCE and _text_suffices(self.attack)
 
     @property
     def label(self) -> str:
@@ -122,7 +124,10 @@ def explain(verdict: Verdict) -> list[str]:
     luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
     lines = [
         f"{describe_training(verdict.attack)} {_describe_outcome(verdict, pooled)}",
-        f"The chance of such a lead by luck is {luck}, allowing for {verdict.tried:,} trainings.",
+        (
+            f"The chance of such a lead by luck is {luck}, allowing for"
+            f" {counted(verdict.tried, 'training')}."
+        ),
     ]
     if verdict.single_set:
         lines.append(
@@ -131,10 +136,12 @@ def explain(verdict: Verdict) -> list[str]:
         )
     if verdict.unconfirmed:
         lines.append(
-            "Profiling and attack traces share one fixed key, so a 256-class label is a "
-            "permutation of the plaintext byte, and leakage of the plaintext alone gives this "
-            "result. Confirm it with profiling traces under other keys."
+            "Profiling and attack traces share one key, so the label is a function of one text "
+            "byte, and leakage of that text alone can give this result. Confirm it with profiling "
+            "traces under other keys."
         )
+    elif attack["shared_key"]:
+        lines.append("Profiling and attack traces share one key; another key was not tried.")
     return lines
 
 
@@ -163,8 +170,10 @@ def _describe_outcome(verdict: Verdict, pooled: str) -> str:
 
 def _explain_no_evidence(verdict: Verdict, pooled: str) -> list[str]:
     lines = [
-        f"None of {verdict.tried:,} trainings favours the key beyond luck, at up to "
-        f"{verdict.largest_size:,} profiling traces and {pooled}.",
+        (
+            f"No training favours the key beyond luck, out of {verdict.tried:,} at up to "
+            f"{verdict.largest_size:,} profiling traces and {pooled}."
+        ),
         "This does not show that the device is safe: only that these networks found nothing here.",
     ]
     if verdict.working < verdict.tried:
@@ -174,11 +183,18 @@ def _explain_no_evidence(verdict: Verdict, pooled: str) -> list[str]:
             f"{describe_training(verdict.attack)} ranks the key {verdict.rank:g} of 256. "
             "Luck can do that; more attack traces would settle it."
         )
+    elif not verdict.single_set and selection_sets(verdict.attack, verdict.score).tn is not None:
+        lines.append(
+            f"{describe_training(verdict.attack)} breaks the selection sets but not the later "
+            "ones. That is luck, or the traces changed during the acquisition: check them."
+        )
     return lines
 
 
-def _plaintext_suffices(row: Row) -> bool:
-    return bool(row["shared_key"]) and bool(row["classes"] == 256)
+def _text_suffices(row: Row) -> bool:
+    """Only `hd` labels outside the state's first row mix two text bytes."""
+    mixes_two = row["leakage"] == Leakage.HD and row["byte"] % 4 != 0
+    return bool(row["shared_key"]) and not mixes_two
 
 
 def _target(row: Row) -> str:

@@ -34,13 +34,6 @@ def scan(group: TraceGroup) -> Scan:
     return Scan(np.frombuffer(digests, "<u8"), np.concatenate(is_flat))
 
 
-def check_variation(purpose: str, row_hashes: NDArray[np.uint64]) -> None:
-    if len(row_hashes) > 1 and (row_hashes == row_hashes[0]).all():
-        raise InputError(
-            f"all {purpose} traces are identical, so nothing can leak. Check the export."
-        )
-
-
 def identities(group: TraceGroup, scanned: Scan) -> NDArray[np.uint64]:
     """A number per measurement. Coarse traces can be equal by chance; their texts are not."""
     identity = scanned.row_hashes

@@ -64,7 +64,7 @@ def _as_bytes(
     elif values.ndim != 2 or len(values) != count or not 0 < values.shape[1] <= _WIDEST_FIELD:
         raise InputError(
             f"{name!r} is shaped {values.shape}, and traces shaped {traces_shape} need "
-            f"({count}, 16): one row of bytes per trace."
+            f"({count}, 16): one row of bytes per trace. Transpose what has a column per trace."
         )
     if values.dtype == np.int8:
         values = values.view(np.uint8)

@@ -22,11 +22,13 @@ FORMATS: dict[str, Format] = {"ASCAD-style HDF5": hdf5, "NumPy .npz": npz}
 
 
 def open_traces(path: Path) -> TraceSource:
-    if not path.exists():
-        raise InputError(f"{path}: no such file.")
+    if not path.is_file():
+        raise InputError(
+            f"{path}: {'is a folder, not a file' if path.is_dir() else 'no such file'}."
+        )
     with reading(str(path)):
         for candidate in FORMATS.values():
-            if path.is_file() and candidate.recognises(path):
+            if candidate.recognises(path):
                 return candidate.read(path.resolve())
         raise InputError(f"it is cut short, or none of the known formats: {', '.join(FORMATS)}.")
 
@@ -42,6 +44,7 @@ def reading(name: str) -> Iterator[None]:
         OSError,
         ValueError,
         KeyError,
+        TypeError,
         EOFError,
         RuntimeError,
         zipfile.BadZipFile,

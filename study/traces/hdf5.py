@@ -25,6 +25,14 @@ def read(path: Path) -> TraceSource:
         profiling, attack = _child(file, PROFILING_GROUP), _child(file, ATTACK_GROUP)
         if profiling is None:
             return TraceSource(path.name, _read_group(path, file))
+        others = [
+            name for name in file if file[name] != profiling and isinstance(file[name], h5py.Group)
+        ]
+        if attack is None and (with_traces := [name for name in others if "traces" in file[name]]):
+            raise InputError(
+                f"its group {with_traces[0]} would go unused. Attack traces belong in"
+                f" {ATTACK_GROUP}."
+            )
         attack_group = None if attack is None else _read_group(path, attack)
         return TraceSource(path.name, _read_group(path, profiling), attack_group)
 

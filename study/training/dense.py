@@ -3,6 +3,7 @@
 torch sends them to MKL, which runs at half the speed on AMD processors.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         is_large = input.ndim == 2 and len(input) * self.weight.numel() >= _SMALLEST_PRODUCT
         if _HAS_ONEDNN and input.is_cpu and is_large:
-            output: Tensor = _OneDnnLinear.apply(input, self.weight, self.bias)
-            return output
+            linear: Callable[..., Tensor] = _OneDnnLinear.apply
+            return linear(input, self.weight, self.bias)
         return super().forward(input)
 
 

@@ -13,6 +13,7 @@ Batch = tuple[torch.Tensor, torch.Tensor]
 
 _GATHER_VALUES = 1 << 19
 """Batches are gathered together up to this many values: few calls, yet still in the cache."""
+_RANGE_ROWS = 2000
 
 
 class BlockArray:
@@ -60,25 +61,47 @@ class BlockArray:
 
 @dataclass(frozen=True)
 class Scaler:
-    """A z-score per sample: (value − mean) × scale. A constant sample becomes 0."""
+    """A z-score per sample: (clip(value, low, high) − mean) × scale. A constant sample becomes 0.
 
+    Without the clip, one glitched trace can flatten the scale of all the others or outvote a whole
+    attack, and make a broken device look safe.
+    """
+
+    low: NDArray[np.float32]
+    high: NDArray[np.float32]
     mean: NDArray[np.float32]
     scale: NDArray[np.float32]
 
     @classmethod
     def fit(cls, inputs: BlockArray, count: int) -> "Scaler":
         """From the first `count` rows only."""
+        low, high = _plausible_range(inputs.take(np.arange(0, count, -(-count // _RANGE_ROWS))))
         # Sums are taken around the first row, so that an offset costs no precision.
-        origin = inputs.take(np.zeros(1, np.int64))[0].astype(np.float64)
+        origin = inputs.take(np.zeros(1, np.int64))[0].clip(low, high).astype(np.float64)
         total, squares = np.zeros_like(origin), np.zeros_like(origin)
         step = max(1, _GATHER_VALUES // origin.size)
         for start in range(0, count, step):
-            shifted = inputs.take(np.arange(start, min(start + step, count))) - origin
+            shifted = (
+                inputs.take(np.arange(start, min(start + step, count))).clip(low, high) - origin
+            )
             total += shifted.sum(axis=0)
             squares += np.square(shifted).sum(axis=0)
         deviation = np.sqrt(np.maximum(squares / count - (total / count) ** 2, 0))
         scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
-        return cls((origin + total / count).astype(np.float32), scale.astype(np.float32))
+        return cls(low, high, (origin + total / count).astype(np.float32), scale.astype(np.float32))
+
+
+def _plausible_range(rows: NDArray[Any]) -> NDArray[np.float32]:
+    """The middle 98% of each sample, widened by its own width each way: ±7σ of a Gaussian.
+
+    A sample that hardly ever moves is not clipped, since its rare moves may be the leak.
+    """
+    trimmed = -(-len(rows) // 100)
+    low, high = np.sort(rows, axis=0)[[trimmed % len(rows), -1 - trimmed % len(rows)]].astype(
+        np.float32
+    )
+    width = np.where(high > low, high - low, np.inf)
+    return np.array([low - width, high + width], np.float32)
 
 
 class Examples(Protocol):
@@ -99,6 +122,7 @@ class ScaledExamples:
         self.device = device
         self._inputs = inputs
         self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
+        self._range = [torch.tensor(each, device=device) for each in (scaler.low, scaler.high)]
         self._mean = torch.tensor(scaler.mean, device=device)
         self._scale = torch.tensor(scaler.scale, device=device)
 
@@ -115,7 +139,7 @@ class ScaledExamples:
         for first in range(0, len(sizes), per_gather):
             group = sizes[first : first + per_gather]
             chosen = device_rows[first * batch_size :][: sum(group)]
-            inputs = self._gather(chosen).sub_(self._mean).mul_(self._scale)
+            inputs = self._gather(chosen).clamp_(*self._range).sub_(self._mean).mul_(self._scale)
             yield from zip(inputs.split(group), self._labels[chosen].split(group), strict=True)
 
     def _gather(self, rows: torch.Tensor) -> torch.Tensor:

@@ -89,6 +89,7 @@ def test_trends_reproduce_the_counts_in_the_papers_tables(paper_tables):
         ([1000, 500, 2000], "hurt", "seed noise unmeasured"),
         ([1000, None, 500], "lost the key", "seed noise unmeasured"),
         ([1000, 5000], "lost the key", "seed noise unmeasured"),
+        ([(None, None, None), (40, None, None)], "inconclusive", "none"),
         ([None, None], "never recovered", "none"),
         ([(500, 520, 480), (1500, 1400, 1600)], "hurt", "exceeds seed noise"),
         ([(500, 520, 480), (None, None, None)], "lost the key", "exceeds seed noise"),
@@ -135,6 +136,15 @@ def test_seed_noise_alone_is_rarely_called_a_real_regression():
     trends = find_trends(generated(0, models=300, repeats=3, typical=4000, screened=True))
     assert (trends["regression"] == "exceeds seed noise").mean() < 0.03
     assert (trends["regression"] == "within seed noise").mean() > 0.3
+
+
+def test_many_sizes_do_not_turn_seed_noise_into_real_regressions():
+    rng = np.random.default_rng(0)
+    rows = [
+        {"model": model, "repeat": repeat, "profiling_size": size + 1, "tn": rng.lognormal(6, 0.4)}
+        for model, size, repeat in np.ndindex(300, 16, 3)
+    ]
+    assert (find_trends(table(rows))["regression"] == "exceeds seed noise").mean() <= 0.03
 
 
 def test_the_effect_of_more_data_is_measured_beyond_the_screen():

@@ -117,3 +117,15 @@ def test_a_tweak_is_held_against_the_smaller_size_and_the_control():
     assert result.index[result["beats_control"]].tolist() == ["lower_rate"]
     assert result["change"]["lower_rate"] == "learning_rate 0.005 → 0.001"
     assert compare_regularizers(table(rows)).empty
+
+
+def test_a_key_lost_within_a_smaller_budget_proves_no_harm():
+    rows = [
+        row
+        for model in range(8)
+        for variant, tn, budget in (("baseline", 1000, 5000), ("dropout", None, 500))
+        for row in series([tn] * 3, model=model, variant=variant, attack_traces=budget)
+    ]
+    (result,) = compare_regularizers(table(rows)).to_dict("records")
+    assert (result["bound"], result["effect"]) == ("≥", "undecided")
+    assert result["tn_ratio"] == pytest.approx(0.5, rel=0.01)

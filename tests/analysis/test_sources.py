@@ -3,6 +3,7 @@ import pytest
 
 from study.analysis import load_trials, sources
 from study.errors import InputError
+from tests.builders import row
 
 CLEAN = """space,model,profiling_size,params,train_accuracy,attack_traces,tn
 mlp_hw,1,50000,14549,0.38,5000,2419
@@ -36,6 +37,7 @@ def load(tmp_path):
         .replace("50000", "50 000"),
         CLEAN.replace("5000,\n", "5000,N/A\n"),
         CLEAN.replace("5000,\n", "5000,5000\n"),
+        CLEAN.replace("5000,\n", ",5000\n"),
         CLEAN.replace("5000,\n", "5000\n").replace("hw,1,1", "HW,1,1"),
     ],
 )
@@ -58,6 +60,9 @@ def test_a_table_as_spreadsheets_save_it_reads_the_same(load, saved):
         (CLEAN.replace("hw,1,1", "hw,,1"), "line 3: model is empty"),
         (CLEAN.replace("params", "TN"), "two columns named tn"),
         ("model,profiling_size,tn\n1,10,5000\n1,20,5000", "may be the attack's budget"),
+        (CLEAN.replace("2419", "2.419"), "could be thousands"),
+        (CLEAN.replace("attack_traces", "attack_trace"), "Did you mean 'attack_traces'"),
+        ("model,profiling_size,pooled_rank\n1,10,0", "Ranks count from 1"),
         ("model,profiling_size,status\n1,10,colapsed", "Did you mean 'collapsed'"),
     ],
 )
@@ -88,3 +93,21 @@ def test_a_table_is_analysed_by_the_score_that_it_has(load, tmp_path):
     assert set(load(CLEAN.replace(",tn", ",tn_posterior"))["score"]) == {"posterior"}
     assert set(load("model,profiling_size,tn,tn_posterior\n1,10,5,7")["score"]) == {"likelihood"}
     assert set(load_trials(tmp_path / "t.csv", score="posterior")["score"]) == {"posterior"}
+
+
+def test_each_space_has_its_own_score_and_each_byte_its_own_space(load):
+    trials = load(
+        "space,byte,model,profiling_size,tn,tn_posterior\na,1,1,10,9,\na,2,1,10,8,\nb,1,1,10,,7"
+    )
+    assert trials["space"].tolist() == ["a byte 1", "a byte 2", "b"]
+    assert trials["score"].tolist() == ["likelihood", "likelihood", "posterior"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [({"pooled_traces": None}, "is empty"), ({"attack_sets": 4}, "one value for each")],
+)
+def test_a_verdict_is_never_made_from_only_some_rows(tmp_path, change, message):
+    pd.DataFrame([row(), row([5, 5], model=1, lead=9) | change]).to_parquet(tmp_path / "t.parquet")
+    with pytest.raises(InputError, match=f"line 2: .*{message}"):
+        load_trials(tmp_path / "t.parquet")

@@ -251,7 +251,9 @@ def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_p
 def test_max_hours_stops_cleanly(tmp_path):
     done = run(small_study(tmp_path, tmp_path / "run", "--epochs=100000", "--max-hours=0.004"))
     assert "Stopped for --max-hours" in done.stdout
-    assert not json.loads((tmp_path / "run/study.json").read_text())["spaces"]["small"]["finished"]
+    assert not json.loads((tmp_path / "run/study.json").read_text())["spaces"]["small"][
+        "finished_rows"
+    ]
 
 
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path):

@@ -145,7 +145,6 @@ def test_custom_labels_may_use_another_round_key(plan):
 )
 def test_labels_that_could_not_find_a_key_are_refused(plan, tmp_path, body, message):
     (tmp_path / "own.py").write_text(f"def labels(fields, byte, guess):\n    return {body}\n")
-    sys.modules.pop("own", None)
     with pytest.raises(InputError, match=message):
         plan(labels=f"{tmp_path}/own.py:labels")
 
@@ -164,3 +163,14 @@ def test_another_cipher_may_have_shorter_blocks(plan, tmp_path):
         .target.classes
         == 2
     )
+
+
+def test_a_network_takes_its_neighbours_along_and_may_share_a_file_name(plan, tmp_path):
+    for folder in ("a", "b"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "a/neighbour.py").write_text((ROOT / "examples/gated_network.py").read_text())
+    (tmp_path / "a/own.py").write_text("from neighbour import build")
+    (tmp_path / "b/own.py").write_text((ROOT / "examples/labels.py").read_text())
+    own = {"network": f"{tmp_path}/a/own.py:build", "labels": f"{tmp_path}/b/own.py:sbox_bit"}
+    made = plan(spaces=(f"{ROOT}/examples/gated.toml",), **own)
+    assert sys.modules["neighbour"] in made.modules

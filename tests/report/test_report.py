@@ -8,7 +8,7 @@ import pytest
 from study.analysis import load_trials, verdict_table
 from study.errors import InputError
 from study.report.build import build_report
-from tests.analysis.tables import generated
+from tests.analysis.tables import generated, series
 from tests.builders import row
 
 NAMES = ["<script>", "=1+1", "a_b%", "$\\frac{"]
@@ -113,3 +113,11 @@ def test_a_report_replaces_an_earlier_one_and_nothing_else(full, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     with pytest.raises(InputError, match="would overwrite"):
         build_report([tmp_path / "table.csv"], tmp_path)
+
+
+def test_a_key_that_one_seed_or_the_other_score_recovers_is_shown(tmp_path):
+    rows = pd.DataFrame(series([(None, None, None), (40, None, None)], tn_posterior=np.nan))
+    rows.loc[0, "tn_posterior"] = 30
+    page = (report_of(rows, tmp_path) / "index.html").read_text()
+    assert "1 of 3 seeds, best 40" in page and "with 30 attack traces (posterior score)" in page
+    assert "never recovered" not in page

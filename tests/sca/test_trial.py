@@ -1,3 +1,4 @@
+import dataclasses
 import math
 
 import numpy as np
@@ -136,3 +137,12 @@ def test_a_small_mlp_on_real_fpga_traces_is_weak_but_working(real_data):
     row = train(data, small, 15_000, 0).row
     assert split.attack_key_byte(target) == 0xD6
     assert row["status"] == "ok" and row["tn"] < 1500 and row["lead"] > 5
+
+
+@pytest.mark.parametrize(("group", "place"), [("profiling", 0), ("attack_inputs", 500)])
+def test_one_glitched_trace_does_not_hide_a_leak(data, group, place):
+    traces = getattr(data, group).blocks[0].astype(np.float32)
+    traces[place] = 1e6
+    glitched = dataclasses.replace(data, **{group: BlockArray([traces])})
+    clean, row = (train(each, mlp(epochs=6), 2000, 0).row for each in (data, glitched))
+    assert row["tn"] < 1.5 * clean["tn"] and row["lead"] > 0.8 * clean["lead"]

@@ -6,8 +6,10 @@ from study.sca.lead import key_lead
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.scores import Score
 from study.sca.split import AttackSets
+from study.sca.trial import Dataset, train
 from study.sca.verdict import Finding, decide, decide_per_target, explain
-from tests.builders import attack_on, log_softmax, random_fields, row
+from study.training.examples import BlockArray
+from tests.builders import attack_on, log_softmax, mlp, random_fields, row
 
 
 def test_many_models_on_pure_noise_claim_nothing_though_some_rank_the_key_first():
@@ -116,10 +118,29 @@ def test_a_key_that_is_not_first_leaks_and_either_score_can_recover_it():
     assert (verdict.finding, verdict.score) == (Finding.RECOVERED, Score.POSTERIOR)
 
 
-def test_id_under_one_fixed_key_is_unconfirmed():
-    fixed = row([5, 5], lead=9, leakage="id", classes=256, shared_key=True)
-    assert decide([fixed]).label == "recovered, unconfirmed"
+@pytest.mark.parametrize(
+    ("leakage", "byte", "unconfirmed"),
+    [("id", 2, True), ("hw", 2, True), ("hd", 4, True), ("hd", 5, False)],
+)
+def test_a_label_of_one_text_byte_under_one_key_is_unconfirmed(leakage, byte, unconfirmed):
+    fixed = row([5, 5], lead=9, leakage=leakage, byte=byte, shared_key=True)
+    assert decide([fixed]).unconfirmed == unconfirmed
+    assert "share one key" in explain(decide([fixed]))[-1]
     assert decide([fixed | {"shared_key": False}]).label == "recovered"
+
+
+def test_plaintext_bits_alone_recover_a_fixed_key_from_hw_labels():
+    """Why `hw` is unconfirmed too: these traces hold nothing about the key."""
+    rng, target = np.random.default_rng(0), AesTarget(Leakage.HW, 2)
+    profiling, attacked = (random_fields(rng, count, key=7) for count in (6000, 2000))
+    inputs = [
+        BlockArray([np.unpackbits(each["plaintext"][:, 2:3], axis=1)])
+        for each in (profiling, attacked)
+    ]
+    attack = attack_on(attacked, target, AttackSets(2, 1000, 500, 10))
+    data = Dataset(inputs[0], target.true_labels(profiling), 9, inputs[1], attack)
+    trained = row(shared_key=True) | train(data, mlp(epochs=5), 6000, 0).row
+    assert decide([trained]).label == "recovered, unconfirmed"
 
 
 def test_crashes_are_no_evidence_of_anything():

@@ -3,11 +3,12 @@ import numpy as np
 import pytest
 
 from study.errors import InputError
+from study.protocol.plan import make_plan
+from study.protocol.request import StudyRequest
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.measurements import check_aes_fields, check_samples
 from study.sca.simulator import Device, Simulator
 from study.traces import hdf5, source
-from study.traces.formats import open_traces, reading
+from study.traces.formats import open_traces
 
 SOURCE = Simulator(Device.MASKED, 2, 0.3).source(30, 400)
 TRACES, FIELDS = next(SOURCE.attack.blocks()), dict(SOURCE.attack.fields)
@@ -20,10 +21,8 @@ def small_blocks(monkeypatch):
 
 
 def checked(path):
-    opened = open_traces(path)
-    with reading(path.name):
-        check_aes_fields(opened, TARGET)
-        return check_samples(opened, None if opened.attack else 300)
+    request = StudyRequest(("mlp_id",), out=path.parent / "run", data=path, sizes=(200,))
+    return make_plan(request).data.fingerprint
 
 
 def write_flat_hdf5(path, dtype="u1"):
@@ -79,9 +78,12 @@ def with_nan():
     return {"traces": traces}
 
 
-def with_repeats():
+def with_repeats(start):
     arrays = {"traces": TRACES, **FIELDS}
-    return {name: np.concatenate([values[:395], values[:5]]) for name, values in arrays.items()}
+    return {
+        name: np.concatenate([values[:395], values[start : start + 5]])
+        for name, values in arrays.items()
+    }
 
 
 @pytest.mark.parametrize(
@@ -95,12 +97,16 @@ def with_repeats():
         ({"key": np.array([{}] * 16)}, "cannot be read"),
         ({"plaintext": FIELDS["plaintext"] + 0.5}, "must hold bytes"),
         ({"pt": FIELDS["plaintext"]}, "could each be the plaintext"),
-        ({"plaintext": 0 * FIELDS["plaintext"]}, "0x00 in every trace"),
+        ({"plaintext": 0 * FIELDS["plaintext"]}, "only 1 value"),
         ({"key": FIELDS["key"] ^ 1}, "not AES-128 of its plaintexts"),
         ({"key": np.zeros(32, "u1")}, "has 32 bytes"),
         ({"traces": 0 * TRACES}, "traces are identical"),
+        ({"plaintext": FIELDS["plaintext"] & 7, "ciphertext": None}, "only 8 value"),
+        ({"key": np.zeros(16, "u1"), "ciphertext": None}, "all zero, like a placeholder"),
+        ({"traces": TRACES * (np.arange(400) < 350)[:, None]}, "attack set 2: 50 of 100 .* flat"),
+        (with_repeats(200), "5 confirmation traces repeat selection traces"),
         (with_nan(), "trace 77 .* NaN"),
-        (with_repeats(), "5 attack traces repeat profiling traces"),
+        (with_repeats(0), "5 attack traces repeat profiling traces"),
     ],
 )
 def test_files_that_would_mislead_are_refused(tmp_path, changes, message):
@@ -121,3 +127,11 @@ def test_a_file_cut_short_gets_a_message(tmp_path, layout):
         path.write_bytes(content[:length])
         with pytest.raises(InputError, match=r"a\.npz"):
             checked(path)
+
+
+def test_a_misnamed_attack_group_is_not_ignored(tmp_path):
+    hdf5.write(tmp_path / "a.h5", SOURCE, lambda group: TARGET.true_labels(group.fields))
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file.move("Attack_traces", "Attack_trace")
+    with pytest.raises(InputError, match="Attack_trace would go unused"):
+        open_traces(tmp_path / "a.h5")

@@ -1,0 +1,26 @@
+"""This machine's hardware, for what must be known before Ray starts."""
+
+import dataclasses
+import os
+
+import torch
+
+from study.engine.resources import Limits, Node, Sizing, check_feasible
+
+
+def this_machine() -> Node:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Node(cores or 1, torch.cuda.device_count())
+
+
+def fitted_to_this_machine(limits: Limits) -> Limits:
+    """Refuses a request that it cannot meet, and caps the workers at what fits."""
+    machine = this_machine()
+    request = Sizing.of([machine], limits, None, 0).requests[0]
+    check_feasible([machine], request)
+    most = int(machine.cpus / request.cpus)
+    return dataclasses.replace(limits, workers=limits.workers and min(limits.workers, most))
+
+
+def local_workers(limits: Limits) -> int:
+    return Sizing.of([this_machine()], limits, None, 0).workers

@@ -1,0 +1,72 @@
+"""The methods paragraph."""
+
+from study.analysis.regimes import RegimeRule
+from study.analysis.sources import Source
+from study.sca.verdict import FALSE_CLAIM_RATE
+from study.words import counted, listed
+
+_GATES = {
+    "paper": "with a mean posterior GE below 2",
+    "standard": (
+        "that recovered the key on a selection set under either score, and the next best up to ten "
+        "or a quarter of all,"
+    ),
+}
+
+
+def methods(source: Source, rule: RegimeRule) -> str:
+    if not source.manifest:
+        return (
+            f"{source.name} is a plain table, and how it was measured is not recorded."
+            f" {rule.describe()}"
+        )
+    settings, split, data, spaces, versions = (
+        source.manifest[key] for key in ("settings", "split", "data", "spaces", "versions")
+    )
+    search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
+    origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
+    strengths = {
+        f"{name} ({each['strength']:g})"
+        for space in spaces.values()
+        for name, each in space["remedies"].items()
+    }
+    tweaks = ["small changes to the models that more data hurt"] * (
+        "tweaks" in settings["remedies"]
+    )
+    roles = "for both selection and confirmation"
+    if split["sets"] > 1:
+        roles = f"the first {split['sets'] // 2} for selection and the rest for confirmation"
+    sentences = [
+        (
+            f"The traces are those of {data['name']} ({data['samples']:,} samples, fingerprint"
+            f" {data['fingerprint']}), clipped at gross outliers and standardised per sample on"
+            " each profiling set."
+        ),
+        f"Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}.",
+        (
+            f"From {origin}, {settings['models']:,} models were {search} (seed {settings['seed']})"
+            f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
+        ),
+        (
+            f"Models {_GATES[settings['protocol']]} were retrained from the same initial weights on"
+            f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
+            f" {counted(settings['repeats'], 'seed')} each."
+        ),
+        f"Their remedies: {listed([*sorted(strengths), *tweaks]) or 'none'}.",
+        (
+            f"Attack traces, disjoint from these, form {counted(split['sets'], 'set')} of"
+            f" {split['set_size']:,}, {roles}."
+        ),
+        (
+            f"Each set was attacked {split['attacks']} times with {split['attack_traces']:,} traces"
+            " drawn without replacement, the same for every model."
+        ),
+        "GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2.",
+        (
+            "A verdict needs a lead over the wrong guesses that luck gives in at most"
+            f" {FALSE_CLAIM_RATE:.0%} of studies."
+        ),
+        rule.describe(),
+        f"Software: {', '.join(f'{name} {version}' for name, version in versions.items())}.",
+    ]
+    return " ".join(sentences)
