@@ -1,4 +1,4 @@
-"""Analyses saved runs, and writes simulated traces. See --help."""
+"""Analyses saved runs and trace files, and writes simulated traces. See --help."""
 
 from study.cli.analyze import main
 

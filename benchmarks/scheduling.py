@@ -34,8 +34,8 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     plan = make_plan(
         StudyRequest(("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",))
     )
-    measurements, (subject,) = plan.data.measurements, plan.subjects
-    labels = Labels({"mlp_hd": measurements.labelled(subject.target)}, measurements.sets, 0)
+    measurements = plan.data.measurements
+    labels = Labels.of(plan)
     arrays = {name: BlockArray(list(read())) for name, read in trace_arrays(measurements).items()}
     # One real result, which every training then returns.
     epochs: list = []

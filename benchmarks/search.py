@@ -45,9 +45,7 @@ def both_searches(request: StudyRequest) -> tuple[list[Row], list[Row]]:
     measurements, (subject,) = plan.data.measurements, plan.subjects
     name, seed = subject.space.name, plan.settings.seed
     arrays = {key: BlockArray(list(read())) for key, read in trace_arrays(measurements).items()}
-    trainer = Labels(
-        {name: measurements.labelled(subject.target)}, measurements.sets, seed
-    ).trainer(arrays)
+    trainer = Labels.of(plan).trainer(arrays)
     sets = measurements.sets
     context = {
         "attack_traces": sets.attack_traces,

@@ -5,8 +5,10 @@ from typing import Annotated
 
 import typer
 
+from study.cli import trace_options
 from study.cli.messages import make_console, print_fields, reporting_errors
 from study.errors import InputError
+from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.scores import Score
 from study.sca.simulator import Device, Simulator
@@ -17,7 +19,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_
 
 @app.callback()
 def _commands() -> None:
-    """Analyse saved runs, and write simulated traces."""
+    """Analyse saved runs and trace files, and write simulated traces."""
 
 
 @app.command()
@@ -73,6 +75,28 @@ def report(
             ("Remedies", wording.remedies(findings)),
         ]
         print_fields(make_console(), [*lines, ("Report", str(built.page))])
+
+
+@app.command()
+def traces(
+    file: Annotated[Path, typer.Argument(help="A trace file or folder, or a public set's name.")],
+    window: trace_options.Window = None,
+    average: trace_options.Average = None,
+    key: trace_options.Key = None,
+    field: trace_options.Field = None,
+    plot: Annotated[Path | None, typer.Option(help="A .png or .pdf. Default: under runs/.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead.")] = False,
+) -> None:
+    """Show what a file holds and where it leaks, and give the command that studies it."""
+    from study.cli.survey_view import show_traces
+
+    with reporting_errors():
+        if plot and plot.suffix not in (".png", ".pdf"):
+            raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
+        options = ReadOptions(
+            None, parse_window(window), average, parse_key("--key", key), None, parse_choices(field)
+        )
+        show_traces(file.expanduser(), options, plot, as_json)
 
 
 @app.command()

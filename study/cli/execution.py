@@ -37,9 +37,7 @@ def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run:
     if address is None and not in_job():
         limits = fitted_to_this_machine(limits)
     plan = make_plan(request)
-    measurements = plan.data.measurements
-    labelled = {each.space.name: measurements.labelled(each.target) for each in plan.subjects}
-    labels = Labels(labelled, measurements.sets, plan.settings.seed)
+    labels = Labels.of(plan)
     if dry_run:
         outlook = _campaign(plan).outlook()
         print_plan(console, plan, outlook, limits, address)

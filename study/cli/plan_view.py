@@ -26,9 +26,12 @@ def print_plan(
             style="yellow",
         )
     traces = data.measurements.profiling
+    start, stop = data.window
+    averaged = f" averaged by {data.average}" if data.average > 1 else ""
     sizes = ", ".join(f"{size:,}" for size in settings.sizes)
     lines = [
-        ("Data", f"{data.name}, {traces.samples:,} samples of {traces.dtype.name} per trace"),
+        ("Data", f"{data.name}, samples {start}:{stop}{averaged}, as {traces.dtype.name}"),
+        *(("", note) for note in data.notes),
         ("Profiling", f"{sizes} traces"),
         ("Attack", _attack(plan)),
         *(("Target", _target(plan, subject)) for subject in plan.subjects),

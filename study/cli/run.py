@@ -6,9 +6,11 @@ from typing import Annotated, Any
 
 import typer
 
+from study.cli import trace_options
 from study.cli.messages import reporting_errors
 from study.engine.resources import Limits
 from study.errors import InputError
+from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 from study.protocol.request import StudyRequest
 from study.protocol.settings import ProtocolName, Search
 
@@ -41,12 +43,19 @@ def run(
     data: Annotated[
         Path | None,
         _option(
-            _WHAT, "ASCAD-style HDF5 or .npz. Without it: simulated traces and a short protocol."
+            _WHAT,
+            "A trace file or folder, or a public set such as ascad_variable. Without it: simulated"
+            " traces and a short protocol.",
         ),
     ] = None,
     byte: Annotated[
         int | None,
-        _option(_WHAT, "The key byte, from 0. Default: 2, and 11 for hd.", min=0, max=15),
+        _option(
+            _WHAT,
+            "The key byte, from 0. Default: that of the stored labels, else 2, or 11 for hd.",
+            min=0,
+            max=15,
+        ),
     ] = None,
     out: Annotated[Path | None, _option(_WHAT, "The run's folder. Default: under runs/.")] = None,
     dry_run: Annotated[
@@ -57,6 +66,17 @@ def run(
             rich_help_panel=_WHAT,
         ),
     ] = False,
+    attack_data: Annotated[
+        Path | None, _option(trace_options.PANEL, "Attack traces from a second device.")
+    ] = None,
+    window: trace_options.Window = None,
+    average: trace_options.Average = None,
+    key: trace_options.Key = None,
+    attack_key: Annotated[
+        str | None,
+        _option(trace_options.PANEL, "The attack traces' key, if it differs.", metavar="HEX"),
+    ] = None,
+    field: trace_options.Field = None,
     models: Annotated[
         int | None,
         _option(_PROTOCOL, "Models to screen per space. Default: 500.", min=1, max=100_000),
@@ -143,6 +163,14 @@ def run(
             spaces=tuple(name for each in space for name in _items("--space", each)),
             out=out and out.expanduser(),
             data=data and data.expanduser(),
+            reading=ReadOptions(
+                attack_data and attack_data.expanduser(),
+                parse_window(window),
+                average,
+                parse_key("--key", key),
+                parse_key("--attack-key", attack_key),
+                parse_choices(field),
+            ),
             byte=byte,
             sizes=None if sizes is None else _sizes(sizes),
             attack_sets=attack_sets,
@@ -174,7 +202,7 @@ def _sizes(text: str) -> tuple[int, ...]:
     items = _items("--sizes", text)
     if not all(re.fullmatch(r"[1-9][0-9_]*[0-9]|[1-9]", item) for item in items):
         raise InputError(
-            f"--sizes takes whole numbers without thousands separators, such as 5000,10000, "
+            "--sizes takes whole numbers without thousands separators, such as 5000,10000, "
             f"and got {text!r}."
         )
     return tuple(int(item.replace("_", "")) for item in items)

@@ -73,7 +73,7 @@ def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]
         if settings.sizes[-1] < plan.data.profiling_available:
             steps.append(("Or", f"repeat the command with --sizes {plan.data.profiling_available}"))
         else:
-            steps.append(("Or", "measure more, and check that their window covers the target"))
+            steps.append(("Or", "measure more; `python analyze.py traces` shows where they leak"))
     elif verdicts and settings.repeats == 1:
         steps.append(("Next", "repeat the command with --repeats 3, or with --remedies all"))
     return steps

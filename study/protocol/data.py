@@ -3,9 +3,13 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from study.errors import InputError
+from study.intake.loading import Opened, check_fits_in_memory, cleaned, open_data
+from study.intake.options import ReadOptions
+from study.intake.soundness import check_split
 from study.protocol import defaults
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
@@ -13,10 +17,8 @@ from study.records.fingerprints import fingerprint
 from study.sca.leakage import AesTarget
 from study.sca.measurements import Measurements
 from study.sca.simulator import Device, Simulator
-from study.sca.soundness import check_split, read_content
 from study.sca.split import AttackSets
 from study.traces.formats import reading
-from study.traces.source import TraceSource
 
 _SMALLEST_SIZE = 10
 _MOST_SIMULATED = 20_000_000
@@ -31,6 +33,10 @@ class StudyData:
     attack_start: int | None
     """Where attack traces begin in a file that has no group for them."""
     profiling_available: int
+    window: tuple[int, int]
+    average: int = 1
+    notes: tuple[str, ...] = ()
+    second_device: bool = False
 
 
 def simulated_data(
@@ -38,6 +44,8 @@ def simulated_data(
 ) -> tuple[StudyData, Settings]:
     if stored and not stored["data"]["simulated"]:
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
+    if request.reading != ReadOptions():
+        raise InputError("--attack-data, --window, --average, --key and --field need --data.")
     settings = _settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
     devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
     if len(devices) > 1:
@@ -53,12 +61,35 @@ def simulated_data(
     if largest + sets.total > _MOST_SIMULATED:
         raise InputError(f"A study simulates at most {_MOST_SIMULATED:,} traces. Ask for fewer.")
     measurements = Measurements.split(simulator.source(largest, sets.total), largest, None, sets)
-    return StudyData(simulator.name, True, identity, measurements, None, largest), settings
+    return StudyData(
+        simulator.name, True, identity, measurements, None, largest, (0, simulator.samples)
+    ), settings
+
+
+def open_study_data(data: Path, options: ReadOptions, stored: Mapping[str, Any]) -> Opened:
+    """A run that goes on keeps its window."""
+    before = {} if not stored or stored["data"]["simulated"] else stored["data"]
+    if before and before["second_device"] != (options.attack_data is not None):
+        raise defaults.incomparable(
+            "--attack-data must be given in every command of a run, or in none"
+        )
+    average = defaults.unchanged("--average", options.average, before.get("average"), 1)
+    window = options.window or (tuple(before["window"]) if before else None)
+    opened = open_data(data, dataclasses.replace(options, window=window, average=average))
+    if before and list(opened.window) != before["window"]:
+        was, now = ("{}:{}".format(*each) for each in (before["window"], opened.window))
+        raise defaults.incomparable(f"--window is {was} in this run, and is now {now}")
+    return opened
 
 
 def measured_data(
-    request: StudyRequest, stored: Mapping[str, Any], source: TraceSource
+    request: StudyRequest, stored: Mapping[str, Any], opened: Opened
 ) -> tuple[StudyData, Settings]:
+    with reading(opened.source.name):
+        check_fits_in_memory(opened.source)
+        content = cleaned(opened.source)
+    source = content.source
+    _check_same_data(stored, source.name, content.fingerprint)
     count, attack_start = source.profiling.count, None
     if source.attack is None:
         fresh = max(request.sizes) if request.sizes else count - count // 4
@@ -70,10 +101,8 @@ def measured_data(
             f"{source.name} has {count:,} traces, and {available:,} for profiling leave none to "
             "attack. Lower the largest of --sizes."
         )
-    with reading(str(request.data)):
-        content = read_content(source)
-    _check_same_data(stored, source.name, content.fingerprint)
-    settings = _settings(request, stored, defaults.PAPER, defaults.quarters(available))
+    sizes = (opened.public and opened.public.sizes) or defaults.quarters(available)
+    settings = _settings(request, stored, defaults.PAPER, sizes)
     if settings.sizes[-1] > available:
         fix = (
             "Lower it."
@@ -88,10 +117,21 @@ def measured_data(
         attackable, request.attack_sets, request.attack_traces
     )
     measurements = Measurements.split(source, settings.sizes[-1], attack_start, sets)
-    with reading(str(request.data)):
+    with reading(source.name):
         check_split(content, measurements, available)
-    data = StudyData(source.name, False, content.fingerprint, measurements, attack_start, available)
-    return data, settings
+    average = source.profiling.values_per_sample
+    return StudyData(
+        source.name,
+        False,
+        content.fingerprint,
+        measurements,
+        attack_start,
+        available,
+        opened.window,
+        average,
+        content.notes,
+        request.reading.attack_data is not None,
+    ), settings
 
 
 def _settings(

@@ -9,24 +9,23 @@ from typing import Any
 import torch
 
 from study.errors import InputError
-from study.protocol.data import StudyData, measured_data, simulated_data
-from study.protocol.defaults import incomparable, unchanged
-from study.protocol.plugins import Plugin, load_plugin
+from study.intake.metadata import check_aes_fields, labelled_byte
+from study.intake.soundness import check_texts
+from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
+from study.protocol.defaults import unchanged
+from study.protocol.manifest import continued, make_manifest, space_entry
+from study.protocol.plugins import load_plugin
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
 from study.records.fingerprints import fingerprint, package_versions
-from study.records.run import FORMAT_VERSION, Run
+from study.records.run import Run
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget
 from study.sca.leakage import AesTarget, Target
-from study.sca.soundness import check_aes_fields, check_texts
 from study.spaces.files import load_space
 from study.spaces.space import Network, Space
-from study.traces.formats import open_traces, reading
-from study.training.regularizers import REGULARIZERS
-
-KIND = "side-channel"
+from study.traces.formats import reading
 
 
 @dataclass(frozen=True)
@@ -49,27 +48,7 @@ def make_plan(request: StudyRequest) -> Plan:
     stored = run.manifest() if run.exists() else {}
     spaces = _load_spaces(request)
     stored_spaces = stored.get("spaces", {})
-    aes_targets = [
-        _aes_target(space, request, stored_spaces.get(space.name, {})) for space in spaces
-    ]
-    targets: list[Target] = list(aes_targets)
-    labels = load_plugin("--labels", request.labels) if request.labels else None
-    if request.data is None:
-        data, settings = simulated_data(request, stored, aes_targets)
-        groups = [data.measurements.profiling, data.measurements.attack]
-    else:
-        source = open_traces(request.data)
-        groups = source.groups
-        with reading(str(request.data)):
-            for target in [] if labels else aes_targets:
-                check_aes_fields(source, target)
-        data, settings = measured_data(request, stored, source)
-    if labels:
-        fields = [group.fields for group in groups]
-        targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]
-    with reading(data.name):
-        for each in targets:
-            check_texts(data.measurements, each)
+    data, settings, targets = _data_and_targets(request, stored, spaces)
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
@@ -85,10 +64,10 @@ def make_plan(request: StudyRequest) -> Plan:
         )
         if own:
             _try_network(subject, settings)
-        entry = _space_entry(subject, settings, data, own)
-        entries[space.name] = _continued(space.name, stored_spaces.get(space.name), entry)
+        entry = space_entry(subject, settings, data, own)
+        entries[space.name] = continued(space.name, stored_spaces.get(space.name), entry)
         subjects.append(subject)
-    manifest = _manifest(settings, data, entries, stored.get("versions") or package_versions())
+    manifest = make_manifest(settings, data, entries, stored.get("versions") or package_versions())
     modules = network.modules if network else ()
     return Plan(run, settings, data, tuple(subjects), manifest, stored, modules)
 
@@ -105,9 +84,51 @@ def _load_spaces(request: StudyRequest) -> Sequence[Space]:
     return spaces
 
 
-def _aes_target(space: Space, request: StudyRequest, stored: Mapping[str, Any]) -> AesTarget:
-    byte = unchanged("--byte", request.byte, stored.get("byte"), space.leakage.default_byte)
-    return AesTarget(space.leakage, byte)
+def _data_and_targets(
+    request: StudyRequest, stored: Mapping[str, Any], spaces: Sequence[Space]
+) -> tuple[StudyData, Settings, Sequence[Target]]:
+    labels = load_plugin("--labels", request.labels) if request.labels else None
+
+    def aes_targets(default_byte: int | None) -> list[AesTarget]:
+        return [
+            AesTarget(
+                space.leakage,
+                unchanged(
+                    "--byte",
+                    request.byte,
+                    stored.get("spaces", {}).get(space.name, {}).get("byte"),
+                    space.leakage.default_byte if default_byte is None else default_byte,
+                ),
+            )
+            for space in spaces
+        ]
+
+    targets: Sequence[Target]
+    if request.data is None:
+        targets = simulated = aes_targets(None)
+        data, settings = simulated_data(request, stored, simulated)
+        groups = [data.measurements.profiling, data.measurements.attack]
+    else:
+        opened = open_study_data(request.data, request.reading, stored)
+        groups, default_byte = opened.source.groups, opened.public.byte if opened.public else None
+        if not labels:
+            with reading(opened.source.name):
+                for target in aes_targets(None):
+                    check_aes_fields(opened.source, target)
+                stored_byte, *_ = [labelled_byte(group) for group in groups]
+            default_byte = stored_byte if default_byte is None else default_byte
+        targets = aes_targets(default_byte)
+        data, settings = measured_data(request, stored, opened)
+        if default_byte is not None and any(target.byte != default_byte for target in targets):
+            note = f"These traces were prepared for byte {default_byte}, and may not cover another."
+            data = dataclasses.replace(data, notes=(*data.notes, note))
+    if labels:
+        fields = [group.fields for group in groups]
+        targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]
+    with reading(data.name):
+        for each in targets:
+            check_texts(data.measurements, each)
+    return data, settings, targets
 
 
 def _try_network(subject: Subject, settings: Settings) -> None:
@@ -125,85 +146,3 @@ def _try_network(subject: Subject, settings: Settings) -> None:
         raise InputError(
             f"--network must give logits shaped {wanted} for two traces, and gave {shape}."
         )
-
-
-def _space_entry(
-    subject: Subject, settings: Settings, data: StudyData, network: Plugin | None
-) -> dict[str, Any]:
-    space, target = subject.space, subject.target
-    definition = {
-        "network": space.network.value,
-        "leakage": str(target.leakage),
-        "byte": target.byte,
-        "ranges": dict(space.ranges),
-        "network_code": network and network.fingerprint,
-        "labels": fingerprint(target.probed_hypotheses[-256:].tolist())
-        if isinstance(target, CustomTarget)
-        else None,
-    }
-    strengths = {
-        name: subject.regularizer(name).strength
-        for name in settings.remedies
-        if name in REGULARIZERS
-    }
-    return {
-        **definition,
-        "fingerprint": fingerprint(definition),
-        "finished_rows": None,
-        "key_byte": data.measurements.attack_key_byte(target),
-        "remedies": {
-            name: {"strength": strength, "fingerprint": fingerprint([name, strength])}
-            for name, strength in strengths.items()
-        },
-    }
-
-
-def _continued(
-    name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]
-) -> dict[str, Any]:
-    """The space's entry, if it agrees with the stored one."""
-    if stored is None:
-        return entry
-    for key, option in (("labels", "--labels"), ("network_code", "The code of --network")):
-        if stored[key] != entry[key]:
-            raise incomparable(f"{option} differs from what this run was made with")
-
-    def flat(each: Mapping[str, Any]) -> dict[str, Any]:
-        strengths = {
-            f"remedies.{key}": each["remedies"][key]["strength"] for key in stored["remedies"]
-        }
-        return {
-            "network": each["network"],
-            "leakage": each["leakage"],
-            **each["ranges"],
-            **strengths,
-        }
-
-    before, now = flat(stored), flat(entry)
-    for key in before | now:
-        if before.get(key) != now.get(key):
-            raise incomparable(
-                f"{key} of space {name} is {before.get(key)} in this run, and is now {now.get(key)}"
-            )
-    return entry
-
-
-def _manifest(
-    settings: Settings, data: StudyData, spaces: Mapping[str, Any], versions: Mapping[str, str]
-) -> dict[str, Any]:
-    measurements = data.measurements
-    return {
-        "format_version": FORMAT_VERSION,
-        "kind": KIND,
-        "settings": dataclasses.asdict(settings),
-        "data": {
-            "name": data.name,
-            "simulated": data.simulated,
-            "samples": measurements.profiling.samples,
-            "dtype": measurements.profiling.dtype.name,
-            "fingerprint": data.fingerprint,
-        },
-        "split": {"attack_start": data.attack_start, **dataclasses.asdict(measurements.sets)},
-        "spaces": spaces,
-        "versions": versions,
-    }

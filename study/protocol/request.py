@@ -1,8 +1,9 @@
 """What the user asked for. None means: as the run already has it, or else the default."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from study.intake.options import ReadOptions
 from study.protocol.settings import ProtocolName, Search
 
 
@@ -11,6 +12,7 @@ class StudyRequest:
     spaces: tuple[str, ...]
     out: Path | None = None
     data: Path | None = None
+    reading: ReadOptions = field(default_factory=ReadOptions)
     byte: int | None = None
     sizes: tuple[int, ...] | None = None
     attack_sets: int | None = None
@@ -33,7 +35,10 @@ class StudyRequest:
         """Without `out`, studies that could not share a run get different folders."""
         parts = [
             "+".join(Path(space).stem for space in self.spaces),
-            self.data and self.data.stem,
+            self.data and self.data.resolve().stem,
+            self.reading.attack_data and self.reading.attack_data.resolve().stem,
+            self.reading.window
+            and f"from{self.reading.window[0]}to{self.reading.window[1] or 'end'}",
             self.byte is not None and f"byte{self.byte}",
             self.seed and f"seed{self.seed}",
             self.labels and self.labels.rpartition(":")[2],

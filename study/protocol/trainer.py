@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
+from study.protocol.plan import Plan
 from study.protocol.training import Training
 from study.records.rows import Result
 from study.sca.evaluation import Attack
@@ -27,6 +28,13 @@ class Labels:
     by_space: Mapping[str, Labelled]
     sets: AttackSets
     seed: int
+    second_device: bool
+
+    @classmethod
+    def of(cls, plan: Plan) -> "Labels":
+        measurements = plan.data.measurements
+        labelled = {each.space.name: measurements.labelled(each.target) for each in plan.subjects}
+        return cls(labelled, measurements.sets, plan.settings.seed, plan.data.second_device)
 
     def trainer(self, arrays: Mapping[str, BlockArray]) -> "Trainer":
         """`arrays` holds the blocks of `trace_arrays`."""
@@ -38,6 +46,7 @@ class Labels:
                     labelled.classes,
                     arrays["attack"],
                     Attack(self.sets, labelled.hypotheses, labelled.keyed_bytes, self.seed),
+                    self.second_device,
                 )
                 for space, labelled in self.by_space.items()
             }

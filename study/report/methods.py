@@ -36,11 +36,12 @@ def methods(source: Source, rule: RegimeRule) -> str:
     roles = "for both selection and confirmation"
     if split["sets"] > 1:
         roles = f"the first {split['sets'] // 2} for selection and the rest for confirmation"
+    averaged = f", averaged by {data['average']}" if data["average"] > 1 else ""
     sentences = [
         (
-            f"The traces are those of {data['name']} ({data['samples']:,} samples, fingerprint"
-            f" {data['fingerprint']}), clipped at gross outliers and standardised per sample on"
-            " each profiling set."
+            f"The traces are those of {data['name']} (samples {data['window'][0]} to"
+            f" {data['window'][1] - 1}{averaged}, fingerprint {data['fingerprint']}), clipped at"
+            " gross outliers and standardised per sample on each profiling set."
         ),
         f"Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}.",
         (

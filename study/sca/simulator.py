@@ -15,8 +15,6 @@ from study.traces.source import TraceGroup, TraceSource
 
 _BUMP_WIDTH = 1.6
 """The standard deviation, in samples, of the bump that each leaking value draws."""
-_CHUNK = 4096
-"""Rows per seed, so that a longer acquisition starts with the traces of a shorter one."""
 
 
 class Device(StrEnum):
@@ -54,6 +52,11 @@ class Simulator:
             self.name, self._group("profiling", profiling), self._group("attack", attack)
         )
 
+    @property
+    def _chunk_rows(self) -> int:
+        """Rows per seed, so that a longer acquisition starts with the traces of a shorter one."""
+        return min(4096, (1 << 23) // self.samples)
+
     def _group(self, purpose: str, count: int) -> TraceGroup:
         def random_bytes(name: str, rows: int) -> Bytes:
             return self._generator(purpose, name).integers(256, size=(rows, BLOCK), dtype=np.uint8)
@@ -64,7 +67,8 @@ class Simulator:
         )
         fields = {"plaintext": plaintext, "ciphertext": encrypt(plaintext, key), "key": key}
         if self.device is Device.MASKED:
-            mask = random_bytes("mask", count)[:, self.byte]
+            fields["masks"] = random_bytes("mask", count)
+            mask = fields["masks"][:, self.byte]
             masked = SBOX[plaintext[:, self.byte] ^ key[:, self.byte]] ^ mask
             leaks = np.bitwise_count(np.stack([mask, masked], axis=1))
         else:
@@ -73,16 +77,16 @@ class Simulator:
         return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read)
 
     def _read(
-        self, purpose: str, leaks: Bytes, start: int, stop: int, rows: int
+        self, purpose: str, leaks: Bytes, start: int, stop: int, rows: int, samples: slice
     ) -> Iterator[NDArray[np.int8]]:
         for first in range(start, stop, rows):
             end = min(first + rows, stop)
-            indices = range(first // _CHUNK, (end - 1) // _CHUNK + 1)
+            indices = range(first // self._chunk_rows, (end - 1) // self._chunk_rows + 1)
             chunks = np.concatenate([self._chunk(purpose, leaks, index) for index in indices])
-            yield chunks[first % _CHUNK :][: end - first]
+            yield chunks[first % self._chunk_rows :][: end - first, samples]
 
     def _chunk(self, purpose: str, leaks: Bytes, index: int) -> NDArray[np.int8]:
-        values = leaks[index * _CHUNK :][:_CHUNK] - np.float32(4)
+        values = leaks[index * self._chunk_rows :][: self._chunk_rows] - np.float32(4)
         centres = (np.arange(values.shape[1]) + 0.5) * self.samples / values.shape[1]
         bumps = np.exp(-(((np.arange(self.samples) - centres[:, None]) / _BUMP_WIDTH) ** 2) / 2)
         generator = self._generator(purpose, "noise", index)

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,8 @@ class Dataset:
     classes: int
     attack_inputs: BlockArray
     attack: Attack
+    second_device: bool = False
+    """Its gain and offset differ, so its traces are scaled by their own selection sets."""
     _scalers: dict[int, Scaler] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -46,6 +49,13 @@ class Dataset:
         if size not in self._scalers:
             self._scalers[size] = Scaler.fit(self.profiling, size)
         return self._scalers[size]
+
+    def attack_scaler(self, size: int) -> Scaler:
+        return self._second_device_scaler if self.second_device else self.scaler(size)
+
+    @cached_property
+    def _second_device_scaler(self) -> Scaler:
+        return Scaler.fit(self.attack_inputs, self.attack.sets.selection_rows.stop)
 
 
 def train(
@@ -113,7 +123,7 @@ class _Trial:
         self._log_prior = class_log_prior(self._labels, data.classes)
         self.profiling = ScaledExamples(data.profiling, self._labels, self._scaler, device)
         self._attacked = ScaledExamples(
-            data.attack_inputs, data.attack.labels, self._scaler, device
+            data.attack_inputs, data.attack.labels, data.attack_scaler(size), device
         )
 
     def validate(self, epoch: int, running: Performance, with_ge: bool) -> EpochMetrics:

@@ -1,4 +1,4 @@
-"""ASCAD-style HDF5: groups for profiling and attack, or one set of traces at the root."""
+"""HDF5: ASCAD-style and flat files, eShard's .ets, and MATLAB 7.3."""
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -8,33 +8,50 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from study.errors import InputError
-from study.traces.fields import make_group, require_traces
-from study.traces.source import TraceGroup, TraceSource, sliced_blocks
+from study.traces.arrays import Arrays, StoredArray
+from study.traces.source import TraceGroup, TraceSource
 
 PROFILING_GROUP = "Profiling_traces"
 ATTACK_GROUP = "Attack_traces"
 
 
-def recognises(path: Path) -> bool:
+def is_hdf5(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
 
 
-def read(path: Path) -> TraceSource:
+def read_hdf5(path: Path) -> Arrays:
+    """Each field of a compound dataset is an array of its own."""
+    arrays: dict[str, StoredArray] = {}
+
+    def add(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            for field in item.dtype.names or (None,):
+                arrays[f"{name}/{field}" if field else name] = _Dataset(path, item, field)
+
     with h5py.File(path, "r") as file:
-        profiling, attack = _child(file, PROFILING_GROUP), _child(file, ATTACK_GROUP)
-        if profiling is None:
-            return TraceSource(path.name, _read_group(path, file))
-        others = [
-            name for name in file if file[name] != profiling and isinstance(file[name], h5py.Group)
-        ]
-        if attack is None and (with_traces := [name for name in others if "traces" in file[name]]):
-            raise InputError(
-                f"its group {with_traces[0]} would go unused. Attack traces belong in"
-                f" {ATTACK_GROUP}."
-            )
-        attack_group = None if attack is None else _read_group(path, attack)
-        return TraceSource(path.name, _read_group(path, profiling), attack_group)
+        file.visititems(add)
+    return arrays
+
+
+class _Dataset(StoredArray):
+    def __init__(self, path: Path, dataset: h5py.Dataset, field: str | None) -> None:
+        self._path, self._location, self._field = path, dataset.name, field
+        dtype = dataset.dtype[field] if field else dataset.dtype
+        self.shape, self.dtype = (*dataset.shape, *dtype.shape), dtype.base
+
+    def load(self) -> NDArray[Any]:
+        with h5py.File(self._path, "r") as file:
+            return np.asarray(file[self._location][self._field or ()])
+
+    def blocks(self, start: int, stop: int, rows: int, columns: slice) -> Iterator[NDArray[Any]]:
+        with h5py.File(self._path, "r") as file:
+            dataset = file[self._location]
+            for first in range(start, stop, rows):
+                wanted = slice(first, min(first + rows, stop))
+                if self._field:
+                    yield dataset.fields(self._field)[wanted][:, columns]
+                else:
+                    yield dataset[wanted, columns]
 
 
 def write(
@@ -50,30 +67,11 @@ def write(
             for block in group.blocks():
                 traces[start : start + len(block)] = block
                 start += len(block)
-            metadata = np.empty(group.count, [(field, np.uint8, 16) for field in group.fields])
+            metadata = np.empty(
+                group.count,
+                [(field, np.uint8, values.shape[1]) for field, values in group.fields.items()],
+            )
             for field, values in group.fields.items():
                 metadata[field] = values
             file[f"{name}/metadata"] = metadata
             file[f"{name}/labels"] = label(group)
-
-
-def _child(group: h5py.Group, name: str) -> Any:
-    return next((group[each] for each in group if each.lower() == name.lower()), None)
-
-
-def _read_group(path: Path, group: Any) -> TraceGroup:
-    traces = group[require_traces(list(group))] if isinstance(group, h5py.Group) else None
-    if not isinstance(traces, h5py.Dataset):
-        raise InputError(f"{group.name} must be a group with a dataset named 'traces'.")
-    location = traces.name
-
-    def read_blocks(start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-        with h5py.File(path, "r") as file:
-            yield from sliced_blocks(file[location], start, stop, rows)
-
-    metadata = _child(group, "metadata")
-    fields = group if metadata is None else metadata
-    names = list(fields) if isinstance(fields, h5py.Group) else fields.dtype.names or ()
-    return make_group(
-        traces.shape, traces.dtype, read_blocks, names, lambda name: fields[name][...]
-    )

@@ -1,7 +1,7 @@
-"""The interface behind which every trace format sits."""
+"""Traces with their texts and keys, whatever format they came from."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,10 @@ BLOCK_BYTES = 1 << 25
 
 FIELD_NAMES = ("plaintext", "ciphertext", "key")
 
-BlockReader = Callable[[int, int, int], Iterator[NDArray[Any]]]
-"""(first row, end row, rows per block) to blocks shaped (rows, samples)."""
+BlockReader = Callable[[int, int, int, slice], Iterator[NDArray[Any]]]
+"""(first row, end row, most rows per block, samples) to blocks shaped (rows, samples)."""
+
+_ALL = slice(None)
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,66 @@ class TraceGroup:
     samples: int
     dtype: np.dtype[Any]
     fields: Mapping[str, NDArray[np.uint8]]
-    """Those of `FIELD_NAMES` that the file has, each shaped (count, bytes)."""
+    """Each shaped (count, bytes): `FIELD_NAMES`, `masks`, `labels` and `data`, where present."""
     read: BlockReader
+    values_per_sample: int = 1
+    """How many stored values are read for each."""
 
-    def blocks(self) -> Iterator[NDArray[Any]]:
+    def blocks(self, samples: slice = _ALL) -> Iterator[NDArray[Any]]:
         """Contiguous blocks of rows, in the stored dtype and this machine's byte order."""
-        rows = max(1, BLOCK_BYTES // (self.samples * self.dtype.itemsize))
-        for block in self.read(0, self.count, rows):
+        width = len(range(self.samples)[samples]) * self.values_per_sample
+        rows = max(1, BLOCK_BYTES // (width * self.dtype.itemsize))
+        for block in self.read(0, self.count, rows, samples):
             yield np.ascontiguousarray(block, self.dtype.newbyteorder("="))
 
     def part(self, start: int, stop: int) -> "TraceGroup":
-        def read(first: int, end: int, rows: int) -> Iterator[NDArray[Any]]:
-            return self.read(start + first, start + end, rows)
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            return self.read(start + first, start + end, rows, samples)
 
         fields = {name: values[start:stop] for name, values in self.fields.items()}
-        return TraceGroup(stop - start, self.samples, self.dtype, fields, read)
+        return replace(self, count=stop - start, fields=fields, read=read)
+
+    def only(self, keep: NDArray[np.bool_]) -> "TraceGroup":
+        kept = np.flatnonzero(keep)
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            position = int(kept[first])
+            for block in self.read(position, int(kept[end - 1]) + 1, rows, samples):
+                chosen, position = (
+                    block[keep[position : position + len(block)]],
+                    position + len(block),
+                )
+                if len(chosen):
+                    yield chosen
+
+        fields = {name: values[kept] for name, values in self.fields.items()}
+        return replace(self, count=len(kept), fields=fields, read=read)
+
+    def followed_by(self, other: "TraceGroup") -> "TraceGroup":
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            for group, offset in ((self, 0), (other, self.count)):
+                start, stop = max(first - offset, 0), min(end - offset, group.count)
+                if start < stop:
+                    yield from group.read(start, stop, rows, samples)
+
+        shared = [name for name in self.fields if name in other.fields]
+        fields = {name: np.concatenate([self.fields[name], other.fields[name]]) for name in shared}
+        dtype = np.result_type(self.dtype, other.dtype)
+        return replace(self, count=self.count + other.count, dtype=dtype, fields=fields, read=read)
+
+    def window(self, start: int, stop: int, average: int = 1) -> "TraceGroup":
+        """These samples, as float32 means of `average` each if that is above 1."""
+        width = (stop - start) // average
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            left, right, _ = samples.indices(width)
+            stored = slice(start + left * average, start + right * average)
+            for block in self.read(first, end, rows, stored):
+                runs = np.ascontiguousarray(block).reshape(len(block), -1, average)
+                yield block if average == 1 else runs.mean(axis=2, dtype=np.float64)
+
+        dtype = self.dtype if average == 1 else np.dtype(np.float32)
+        return replace(self, samples=width, dtype=dtype, read=read, values_per_sample=average)
 
 
 @dataclass(frozen=True)
@@ -48,13 +95,12 @@ class TraceSource:
     name: str
     profiling: TraceGroup
     attack: TraceGroup | None = None
+    inventory: str = ""
+    """What the file holds, for messages."""
 
     @property
     def groups(self) -> list[TraceGroup]:
         return [self.profiling] if self.attack is None else [self.profiling, self.attack]
 
-
-def sliced_blocks(array: Any, start: int, stop: int, rows: int) -> Iterator[NDArray[Any]]:
-    """Blocks of anything that slices by rows."""
-    for first in range(start, stop, rows):
-        yield array[first : min(first + rows, stop)]
+    def with_groups(self, groups: list[TraceGroup]) -> "TraceSource":
+        return replace(self, profiling=groups[0], attack=groups[1] if len(groups) > 1 else None)

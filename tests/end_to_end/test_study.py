@@ -17,6 +17,7 @@ from study.sca.columns import RECORD_COLUMNS
 from tests.builders import MLP, random_fields
 from tests.scripts import (
     ROOT,
+    SMALL_SPACE,
     assert_same_rows,
     command,
     descendants,
@@ -300,3 +301,17 @@ def test_the_python_examples_in_the_docs_run(page, reference, tmp_path, monkeypa
     (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
     exec(example, {})
     assert re.search(r"\d", capsys.readouterr().out)
+
+
+def test_real_software_traces_give_up_their_key_byte_from_a_window(real_data, tmp_path):
+    (tmp_path / "s.toml").write_text(SMALL_SPACE.replace("mlp_hd", "mlp_hw"))
+    options = (
+        "--data",
+        real_data / "traces/xmega",
+        "--byte=0",
+        "--window=130:170",
+        "--models=4",
+        "--epochs=30",
+    )
+    done = run(command("run_study.py", "--space=s.toml", *options, "--remedies=none"), cwd=tmp_path)
+    assert "Verdict on key byte 0 (0x2b): recovered" in done.stdout

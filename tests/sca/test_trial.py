@@ -117,7 +117,9 @@ def test_a_longer_simulation_starts_with_the_shorter_one():
     short, long = (
         Simulator(Device.HARDWARE, 0, 1.0).source(count, 10).profiling for count in (5000, 9000)
     )
-    assert (next(short.blocks()) == np.concatenate(list(long.read(0, 5000, 777)))).all()
+    assert (
+        next(short.blocks()) == np.concatenate(list(long.read(0, 5000, 777, slice(None))))
+    ).all()
     assert (short.fields["key"] == long.fields["key"][:5000]).all()
 
 
@@ -146,3 +148,14 @@ def test_one_glitched_trace_does_not_hide_a_leak(data, group, place):
     glitched = dataclasses.replace(data, **{group: BlockArray([traces])})
     clean, row = (train(each, mlp(epochs=6), 2000, 0).row for each in (data, glitched))
     assert row["tn"] < 1.5 * clean["tn"] and row["lead"] > 0.8 * clean["lead"]
+
+
+def test_a_second_device_with_another_gain_and_offset_is_broken_too(data):
+    other = dataclasses.replace(
+        data, attack_inputs=BlockArray([0.3 * data.attack_inputs.blocks[0] + 500])
+    )
+    assert train(other, mlp(epochs=6), 2000, 0).row["tn"] is None
+    assert (
+        train(dataclasses.replace(other, second_device=True), mlp(epochs=6), 2000, 0).row["tn"]
+        < 100
+    )

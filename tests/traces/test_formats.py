@@ -1,137 +1,253 @@
-import h5py
+import dataclasses
+import random
+
 import numpy as np
 import pytest
+import torch
 
 from study.errors import InputError
+from study.intake import loading
+from study.intake.options import ReadOptions
+from study.protocol.campaign import Campaign
 from study.protocol.plan import make_plan
 from study.protocol.request import StudyRequest
+from study.protocol.trainer import Labels, trace_arrays
+from study.records.writer import RunWriter
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.scores import selection_merit
 from study.sca.simulator import Device, Simulator
-from study.traces import hdf5, source
+from study.traces import arrays, hdf5, source
 from study.traces.formats import open_traces
+from study.training.examples import BlockArray
+from tests.scripts import ROOT
+from tests.traces import writers
+from tests.traces.writers import ARRAYS, BLOB, FIELDS, NO_FIELDS, TRACES, WRITERS, npz
 
-SOURCE = Simulator(Device.MASKED, 2, 0.3).source(30, 400)
-TRACES, FIELDS = next(SOURCE.attack.blocks()), dict(SOURCE.attack.fields)
-TARGET = AesTarget(Leakage.ID, 2)
+KEY = FIELDS["key"][0].tobytes()
 
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
     monkeypatch.setattr(source, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(arrays, "_SEEK_FROM", 20)
 
 
-def checked(path):
-    request = StudyRequest(("mlp_id",), out=path.parent / "run", data=path, sizes=(200,))
-    return make_plan(request).data.fingerprint
+def plan(path, byte=2, sizes=(200,), **options):
+    space = (f"{ROOT}/examples/small_mlp_hd.toml",)
+    request = StudyRequest(
+        space, path.parent / "run", path, ReadOptions(**options), byte, sizes, models=1, epochs=1
+    )
+    return make_plan(request)
 
 
-def write_flat_hdf5(path, dtype="u1"):
-    metadata = np.empty(400, [(name, dtype, 16) for name in reversed(FIELDS)])
-    for name, values in FIELDS.items():
-        metadata[name] = values
-    with h5py.File(path, "w") as file:
-        file["traces"], file["metadata"] = TRACES, metadata
+def first_row(made):
+    split = made.data.measurements
+    labels = Labels.of(made)
+    trainer = labels.trainer(
+        {name: BlockArray(list(read())) for name, read in trace_arrays(split).items()}
+    )
+    row = trainer(
+        Campaign(made.subjects, made.settings, []).take(1), torch.device("cpu"), print
+    ).row
+    return row | {"seconds": 0, "fingerprint": made.data.fingerprint}
 
 
-WRITERS = {
-    "plain": lambda path: np.savez(path, traces=TRACES, **FIELDS),
-    "compressed": lambda path: np.savez_compressed(path, traces=TRACES, **FIELDS),
-    "by column": lambda path: np.savez(path, traces=np.asfortranarray(TRACES), **FIELDS),
-    "big-endian floats": lambda path: np.savez(path, traces=TRACES.astype(">f8"), **FIELDS),
-    "one key, other names": lambda path: np.savez(
-        path,
-        Traces=TRACES,
-        textin=FIELDS["plaintext"],
-        CT=FIELDS["ciphertext"].view("i1"),
-        key=FIELDS["key"][0],
-    ),
-    "side by side": lambda path: np.savez(
-        path, traces=TRACES, data=np.hstack(list(FIELDS.values()))
-    ),
-    "renamed hdf5": write_flat_hdf5,
-    "hdf5 with float bytes": lambda path: write_flat_hdf5(path, "f8"),
-}
+@pytest.fixture(scope="module")
+def expected(tmp_path_factory):
+    return first_row(plan(npz(tmp_path_factory.mktemp("plain"))))
 
 
 @pytest.mark.parametrize("layout", WRITERS)
-def test_every_layout_gives_the_same_traces(tmp_path, layout):
-    WRITERS[layout](tmp_path / "a.npz")
-    WRITERS["plain"](tmp_path / "b.npz")
-    part = open_traces(tmp_path / "a.npz").profiling.part(70, 333)
-    assert (np.concatenate(list(part.blocks())) == TRACES[70:333]).all()
-    assert all((part.fields[name] == values[70:333]).all() for name, values in FIELDS.items())
-    assert checked(tmp_path / "a.npz") == checked(tmp_path / "b.npz")
+def test_every_layout_gives_the_same_row_and_the_same_window(tmp_path, layout, expected):
+    (tmp_path / "data").mkdir()
+    path = WRITERS[layout](tmp_path / "data")
+    assert first_row(plan(path)) == expected
+    attack = plan(path, window=(3, 14), average=2).data.measurements.attack
+    means = TRACES[200:, 3:13].reshape(200, 5, 2).mean(axis=2)
+    assert (np.concatenate(list(attack.blocks())) == means).all()
 
 
-def test_simulated_traces_round_trip_through_ascad_hdf5(tmp_path):
-    hdf5.write(tmp_path / "a.h5", SOURCE, lambda group: TARGET.true_labels(group.fields))
-    opened = open_traces(tmp_path / "a.h5")
-    assert opened.profiling.count == 30 and opened.attack.dtype == np.int8
-    assert (np.concatenate(list(opened.attack.blocks())) == TRACES).all()
-    with h5py.File(tmp_path / "a.h5") as file:
-        assert (file["Attack_traces/labels"][:] == TARGET.true_labels(FIELDS)).all()
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "npz",
+        "npz, compressed",
+        "hdf5, renamed",
+        "ets",
+        "mat",
+        "npy folder",
+        "trs 1",
+        "trs 2",
+        "chipwhisperer",
+    ],
+)
+def test_a_damaged_file_gets_a_message(tmp_path, layout):
+    (tmp_path / "data").mkdir()
+    path = WRITERS[layout](tmp_path / "data")
+    victim = max(
+        (each for each in (tmp_path / "data").rglob("*") if each.is_file()),
+        key=lambda each: each.stat().st_size,
+    )
+    content, rng = victim.read_bytes(), random.Random(0)
+    for length in (0, 10, 130, len(content) // 2, len(content) - 200):
+        victim.write_bytes(content[:length])
+        with pytest.raises(InputError, match=r"data|a\.\w+"):
+            plan(path)
+    refused = 0
+    for place in range(0, 130, 6):
+        victim.write_bytes(content[:place] + rng.randbytes(4) + content[place + 4 :])
+        try:
+            plan(path)
+        except InputError:
+            refused += 1
+    assert refused
 
 
-def with_nan():
-    traces = TRACES.astype(float)
-    traces[77, 3] = np.nan
-    return {"traces": traces}
-
-
-def with_repeats(start):
-    arrays = {"traces": TRACES, **FIELDS}
+def repeating(start):
     return {
         name: np.concatenate([values[:395], values[start : start + 5]])
-        for name, values in arrays.items()
+        for name, values in ARRAYS.items()
     }
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"traces": None}, "no array named 'traces'. It holds: plaintext"),
-        ({"key": None}, "need the key"),
-        ({"traces": TRACES[:399]}, r"shaped \(400, 16\)"),
-        ({"traces": TRACES[:, 0]}, "numbers shaped"),
-        ({"traces": np.array([[{}]])}, "numbers shaped"),
-        ({"key": np.array([{}] * 16)}, "cannot be read"),
+        (
+            {"traces": None, "scope": TRACES},
+            r"--field traces=NAME. It holds: .*scope \(400 × 16 int8\)",
+        ),
+        ({"traces": np.array([[{}]])}, "--field traces=NAME"),
+        ({"ct": FIELDS["ciphertext"]}, "could each be the ciphertext. Choose one with --field"),
+        ({"key": None, "round_key": FIELDS["key"]}, "need the key.*--key HEX"),
+        ({**NO_FIELDS, "data": BLOB[:, :32]}, "--field ciphertext=NAME .NAME:0:16"),
+        ({"traces": TRACES[:399, :12]}, "lengths disagree"),
+        ({"traces": TRACES[:, 0]}, "must be shaped"),
         ({"plaintext": FIELDS["plaintext"] + 0.5}, "must hold bytes"),
-        ({"pt": FIELDS["plaintext"]}, "could each be the plaintext"),
-        ({"plaintext": 0 * FIELDS["plaintext"]}, "only 1 value"),
         ({"key": FIELDS["key"] ^ 1}, "not AES-128 of its plaintexts"),
-        ({"key": np.zeros(32, "u1")}, "has 32 bytes"),
-        ({"traces": 0 * TRACES}, "traces are identical"),
-        ({"plaintext": FIELDS["plaintext"] & 7, "ciphertext": None}, "only 8 value"),
-        ({"key": np.zeros(16, "u1"), "ciphertext": None}, "all zero, like a placeholder"),
-        ({"traces": TRACES * (np.arange(400) < 350)[:, None]}, "attack set 2: 50 of 100 .* flat"),
-        (with_repeats(200), "5 confirmation traces repeat selection traces"),
-        (with_nan(), "trace 77 .* NaN"),
-        (with_repeats(0), "5 attack traces repeat profiling traces"),
+        ({"key": np.ones(32, "u1")}, "has 32 bytes"),
+        ({"key": np.zeros(16, "u1"), "plaintext": None}, "all zero, like a placeholder"),
+        ({"ciphertext": 0 * FIELDS["ciphertext"]}, "only 1 value"),
+        ({"ciphertext": FIELDS["ciphertext"] & 7, "plaintext": None}, "only 8 value"),
+        ({"traces": 0 * TRACES}, "every trace is a flat line"),
+        ({"traces": TRACES[[0] * 400]}, "are identical"),
+        ({"traces": np.where(np.arange(400)[:, None] == 77, np.nan, TRACES)}, "trace 77 .* NaN"),
+        (repeating(0), "5 attack traces repeat profiling traces"),
+        (repeating(200), "5 confirmation traces repeat selection traces"),
+        (
+            {"plaintext": None, "labels": TRACES[:, 0].view("u1")},
+            "labels match ours for no key byte",
+        ),
     ],
 )
 def test_files_that_would_mislead_are_refused(tmp_path, changes, message):
-    arrays = {"traces": TRACES, **FIELDS} | changes
-    np.savez(
-        tmp_path / "a.npz", **{name: each for name, each in arrays.items() if each is not None}
-    )
     with pytest.raises(InputError, match=message):
-        checked(tmp_path / "a.npz")
+        plan(npz(tmp_path, **changes))
 
 
-@pytest.mark.parametrize("layout", ["plain", "compressed", "renamed hdf5"])
-def test_a_file_cut_short_gets_a_message(tmp_path, layout):
-    path = tmp_path / "a.npz"
-    WRITERS[layout](path)
-    content = path.read_bytes()
-    for length in (0, 10, len(content) // 2, len(content) - 30):
-        path.write_bytes(content[:length])
-        with pytest.raises(InputError, match=r"a\.npz"):
-            checked(path)
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({"key": None}, {"key": KEY}),
+        ({"key": np.zeros(16, "u1")}, {"key": KEY}),
+        ({**NO_FIELDS, "data": BLOB[:, :32]}, {"key": KEY}),
+        ({"traces": None, "Scope": TRACES}, {"choices": {"traces": "scope"}}),
+        (
+            {**NO_FIELDS, "blob": BLOB},
+            {
+                "choices": {
+                    "plaintext": "blob:0:16",
+                    "ciphertext": "blob:16:32",
+                    "key": "blob:32:48",
+                }
+            },
+        ),
+    ],
+)
+def test_options_settle_what_the_file_leaves_open(tmp_path, changes, options, expected):
+    assert plan(npz(tmp_path, **changes), **options).data.fingerprint == expected["fingerprint"]
 
 
-def test_a_misnamed_attack_group_is_not_ignored(tmp_path):
-    hdf5.write(tmp_path / "a.h5", SOURCE, lambda group: TARGET.true_labels(group.fields))
-    with h5py.File(tmp_path / "a.h5", "r+") as file:
-        file.move("Attack_traces", "Attack_trace")
-    with pytest.raises(InputError, match="Attack_trace would go unused"):
-        open_traces(tmp_path / "a.h5")
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"key": bytes(range(16))}, "stores a key, and --key differs"),
+        ({"window": (5, 17)}, "beyond its 16 samples"),
+        ({"window": (5, 7), "average": 3}, "more than the window"),
+        ({"choices": {"plain": "x"}}, "Did you mean 'plaintext'"),
+        ({"choices": {"key": "x"}}, "names nothing"),
+        ({"attack_key": KEY}, "needs --attack-data"),
+    ],
+)
+def test_mistakes_in_reading_options_are_named(tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        plan(npz(tmp_path), **options)
+
+
+def test_padding_and_constant_samples_are_handled_and_said(tmp_path):
+    assert [note.partition(";")[0] for note in plan(writers.padded(tmp_path)).data.notes] == [
+        "Left out 2 traces, flat",
+        "Left out 1 trace, with all-zero metadata",
+    ]
+    assert plan(npz(tmp_path, traces=TRACES * (np.arange(16) > 1))).data.notes == (
+        "2 constant samples will count as 0.",
+    )
+
+
+def test_a_second_device_gives_the_attack_traces(tmp_path):
+    other = Simulator(Device.HARDWARE, 2, 1.0, seed=1).source(1, 300).attack
+    np.savez(
+        tmp_path / "b.npz",
+        traces=np.concatenate(list(other.blocks())),
+        ciphertext=other.fields["ciphertext"],
+    )
+    made = plan(
+        npz(tmp_path),
+        sizes=None,
+        attack_data=tmp_path / "b.npz",
+        attack_key=other.fields["key"][0].tobytes(),
+    )
+    assert (made.settings.sizes[-1], made.data.measurements.attack.count) == (400, 300)
+    assert not made.data.measurements.labelled(made.subjects[0].target).shares_key(400)
+    with pytest.raises(InputError, match="400 attack traces repeat"):
+        plan(npz(tmp_path), attack_data=writers.hdf5(tmp_path, ARRAYS))
+
+
+def test_a_run_keeps_its_window(tmp_path):
+    first = plan(npz(tmp_path), window=(2, 12), average=2)
+    RunWriter(first.run, first.manifest, selection_merit)
+    assert plan(tmp_path / "a.npz").data.fingerprint == first.data.fingerprint
+    with pytest.raises(InputError, match="--window is 2:12 in this run, and is now 2:16"):
+        plan(tmp_path / "a.npz", window=(2, None))
+
+
+def test_ascad_files_round_trip_and_their_labels_give_the_byte(tmp_path):
+    simulated, target = (
+        Simulator(Device.HARDWARE, 7, 1.0).source(300, 200),
+        AesTarget(Leakage.HD, 7),
+    )
+    hdf5.write(tmp_path / "a.h5", simulated, lambda group: target.true_labels(group.fields))
+    opened = open_traces(tmp_path / "a.h5")
+    assert (
+        np.concatenate(list(opened.attack.blocks()))
+        == np.concatenate(list(simulated.attack.blocks()))
+    ).all()
+    assert plan(tmp_path / "a.h5", byte=None).subjects[0].target.byte == 7
+    assert "prepared for byte 7" in plan(tmp_path / "a.h5", byte=3).data.notes[0]
+
+
+def test_a_second_group_of_traces_is_never_ignored(tmp_path):
+    groups = {
+        f"{group}/{name}": values
+        for group in ("Profiling_traces", "Other")
+        for name, values in ARRAYS.items()
+    }
+    with pytest.raises(InputError, match="could each be the traces"):
+        open_traces(writers.hdf5(tmp_path, groups))
+
+
+def test_traces_larger_than_memory_are_refused_before_they_are_read(tmp_path):
+    opened = open_traces(npz(tmp_path))
+    huge = opened.with_groups([dataclasses.replace(opened.profiling, samples=10**12, read=None)])
+    with pytest.raises(InputError, match="Give --window"):
+        loading.check_fits_in_memory(huge)

@@ -1,0 +1,215 @@
+"""`analyze.py traces`: what is in a file, and where it leaks."""
+
+import json
+import math
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress
+from rich.table import Table
+
+from study.cli.messages import make_console, print_fields
+from study.cli.snr_figure import snr_figure
+from study.errors import InputError
+from study.intake.loading import Opened, cleaned, open_data
+from study.intake.metadata import check_aes_fields, is_proven, labelled_byte
+from study.intake.options import ReadOptions
+from study.intake.soundness import check_apart, check_variation
+from study.intake.survey import FALSE_ALARM_RATE, MASK, MASKED, Survey, Test, survey
+from study.records.files import write_atomically
+from study.sca.aes import BLOCK
+from study.sca.leakage import AesTarget, Leakage
+from study.traces.formats import reading
+
+
+@dataclass(frozen=True)
+class _Inspection:
+    data: Path
+    options: ReadOptions
+    opened: Opened
+    notes: list[str]
+    found: Survey
+    labelled: int | None
+
+    def stored(self, sample: int) -> int:
+        """A sample's position in the file."""
+        return self.opened.window[0] + sample * (self.options.average or 1)
+
+
+def show_traces(data: Path, options: ReadOptions, plot: Path | None, as_json: bool) -> None:
+    console = make_console()
+    opened = open_data(data, options)
+    source = opened.source
+    if not as_json:
+        print_fields(console, _description(opened))
+    inspection = _inspect(data, options, opened)
+    plot = plot or Path("runs", f"{Path(source.name).stem}-snr.png")
+    picture = snr_figure(inspection.found, inspection.stored)
+    write_atomically(plot, picture.pdf if plot.suffix == ".pdf" else picture.png)
+    if as_json:
+        print(json.dumps(_document(inspection, plot), indent=2))
+        return
+    print_fields(console, [("Checks", "passed"), *(("", note) for note in inspection.notes)])
+    _print_table(console, inspection)
+    console.print(f"\n{_conclusion(inspection)}\nPlot: {plot}\n")
+    console.print(_command(inspection), soft_wrap=True)
+
+
+def _inspect(data: Path, options: ReadOptions, opened: Opened) -> _Inspection:
+    fields = opened.source.profiling.fields
+    has_plaintext = "plaintext" in fields and fields["plaintext"].any()
+    target = AesTarget(
+        Leakage.HD if "ciphertext" in fields and not has_plaintext else Leakage.HW, 0
+    )
+    with reading(opened.source.name):
+        check_aes_fields(opened.source, target)
+        clean = cleaned(opened.source)
+        group = clean.source.profiling
+        check_variation(clean, {"its traces": range(group.count)})
+        if (group.fields[target.text_field] == group.fields[target.text_field][0]).all():
+            raise InputError(
+                f"its {target.text_field} is the same in every trace, so no leakage can show."
+            )
+        check_apart(
+            clean,
+            "attack",
+            range(group.count, len(clean.identities)),
+            "profiling",
+            range(group.count),
+        )
+        labelled = labelled_byte(group)
+        errors = make_console(stderr=True)
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+            task = progress.add_task("Measuring", total=1)
+            found = survey(group, lambda done: progress.update(task, completed=done))
+    notes = [*clean.notes]
+    notes += ["The ciphertexts are AES-128 of the plaintexts under the key."] * is_proven(
+        group.fields
+    )
+    notes += [f"The stored labels are ours for byte {labelled}."] * (labelled is not None)
+    return _Inspection(data, options, opened, notes, found, labelled)
+
+
+def _description(opened: Opened) -> list[tuple[str, str]]:
+    source, group = opened.source, opened.source.profiling
+    counts = (
+        f"{group.count:,} profiling and {source.attack.count:,} attack"
+        if source.attack
+        else f"{group.count:,}"
+    )
+    fields = ", ".join(f"{name} ({values.shape[1]})" for name, values in group.fields.items())
+    return [
+        ("Traces", f"{counts}, with {opened.stored_samples:,} samples each"),
+        ("Holds", source.inventory),
+        ("Fields", fields or "none recognised"),
+    ]
+
+
+def _print_table(console: Console, inspection: _Inspection) -> None:
+    tests = inspection.found.tests
+    kinds = list(dict.fromkeys(test.leakage for test in tests if test.leakage != MASK))
+    masks = {test.mask: test for test in tests if test.leakage == MASK}
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in ("Byte", *kinds, *(["its mask"] if MASKED in kinds else [])):
+        table.add_column(name, justify="right")
+
+    def cell(test: Test | None) -> str:
+        if test and math.isinf(test.threshold):
+            return "too few traces"
+        return (
+            f"{test.peak:.3g} at {inspection.stored(test.sample):,}"
+            if test and test.is_significant
+            else "–"
+        )
+
+    for byte in range(BLOCK):
+        own = [
+            max(
+                (test for test in tests if (test.leakage, test.byte) == (kind, byte)),
+                key=lambda test: test.peak,
+                default=None,
+            )
+            for kind in kinds
+        ]
+        if MASKED in kinds:
+            own.append(masks[own[-1].mask] if own[-1] and own[-1].is_significant else None)
+        table.add_row(str(byte), *map(cell, own))
+    console.print("\nPeak signal-to-noise ratio, and its sample", style="bold")
+    console.print(table)
+    console.print(
+        "–: not above the threshold, which allows for all"
+        f" {len(tests) * len(tests[0].snr.values):,} tests at a {FALSE_ALARM_RATE:.0%} chance of a"
+        " false alarm.",
+        style="dim",
+    )
+
+
+def _conclusion(inspection: _Inspection) -> str:
+    found = inspection.found
+    if best := found.best:
+        text = (
+            f"The best target is byte {best.byte} under {best.leakage}, at sample"
+            f" {inspection.stored(best.sample):,}."
+        )
+        if found.key_is_fixed and any(
+            test.is_significant for test in found.tests if test.leakage == Leakage.ID
+        ):
+            text += " The key is fixed, so id cannot tell the S-box from the plaintext."
+        return text
+    text = (
+        "No first-order leakage is significant. That is what masking or misalignment looks like,"
+        " and it does not show that the device is safe."
+    )
+    if found.shares:
+        places = " and ".join(f"{inspection.stored(test.sample):,}" for test in found.shares)
+        text += f" Both shares of byte {found.shares[0].byte} leak, at samples {places}."
+    return text
+
+
+def _command(inspection: _Inspection) -> str:
+    found, options = inspection.found, inspection.options
+    leaking = [found.best] if found.best else found.shares or ()
+    has_plaintext = any(test.leakage == Leakage.ID for test in found.tests)
+    space = f"mlp_{found.best.leakage}" if found.best else "cnn_id" if has_plaintext else "cnn_hd"
+    byte = leaking[0].byte if leaking else inspection.labelled
+    words = ["python", "run_study.py", "--space", space, "--data", str(inspection.data)]
+    words += [] if byte is None else ["--byte", str(byte)]
+    if leaking:
+        start, stop = min(test.span[0] for test in leaking), max(test.span[1] for test in leaking)
+        words += ["--window", f"{inspection.stored(start)}:{inspection.stored(stop)}"]
+    elif options.window:
+        words += ["--window", "{}:{}".format(*inspection.opened.window)]
+    words += ["--average", str(options.average)] if options.average else []
+    words += ["--key", options.key.hex()] if options.key else []
+    words += [
+        word for role, name in options.choices.items() for word in ("--field", f"{role}={name}")
+    ]
+    return shlex.join(words)
+
+
+def _document(inspection: _Inspection, plot: Path) -> dict[str, Any]:
+    def described(test: Test) -> dict[str, Any]:
+        place = {
+            "leakage": test.leakage,
+            "byte": test.byte,
+            "sample": inspection.stored(test.sample),
+        }
+        return place | {"mask": test.mask, "snr": test.peak, "threshold": test.threshold}
+
+    source, found = inspection.opened.source, inspection.found
+    return {
+        "traces": sum(group.count for group in source.groups),
+        "attack_traces": source.attack.count if source.attack else None,
+        "samples": inspection.opened.stored_samples,
+        "fields": list(source.profiling.fields),
+        "fixed_key": found.key_is_fixed,
+        "notes": inspection.notes,
+        "best": found.best and described(found.best),
+        "significant": [described(test) for test in found.tests if test.is_significant],
+        "plot": str(plot),
+        "command": _command(inspection),
+    }

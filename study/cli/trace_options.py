@@ -1,0 +1,32 @@
+"""The options for reading traces, which both scripts take."""
+
+from typing import Annotated
+
+import typer
+
+PANEL = "Traces"
+
+Window = Annotated[
+    str | None,
+    typer.Option(
+        metavar="START:STOP", help="Read only these samples, STOP excluded.", rich_help_panel=PANEL
+    ),
+]
+Average = Annotated[
+    int | None,
+    typer.Option(min=1, help="Average this many samples into one.", rich_help_panel=PANEL),
+]
+Key = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HEX", help="The master key, for a file that has none.", rich_help_panel=PANEL
+    ),
+]
+Field = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="ROLE=NAME",
+        help="Which array is the traces, plaintext, ciphertext or key. Repeatable.",
+        rich_help_panel=PANEL,
+    ),
+]

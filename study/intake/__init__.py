@@ -1,0 +1,1 @@
+"""From a user's file to traces that can be trusted, and a first look at where they leak."""

@@ -1,0 +1,124 @@
+"""Completes and checks texts, keys and labels. A silent mislabel looks like a safe device."""
+
+from dataclasses import replace
+from itertools import permutations
+
+import numpy as np
+
+from study.errors import InputError
+from study.sca.aes import BLOCK, encrypt
+from study.sca.leakage import AesTarget, Fields, Leakage
+from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
+
+_CHECKED_ROWS = 256
+_TEXTS = ("plaintext", "ciphertext")
+
+
+def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
+    """With the given key, and an unnamed blob split into fields where AES proves the layout."""
+    fields = dict(group.fields)
+    if key is not None:
+        given = np.broadcast_to(np.frombuffer(key, np.uint8), (group.count, len(key)))
+        stored = fields.get("key", given)
+        stored = stored[stored.any(axis=1)]
+        if len(stored) and (stored.shape[1] != len(key) or (stored != given[0]).any()):
+            raise InputError(
+                f"it stores a key, and {option} differs from it. Leave out {option}, or add --field"
+                " key=none."
+            )
+        fields["key"] = given
+    if "data" in fields and not any(name in fields for name in _TEXTS):
+        blob = fields["data"]
+        blocks = [
+            blob[:, start : start + BLOCK] for start in range(0, blob.shape[1] - BLOCK + 1, BLOCK)
+        ]
+        missing = [name for name in FIELD_NAMES if name not in fields]
+        layouts = (
+            fields | dict(zip(missing, order, strict=True))
+            for order in permutations(blocks[:4], len(missing))
+        )
+        fields = next((layout for layout in layouts if is_proven(layout)), fields)
+    return replace(group, fields=fields)
+
+
+def is_proven(fields: Fields) -> bool:
+    """Whether most ciphertexts are AES-128 of their plaintexts under the key."""
+    if not _can_prove(fields):
+        return False
+    plaintext, ciphertext, key = (_spread(fields)[name] for name in FIELD_NAMES)
+    return bool((encrypt(plaintext, key) == ciphertext).all(axis=1).mean() > 0.5)
+
+
+def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
+    for group in source.groups:
+        for name in (target.text_field, "key"):
+            if name not in group.fields:
+                blob = (
+                    f" (NAME:0:{BLOCK} takes some of its bytes)" if "data" in group.fields else ""
+                )
+                fix = "Give it with --key HEX, or name" if name == "key" else "Name"
+                raise InputError(
+                    f"{target.leakage} labels need the {name}, and none was found. {fix} its array "
+                    f"with --field {name}=NAME{blob}. The file holds: {source.inventory}."
+                )
+            if (width := group.fields[name].shape[1]) != BLOCK:
+                raise InputError(
+                    f"its {name} has {width} bytes, and AES-128 has {BLOCK}. To study another"
+                    " cipher, give --labels."
+                )
+        if is_proven(group.fields):
+            continue
+        if _can_prove(group.fields):
+            raise InputError(
+                "its ciphertexts are not AES-128 of its plaintexts under its key, so the labels"
+                " would be wrong. Check that the key is the master key, and that the texts are not"
+                " swapped."
+            )
+        if not group.fields["key"].any():
+            raise InputError(
+                "its key is all zero, like a placeholder. Give the real one with --key or, if this "
+                "is it, store both plaintext and ciphertext, which prove it."
+            )
+
+
+def labelled_byte(group: TraceGroup) -> int | None:
+    """The key byte whose labels the file stores. Refuses labels that cast doubt on the key."""
+    if "labels" not in group.fields or group.fields["labels"].shape[1] > 1:
+        return None
+    fields = _spread(group.fields)
+    stored = fields["labels"][:, 0]
+    for leakage in Leakage:
+        # Files store a Hamming weight, or the value that it is the weight of.
+        forms = [stored] if leakage is Leakage.ID else [stored, np.bitwise_count(stored)]
+        for target in (AesTarget(leakage, byte) for byte in range(BLOCK)):
+            if has_aes_fields(fields, target) and any(
+                (target.true_labels(fields) == form).mean() > 0.9 for form in forms
+            ):
+                return target.byte
+    if is_proven(group.fields):
+        return None
+    raise InputError(
+        "its stored labels match ours for no key byte and leakage model, so its key or texts may be"
+        " wrong. If they label something else, pass them over with --field labels=none."
+    )
+
+
+def has_aes_fields(fields: Fields, target: AesTarget) -> bool:
+    return all(
+        name in fields and fields[name].shape[1] == BLOCK for name in ("key", target.text_field)
+    )
+
+
+def _can_prove(fields: Fields) -> bool:
+    """An all-zero text is a placeholder for one that was not recorded."""
+    complete = all(name in fields and fields[name].shape[1] == BLOCK for name in FIELD_NAMES)
+    return complete and all(fields[name].any() for name in _TEXTS)
+
+
+def _spread(fields: Fields) -> Fields:
+    """Some rows from all over the file, without padding."""
+    texts = [fields[name] for name in _TEXTS if name in fields]
+    rows = np.flatnonzero(np.any([text.any(axis=1) for text in texts], axis=0))
+    return {
+        name: values[rows[:: len(rows) // _CHECKED_ROWS + 1]] for name, values in fields.items()
+    }

@@ -1,0 +1,61 @@
+"""Refuses traces on which a leaking device would look safe, or a safe one broken."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from study.errors import InputError
+from study.intake.loading import Cleaned
+from study.sca.leakage import Target
+from study.sca.measurements import Measurements
+
+_FEWEST_INPUTS = 32
+"""With fewer S-box inputs, not even a perfect model leads by more than luck could."""
+
+
+def check_split(traces: Cleaned, split: Measurements, attack_start: int) -> None:
+    """`attack_start` is the first attack trace's place among all of `traces`."""
+    sets = split.sets
+    attack = range(attack_start, attack_start + sets.total)
+    parts = {
+        f"the traces of attack set {index + 1}": attack[sets.rows(index)]
+        for index in range(sets.sets)
+    }
+    check_variation(traces, {"the profiling traces": range(split.profiling.count), **parts})
+    check_apart(traces, "attack", attack, "profiling", range(attack_start))
+    if sets.sets > 1:
+        confirmation, selection = attack[sets.confirmation_rows], attack[sets.selection_rows]
+        check_apart(traces, "confirmation", confirmation, "selection", selection)
+
+
+def check_variation(traces: Cleaned, parts: Mapping[str, range]) -> None:
+    for name, rows in parts.items():
+        if len(rows) > 1 and np.ptp(traces.row_hashes[rows.start : rows.stop]) == 0:
+            raise InputError(f"{name} are identical, so nothing can leak. Check the export.")
+
+
+def check_apart(traces: Cleaned, name: str, rows: range, other_name: str, others: range) -> None:
+    own, theirs = (traces.identities[each.start : each.stop] for each in (rows, others))
+    if (repeated := np.isin(own, theirs)).any():
+        raise InputError(
+            f"{repeated.sum():,} {name} traces repeat {other_name} traces (the first is trace"
+            f" {rows[repeated.argmax()]}), so a model could seem to find the key from memory."
+            " Remove them."
+        )
+
+
+def check_texts(split: Measurements, target: Target) -> None:
+    inputs = target.keyed_bytes(split.attack.fields)
+    for rows in (split.sets.selection_rows, split.sets.confirmation_rows):
+        distinct = len(np.unique(inputs[rows]))
+        if distinct < min(_FEWEST_INPUTS, len(inputs[rows]) / 2):
+            raise InputError(
+                f"the attacked text byte takes only {distinct} value(s) in {len(inputs[rows]):,} "
+                f"attack traces. It takes {_FEWEST_INPUTS} to tell the key from luck: check the "
+                "export, choose another --byte, or measure with random texts."
+            )
+    if np.ptp(target.true_labels(split.profiling.fields)) == 0:
+        raise InputError(
+            "all profiling traces have the same label, so there is nothing to learn. Check the"
+            " texts."
+        )

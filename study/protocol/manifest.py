@@ -1,0 +1,100 @@
+"""The content of study.json, and whether a run can go on from what it holds."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from study.protocol.data import StudyData
+from study.protocol.defaults import incomparable
+from study.protocol.plugins import Plugin
+from study.protocol.settings import Settings
+from study.protocol.subject import Subject
+from study.records.fingerprints import fingerprint
+from study.records.run import FORMAT_VERSION
+from study.sca.custom_target import CustomTarget
+from study.training.regularizers import REGULARIZERS
+
+KIND = "side-channel"
+
+
+def space_entry(
+    subject: Subject, settings: Settings, data: StudyData, network: Plugin | None
+) -> dict[str, Any]:
+    space, target = subject.space, subject.target
+    definition = {
+        "network": space.network.value,
+        "leakage": str(target.leakage),
+        "byte": target.byte,
+        "ranges": dict(space.ranges),
+        "network_code": network and network.fingerprint,
+        "labels": fingerprint(target.probed_hypotheses[-256:].tolist())
+        if isinstance(target, CustomTarget)
+        else None,
+    }
+    strengths = {
+        name: subject.regularizer(name).strength
+        for name in settings.remedies
+        if name in REGULARIZERS
+    }
+    return {
+        **definition,
+        "fingerprint": fingerprint(definition),
+        "finished_rows": None,
+        "key_byte": data.measurements.attack_key_byte(target),
+        "remedies": {
+            name: {"strength": strength, "fingerprint": fingerprint([name, strength])}
+            for name, strength in strengths.items()
+        },
+    }
+
+
+def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]) -> dict[str, Any]:
+    """The space's entry, if it agrees with the stored one."""
+    if stored is None:
+        return entry
+    for key, option in (("labels", "--labels"), ("network_code", "The code of --network")):
+        if stored[key] != entry[key]:
+            raise incomparable(f"{option} differs from what this run was made with")
+
+    def flat(each: Mapping[str, Any]) -> dict[str, Any]:
+        strengths = {
+            f"remedies.{key}": each["remedies"][key]["strength"] for key in stored["remedies"]
+        }
+        return {
+            "network": each["network"],
+            "leakage": each["leakage"],
+            **each["ranges"],
+            **strengths,
+        }
+
+    before, now = flat(stored), flat(entry)
+    for key in before | now:
+        if before.get(key) != now.get(key):
+            raise incomparable(
+                f"{key} of space {name} is {before.get(key)} in this run, and is now {now.get(key)}"
+            )
+    return entry
+
+
+def make_manifest(
+    settings: Settings, data: StudyData, spaces: Mapping[str, Any], versions: Mapping[str, str]
+) -> dict[str, Any]:
+    measurements = data.measurements
+    return {
+        "format_version": FORMAT_VERSION,
+        "kind": KIND,
+        "settings": dataclasses.asdict(settings),
+        "data": {
+            "name": data.name,
+            "simulated": data.simulated,
+            "samples": measurements.profiling.samples,
+            "window": data.window,
+            "second_device": data.second_device,
+            "average": data.average,
+            "dtype": measurements.profiling.dtype.name,
+            "fingerprint": data.fingerprint,
+        },
+        "split": {"attack_start": data.attack_start, **dataclasses.asdict(measurements.sets)},
+        "spaces": spaces,
+        "versions": versions,
+    }

@@ -1,0 +1,118 @@
+"""Public data sets, downloaded once and verified."""
+
+import os
+import sys
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from shutil import copyfileobj
+
+import pooch
+import requests
+
+from study.errors import InputError
+
+_ASCAD = "https://www.data.gouv.fr/api/1/datasets/r/"
+
+
+@dataclass(frozen=True)
+class PublicDataset:
+    file: str
+    address: str
+    sha256: str | None
+    """None where the publisher gives none."""
+    byte: int
+    zip_sha256: str | None = None
+    """Given if the address is that of a zip archive which holds the file."""
+    profiling: int | None = None
+    """Where the paper splits the traces, if not as the file does."""
+    sizes: tuple[int, ...] | None = None
+
+
+CATALOGUE = {
+    "ascad_variable": PublicDataset(
+        "ascad-variable.h5",
+        _ASCAD + "b4ace767-c2a4-4db4-8e01-4527b5b91f00",
+        "d834da6ca5a288c4ba5add8e336845270a055d6eaf854dcf2f325a2eb6d7de06",
+        byte=2,
+    ),
+    "ascad_variable_desync50": PublicDataset(
+        "ascad-variable-desync50.h5",
+        _ASCAD + "4ad6d44a-f6de-483f-807f-d0ccab76d2a9",
+        "0fa048bf42b9d8bbf9514770072c070175637e1b6fb6da370e2b020b1ecca673",
+        byte=2,
+    ),
+    "ascad_variable_desync100": PublicDataset(
+        "ascad-variable-desync100.h5",
+        _ASCAD + "f1936388-71be-408f-b8ec-472bb3398e39",
+        "cb82c553b84c29454ea23ec043730ed845e17c2a0e261853afc11e028fdf2710",
+        byte=2,
+    ),
+    "ascad_fixed": PublicDataset(
+        "ASCAD.h5",
+        _ASCAD + "e7ab6f9e-79bf-431f-a5ed-faf0ebe9b08e",
+        "f56625977fb6db8075ab620b1f3ef49a2a349ae75511097505855376e9684f91",
+        byte=2,
+        zip_sha256="a6884faf97133f9397aeb1af247dc71ab7616f3c181190f127ea4c474a0ad72c",
+    ),
+    "aes_hd": PublicDataset(
+        "aes_hd_ext.h5",
+        "http://aisylabdatasets.ewi.tudelft.nl/aes_hd_ext.h5",
+        None,
+        byte=11,
+        profiling=400_000,
+        sizes=tuple(range(50_000, 400_001, 50_000)),
+    ),
+}
+
+
+def data_folder() -> Path:
+    return Path(os.environ.get("STUDY_DATA_DIR") or pooch.os_cache("capacity-study"))
+
+
+def fetch(dataset: PublicDataset) -> Path:
+    """The verified file, which is downloaded only if it is not in the data folder."""
+    path = data_folder() / dataset.file
+    if not path.exists():
+        if dataset.zip_sha256:
+            archive = _download(dataset, f"{path.stem}.zip", dataset.zip_sha256)
+            _extract(archive, path)
+            archive.unlink()
+        else:
+            return _download(dataset, dataset.file, dataset.sha256)
+    if dataset.sha256 and pooch.file_hash(str(path)) != dataset.sha256:
+        raise InputError(
+            f"{path} is not the published file: its SHA-256 differs. Delete it, and repeat the"
+            " command."
+        )
+    return path
+
+
+def _download(dataset: PublicDataset, name: str, sha256: str | None) -> Path:
+    pooch.get_logger().setLevel("ERROR")
+    folder = data_folder()
+    print(f"Downloading {name} to {folder}", file=sys.stderr)
+    try:
+        return Path(
+            pooch.retrieve(dataset.address, sha256, name, folder, progressbar=sys.stderr.isatty())
+        )
+    except (requests.RequestException, ValueError) as error:
+        cause = (
+            "came with another SHA-256"
+            if type(error) is ValueError
+            else f"failed ({type(error).__name__})"
+        )
+        inside = f", take {dataset.file} out of the zip" if dataset.zip_sha256 else ""
+        raise InputError(
+            f"The download {cause}. Fetch {dataset.address} by other means{inside}, and put it at "
+            f"{folder / dataset.file}. STUDY_DATA_DIR moves that folder."
+        ) from error
+
+
+def _extract(archive: Path, path: Path) -> None:
+    partial = path.with_name(f"{path.name}.partial")
+    with zipfile.ZipFile(archive) as zipped:
+        member = next(name for name in zipped.namelist() if PurePosixPath(name).name == path.name)
+        with zipped.open(member) as packed, partial.open("wb") as file:
+            copyfileobj(packed, file)
+    partial.replace(path)

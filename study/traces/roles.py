@@ -1,0 +1,169 @@
+"""Finds out which of a file's arrays are the traces, the texts and the key. It never guesses."""
+
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.errors import InputError, unknown_name
+from study.traces.arrays import Arrays, StoredArray
+from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
+
+_USUAL_NAMES = {
+    "traces": ("traces", "trace", "samples", "waves", "wave"),
+    "plaintext": ("plaintext", "plaintexts", "plain", "pt", "pts", "textin", "input"),
+    "ciphertext": ("ciphertext", "ciphertexts", "cipher", "ct", "cts", "textout", "output"),
+    "key": ("key", "keys", "keylist"),
+    "masks": ("masks", "mask"),
+    "labels": ("labels", "label"),
+    "data": ("data", "legacydata"),
+}
+_SIDES = {"profiling": {"profiling", "profile", "train", "training"}, "attack": {"attack", "test"}}
+_NEUTRAL = {"aes", "all", "array", "em", "features", "power", "raw"}.union(*_SIDES.values())
+"""Words that may stand beside a usual name. `round_key` is no key."""
+_WIDEST_FIELD = 256
+_NOT_READ = "none"
+
+
+def assemble(name: str, arrays: Arrays, choices: Mapping[str, str]) -> TraceSource:
+    """`choices` maps a role to an array's NAME, to NAME:START:STOP for some bytes, or to none."""
+    for role in choices:
+        if role not in _USUAL_NAMES:
+            raise InputError(f"--field: {unknown_name('role', role, _USUAL_NAMES)}")
+    inventory = ", ".join(
+        f"{key} ({' × '.join(map(str, array.shape)) or 1} {array.dtype.name})"
+        for key, array in list(arrays.items())[:30]
+    )
+    try:
+        sides = {_side(key) for key in _candidates("traces", arrays, choices)}
+        if sides != set(_SIDES):
+            return TraceSource(name, _group(arrays, choices), None, inventory)
+        profiling, attack = (
+            _group(
+                {key: array for key, array in arrays.items() if _side(key) in (side, None)}, choices
+            )
+            for side in _SIDES
+        )
+    except _UnsettledError as error:
+        raise InputError(f"{error} It holds: {inventory or 'no array of numbers'}.") from error
+    return TraceSource(name, profiling, attack, inventory)
+
+
+def has_role(name: str) -> bool:
+    return any(_is_usual(role, name) for role in _USUAL_NAMES)
+
+
+class _UnsettledError(Exception):
+    """Mended by naming an array."""
+
+
+def _words(text: str) -> list[str]:
+    """
+    >>> _words("TestPlaintexts"), _words("traces_50features"), _words("INPUT")
+    (['test', 'plaintexts'], ['traces', 'features'], ['input'])
+    """
+    return re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower())
+
+
+def _is_usual(role: str, key: str) -> bool:
+    words = [word for word in _words(key.rpartition("/")[2]) if word not in _NEUTRAL]
+    return "".join(words) in _USUAL_NAMES[role]
+
+
+def _side(key: str) -> str | None:
+    return next((side for side, words in _SIDES.items() if words & set(_words(key))), None)
+
+
+def _candidates(role: str, arrays: Arrays, choices: Mapping[str, str]) -> list[str]:
+    if role in choices:
+        wanted = _parse_choice(choices[role])[0].lower()
+        found = [key for key in arrays if f"/{key.lower()}".endswith(f"/{wanted}")]
+        if not found and wanted != _NOT_READ:
+            raise _UnsettledError(f"--field {role}={choices[role]} names nothing in it.")
+        return found
+    # A single number is a setting, such as a count of samples.
+    return [key for key in arrays if _is_usual(role, key) and math.prod(arrays[key].shape) != 1]
+
+
+def _parse_choice(choice: str) -> tuple[str, slice]:
+    if found := re.fullmatch(r"(.+):(\d+):(\d+)", choice):
+        return found[1], slice(int(found[2]), int(found[3]))
+    return choice, slice(None)
+
+
+def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
+    names = {}
+    for role in _USUAL_NAMES:
+        found = _candidates(role, arrays, choices)
+        if len(found) > 1 and role in ("traces", *FIELD_NAMES):
+            raise _UnsettledError(
+                f"{' and '.join(map(repr, found[:4]))} could each be the {role}. Choose one with"
+                f" --field {role}=NAME."
+            )
+        if len(found) == 1:
+            names[role] = found[0]
+    if "traces" not in names:
+        raise _UnsettledError(
+            "no array has a usual name for traces. Name it with --field traces=NAME."
+        )
+    traces = arrays[names.pop("traces")]
+    if len(traces.shape) != 2 or 0 in traces.shape:
+        raise InputError(f"traces must be shaped (traces, samples), not {traces.shape}.")
+    traces = _oriented(
+        traces, [arrays[names[role]].shape for role in (*FIELD_NAMES, "data") if role in names]
+    )
+    fields = {}
+    for role, key in names.items():
+        try:
+            values = _as_bytes(role, key, arrays[key], traces.shape)
+        except InputError:
+            # The other roles are extras, and may be anything.
+            if role in FIELD_NAMES or role in choices:
+                raise
+        else:
+            fields[role] = values[:, _parse_choice(choices.get(role, ""))[1]]
+    return TraceGroup(traces.shape[0], traces.shape[1], traces.dtype, fields, traces.blocks)
+
+
+def _oriented(traces: StoredArray, field_shapes: list[tuple[int, ...]]) -> StoredArray:
+    """The texts tell which axis counts the traces. Square traces lie as the texts do."""
+    rows, columns = traces.shape
+    for shape in (shape for shape in field_shapes if len(shape) == 2 and 1 not in shape):
+        # A side of 16 counts the bytes of a block, if the other can count traces.
+        lengths = {length for length in shape if length in traces.shape}
+        if lengths := lengths - {16} or lengths:
+            is_transposed = shape[0] != rows if rows == columns else rows not in lengths
+            return traces.transposed() if is_transposed else traces
+    return traces
+
+
+def _as_bytes(
+    role: str, name: str, array: StoredArray, traces_shape: tuple[int, ...]
+) -> NDArray[np.uint8]:
+    count, shape = traces_shape[0], array.shape
+    size = math.prod(shape)
+    if role == "labels" and size == count:
+        layout = (count, 1)
+    elif role == "key" and 0 < size <= _WIDEST_FIELD and size == max(shape):
+        layout = (1, size)
+    elif len(shape) == 2 and count in shape and 0 < size <= count * _WIDEST_FIELD:
+        array, layout = array if shape[0] == count else array.transposed(), (count, size // count)
+    else:
+        raise InputError(
+            f"{name!r} is shaped {shape} and the traces {traces_shape}: their lengths disagree. "
+            "Each trace needs a row of bytes."
+        )
+    values = array.load().reshape(layout)
+    if values.dtype == np.int8:
+        values = values.view(np.uint8)
+    if not _are_bytes(values):
+        raise InputError(f"{name!r} must hold bytes: whole numbers from 0 to 255.")
+    return np.broadcast_to(values.astype(np.uint8), (count, layout[1]))
+
+
+def _are_bytes(values: NDArray[Any]) -> bool:
+    in_range = values.min() >= 0 and values.max() <= 255
+    return bool(in_range and (values == values.astype(np.uint8)).all())

@@ -1,0 +1,122 @@
+import json
+import shlex
+
+import numpy as np
+import pytest
+from scipy import stats
+from typer.testing import CliRunner
+
+from study.cli.analyze import app
+from study.intake import snr
+from study.intake.survey import survey
+from study.sca.simulator import Device, Simulator
+from study.traces.arrays import LoadedArray
+from study.traces.source import TraceGroup
+from tests.builders import random_fields
+
+
+def group_of(traces, fields):
+    return TraceGroup(
+        *traces.shape,
+        traces.dtype,
+        fields,
+        LoadedArray(traces.shape, traces.dtype, lambda: traces).blocks,
+    )
+
+
+def test_streamed_ratios_equal_an_analysis_of_variance(monkeypatch):
+    monkeypatch.setattr(snr, "_SAMPLES_PER_PASS", 3)
+    monkeypatch.setattr(snr, "_VALUES_PER_STEP", 100)
+    rng = np.random.default_rng(0)
+    labellings = [rng.integers(classes, size=900).astype(np.uint8) * 2 for classes in (3, 40)]
+    # Few values, so that clipping changes none.
+    traces = 1000 + rng.integers(5, size=(900, 7)) + labellings[0][:, None] * (np.arange(7) == 4)
+    for labels, ratio in zip(
+        labellings, snr.signal_to_noise(group_of(traces, {}), labellings), strict=True
+    ):
+        test = stats.f_oneway(*(traces[labels == each] for each in np.unique(labels)))
+        np.testing.assert_allclose(
+            ratio.values, (test.statistic - 1) * (ratio.classes - 1) / 900, rtol=1e-4
+        )
+        assert ratio.threshold(test.pvalue[0]) == pytest.approx(ratio.values[0], rel=1e-3)
+
+
+@pytest.mark.parametrize("count", [50, 300, 3000])
+@pytest.mark.parametrize("noise", ["spiky", "coarse"])
+def test_noise_shows_no_leakage(count, noise):
+    for seed in range(5):
+        rng = np.random.default_rng(seed)
+        traces = (
+            rng.standard_t(3, (count, 200))
+            if noise == "spiky"
+            else rng.normal(size=(count, 200)).round()
+        )
+        assert survey(group_of(traces, random_fields(rng, count))).best is None
+
+
+def test_under_a_fixed_key_a_weight_is_preferred_to_a_stronger_id():
+    rng = np.random.default_rng(0)
+    group = Simulator(Device.HARDWARE, 6, 3.0).source(1, 5000).attack
+    traces = np.column_stack(
+        [next(group.blocks()), group.fields["plaintext"][:, 3] % 2 + rng.normal(0, 0.01, 5000)]
+    )
+    found = survey(group_of(traces, group.fields))
+    assert max(found.tests, key=lambda test: test.peak).leakage == "id"
+    assert found.best.leakage in ("hw", "hd")
+
+
+def traces_command(*arguments, status=0):
+    result = CliRunner().invoke(app, ["traces", *map(str, arguments)])
+    assert result.exit_code == status, result.output
+    return result.output
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
+    CliRunner().invoke(
+        app, ["simulate", "m.h5", "--samples=400", "--profiling=3000", "--attack=100", "--byte=4"]
+    )
+    output = traces_command("m.h5", "--window=50:", "--average=2")
+    assert "does not show that the device is safe" in output and "Both shares of byte 4" in output
+    words = shlex.split(output.splitlines()[-1])
+    start, stop = map(int, words[words.index("--window") + 1].split(":"))
+    assert 50 < start < 100 and 300 < stop < 350 and "--byte 4" in output
+    assert (tmp_path / "runs/m-snr.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "leakage"),
+    [
+        ("fpga_em.npz", (20_000, 500), "hd"),
+        ("xmega", (1000, 3000), "hw"),
+        ("no_leak", (60_000, 65), None),
+        ("chipwhisperer/Tutorial_B5.cwp", (50, 5000), "hw"),
+        ("chipwhisperer/jittertime.cwp", (50, 5000), None),
+    ],
+)
+def test_real_traces_leak_where_they_are_known_to(real_data, name, shape, leakage):
+    found = json.loads(traces_command(real_data / "traces" / name, "--json"))
+    assert (found["traces"], found["samples"]) == shape
+    assert (found["best"] and found["best"]["leakage"]) == leakage
+    assert ("--window" in found["command"]) == bool(leakage)
+    if leakage == "hd":
+        assert found["best"]["byte"] == 5 and 208 <= found["best"]["sample"] <= 225
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "reason"),
+    [
+        ("90x500xfloat.trs", "90, with 500", "need the plaintext"),
+        ("example.trs", "1, with 528", "need the key"),
+        ("test.ets", "200, with 33", "has 8 bytes"),
+    ],
+)
+def test_real_files_without_aes_metadata_open_and_say_what_they_lack(
+    real_data, name, shape, reason
+):
+    output = traces_command(real_data / "traces/samples" / name, status=2)
+    assert shape in output and reason in output
