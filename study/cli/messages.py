@@ -1,5 +1,6 @@
 """How the commands talk: wrapped on a terminal, plain lines when piped, never markup."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,6 +19,8 @@ _PIPED_WIDTH = 10_000
 
 def make_console(stderr: bool = False) -> Console:
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if isinstance(console.file, io.TextIOWrapper):
+        console.file.reconfigure(errors="replace")
     if not console.is_terminal:
         console.width = _PIPED_WIDTH
     return console

@@ -63,10 +63,7 @@ def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]
     if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
         guided = " or --search optuna" if settings.search is Search.RANDOM else ""
         steps += [
-            (
-                "Try",
-                f"repeat the command with --models {2 * settings.models} --remedies all",
-            ),
+            ("Try", f"repeat the command with --models {2 * settings.models} --remedies all"),
             ("Or", f"--epochs {2 * settings.epochs}{guided}, with another --out"),
             ("Or", "another --byte, or a space with another leakage model (hw, id, hd)"),
         ]

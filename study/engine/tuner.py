@@ -21,6 +21,7 @@ from study.engine.worker import MESSAGE, Batch, run_batch, ship
 from study.training.devices import smallest_gpu_memory
 
 _RESIZE_SECONDS = 5.0
+_AUTOSCALER_DEMAND = 32
 
 
 def run_work(
@@ -37,9 +38,12 @@ def run_work(
         return Sizing.of(cluster_nodes(), limits, gpu_memory, cargo.nbytes)
 
     sizing = measure()
-    check_feasible(cluster_nodes(), sizing.requests[0])
+    nodes = cluster_nodes()
+    check_feasible(nodes, sizing.requests[0])
     # Enough waiting trials to hand each worker on, and few enough to keep the order of work.
-    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(max(sizing.workers, 2))
+    # An autoscaler adds nodes only for what it sees waiting.
+    waiting = max(sizing.workers, 2 if all(node.present for node in nodes) else _AUTOSCALER_DEMAND)
+    os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(waiting)
     driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
     trainable = partial(run_batch, shipped=[ship(cargo)], probe=probe)
     tuner = tune.Tuner(

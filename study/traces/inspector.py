@@ -25,13 +25,7 @@ def read_trs(path: Path) -> Arrays:
     data_start = path.stat().st_size - count * row_bytes + title
 
     def columns(offset: int, width: int, kind: np.dtype[np.generic]) -> FlatArray:
-        return FlatArray(
-            opener(path),
-            data_start + offset,
-            (count, width),
-            kind,
-            row_bytes,
-        )
+        return FlatArray(opener(path), data_start + offset, (count, width), kind, row_bytes)
 
     byte = np.dtype(np.uint8)
     arrays = {"traces": columns(data, samples, dtype)}
