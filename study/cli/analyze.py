@@ -83,6 +83,7 @@ def traces(
     window: trace_options.Window = None,
     average: trace_options.Average = None,
     key: trace_options.Key = None,
+    attack_key: trace_options.AttackKey = None,
     field: trace_options.Field = None,
     plot: Annotated[Path | None, typer.Option(help="A .png or .pdf. Default: under runs/.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead.")] = False,
@@ -91,10 +92,15 @@ def traces(
     from study.cli.survey_view import show_traces
 
     with reporting_errors():
-        if plot and plot.suffix not in (".png", ".pdf"):
+        if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
             raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
         options = ReadOptions(
-            None, parse_window(window), average, parse_key("--key", key), None, parse_choices(field)
+            None,
+            parse_window(window),
+            average,
+            parse_key("--key", key),
+            parse_key("--attack-key", attack_key),
+            parse_choices(field),
         )
         show_traces(file.expanduser(), options, plot, as_json)
 

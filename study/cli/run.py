@@ -72,10 +72,7 @@ def run(
     window: trace_options.Window = None,
     average: trace_options.Average = None,
     key: trace_options.Key = None,
-    attack_key: Annotated[
-        str | None,
-        _option(trace_options.PANEL, "The attack traces' key, if it differs.", metavar="HEX"),
-    ] = None,
+    attack_key: trace_options.AttackKey = None,
     field: trace_options.Field = None,
     models: Annotated[
         int | None,

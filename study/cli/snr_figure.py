@@ -34,7 +34,8 @@ def snr_figure(found: Survey, stored: Callable[[int], int]) -> Picture:
                 if place < _MOST_NAMED and test.is_significant:
                     axes.plot(*points, linewidth=1, label=_name(test), zorder=3)
                 else:
-                    axes.plot(*points, linewidth=0.5, color=GREY, alpha=0.6)
+                    label = "the others" if place == len(tests) - 1 else None
+                    axes.plot(*points, linewidth=0.5, color=GREY, alpha=0.6, label=label)
             if np.isfinite(tests[0].threshold):
                 axes.axhline(
                     tests[0].threshold,
@@ -44,7 +45,7 @@ def snr_figure(found: Survey, stored: Callable[[int], int]) -> Picture:
                     label="threshold",
                 )
                 axes.legend(
-                    ncols=_MOST_NAMED + 1,
+                    ncols=_MOST_NAMED + 2,
                     loc="lower right",
                     bbox_to_anchor=(1, 1),
                     borderaxespad=0,

@@ -15,11 +15,20 @@ from rich.table import Table
 from study.cli.messages import make_console, print_fields
 from study.cli.snr_figure import snr_figure
 from study.errors import InputError
-from study.intake.loading import Opened, cleaned, open_data
-from study.intake.metadata import check_aes_fields, is_proven, labelled_byte
+from study.intake.cleaning import cleaned
+from study.intake.loading import Opened, open_data
+from study.intake.metadata import check_aes_fields, is_proven, key_notes, labelled_byte
 from study.intake.options import ReadOptions
 from study.intake.soundness import check_apart, check_variation
-from study.intake.survey import FALSE_ALARM_RATE, MASK, MASKED, Survey, Test, survey
+from study.intake.survey import (
+    FALSE_ALARM_RATE,
+    MASK,
+    MASKED,
+    Survey,
+    Test,
+    independent_traces,
+    survey,
+)
 from study.records.files import write_atomically
 from study.sca.aes import BLOCK
 from study.sca.leakage import AesTarget, Leakage
@@ -81,16 +90,21 @@ def _inspect(data: Path, options: ReadOptions, opened: Opened) -> _Inspection:
             "profiling",
             range(group.count),
         )
-        labelled = labelled_byte(group)
+        labelled, *_ = [labelled_byte(each) for each in clean.source.groups]
+        keep = independent_traces(group, clean.identities[: group.count])
         errors = make_console(stderr=True)
         with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
             task = progress.add_task("Measuring", total=1)
-            found = survey(group, lambda done: progress.update(task, completed=done))
-    notes = [*clean.notes]
-    notes += ["The ciphertexts are AES-128 of the plaintexts under the key."] * is_proven(
-        group.fields
-    )
-    notes += [f"The stored labels are ours for byte {labelled}."] * (labelled is not None)
+            found = survey(group.only(keep), lambda done: progress.update(task, completed=done))
+    notes = [*clean.notes, *key_notes(opened.source)]
+    if not keep.all():
+        notes.append(
+            f"Not measured: {(~keep).sum():,} traces that are copies, or share one fixed text."
+        )
+    if is_proven(group.fields):
+        notes.append("The ciphertexts are AES-128 of the plaintexts under the key.")
+    if labelled is not None:
+        notes.append(f"The stored labels are ours for byte {labelled}.")
     return _Inspection(data, options, opened, notes, found, labelled)
 
 
@@ -151,19 +165,23 @@ def _print_table(console: Console, inspection: _Inspection) -> None:
 def _conclusion(inspection: _Inspection) -> str:
     found = inspection.found
     if best := found.best:
+        sample = inspection.stored(best.sample)
         text = (
-            f"The best target is byte {best.byte} under {best.leakage}, at sample"
-            f" {inspection.stored(best.sample):,}."
+            f"The best first-order target is byte {best.byte} under {best.leakage}, at sample"
+            f" {sample:,}."
         )
-        if found.key_is_fixed and any(
-            test.is_significant for test in found.tests if test.leakage == Leakage.ID
-        ):
-            text += " The key is fixed, so id cannot tell the S-box from the plaintext."
-        return text
-    text = (
-        "No first-order leakage is significant. That is what masking or misalignment looks like,"
-        " and it does not show that the device is safe."
-    )
+    elif all(math.isinf(test.threshold) for test in found.tests):
+        text = "There are too few traces to test anything."
+    else:
+        text = (
+            "No first-order leakage is significant. That is what masking, misalignment or too few "
+            "traces look like, and it does not show that the device is safe."
+        )
+    if found.may_be_plaintext:
+        text += (
+            " Only id shows it, and the key is fixed: it may be the plaintext that leaks, or the"
+            " key may be wrong."
+        )
     if found.shares:
         places = " and ".join(f"{inspection.stored(test.sample):,}" for test in found.shares)
         text += f" Both shares of byte {found.shares[0].byte} leak, at samples {places}."
@@ -172,9 +190,10 @@ def _conclusion(inspection: _Inspection) -> str:
 
 def _command(inspection: _Inspection) -> str:
     found, options = inspection.found, inspection.options
-    leaking = [found.best] if found.best else found.shares or ()
+    best = None if found.may_be_plaintext and found.shares else found.best
+    leaking = [best] if best else found.shares or ()
     has_plaintext = any(test.leakage == Leakage.ID for test in found.tests)
-    space = f"mlp_{found.best.leakage}" if found.best else "cnn_id" if has_plaintext else "cnn_hd"
+    space = f"mlp_{best.leakage}" if best else "cnn_id" if has_plaintext else "cnn_hd"
     byte = leaking[0].byte if leaking else inspection.labelled
     words = ["python", "run_study.py", "--space", space, "--data", str(inspection.data)]
     words += [] if byte is None else ["--byte", str(byte)]
@@ -185,6 +204,7 @@ def _command(inspection: _Inspection) -> str:
         words += ["--window", "{}:{}".format(*inspection.opened.window)]
     words += ["--average", str(options.average)] if options.average else []
     words += ["--key", options.key.hex()] if options.key else []
+    words += ["--attack-key", options.attack_key.hex()] if options.attack_key else []
     words += [
         word for role, name in options.choices.items() for word in ("--field", f"{role}={name}")
     ]

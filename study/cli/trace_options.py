@@ -22,6 +22,12 @@ Key = Annotated[
         metavar="HEX", help="The master key, for a file that has none.", rich_help_panel=PANEL
     ),
 ]
+AttackKey = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HEX", help="The same, for separate attack traces.", rich_help_panel=PANEL
+    ),
+]
 Field = Annotated[
     list[str] | None,
     typer.Option(

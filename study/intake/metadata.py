@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.sca.aes import BLOCK, encrypt
@@ -11,6 +12,7 @@ from study.sca.leakage import AesTarget, Fields, Leakage
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 
 _CHECKED_ROWS = 256
+_ROWS_PER_STEP = 1 << 16
 _TEXTS = ("plaintext", "ciphertext")
 
 
@@ -26,7 +28,8 @@ def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
                 f"it stores a key, and {option} differs from it. Leave out {option}, or add --field"
                 " key=none."
             )
-        fields["key"] = given
+        # Rows whose stored key is blank stay so, and are left out later.
+        fields["key"] = fields["key"] if len(stored) and "key" in fields else given
     if "data" in fields and not any(name in fields for name in _TEXTS):
         blob = fields["data"]
         blocks = [
@@ -41,66 +44,90 @@ def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
     return replace(group, fields=fields)
 
 
+def with_key_of(profiling: TraceGroup, attack: TraceGroup) -> TraceGroup:
+    """Attack traces without a key take the profiling key only if AES proves it to be theirs."""
+    if "key" not in profiling.fields or ("key" in attack.fields and attack.fields["key"].any()):
+        return attack
+    keyed = completed(attack, profiling.fields["key"][-1].tobytes(), "--key")
+    return keyed if is_proven(keyed.fields) else attack
+
+
+def satisfies_aes(fields: Fields) -> NDArray[np.bool_]:
+    """Per trace, whether its ciphertext is AES-128 of its plaintext under its key."""
+    plaintext, ciphertext, key = (fields[name] for name in FIELD_NAMES)
+    parts = (slice(start, start + _ROWS_PER_STEP) for start in range(0, len(key), _ROWS_PER_STEP))
+    return np.concatenate(
+        [(encrypt(plaintext[rows], key[rows]) == ciphertext[rows]).all(axis=1) for rows in parts]
+    )
+
+
 def is_proven(fields: Fields) -> bool:
-    """Whether most ciphertexts are AES-128 of their plaintexts under the key."""
-    if not _can_prove(fields):
-        return False
-    plaintext, ciphertext, key = (_spread(fields)[name] for name in FIELD_NAMES)
-    return bool((encrypt(plaintext, key) == ciphertext).all(axis=1).mean() > 0.5)
+    """Whether AES holds for some traces, which luck cannot bring about."""
+    return _can_prove(fields) and bool(satisfies_aes(_spread(fields)).any())
 
 
 def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
-    for group in source.groups:
+    for group, option in zip(source.groups, ("--key", "--attack-key"), strict=False):
+        whose = "its" if group is source.profiling else "the attack traces'"
         for name in (target.text_field, "key"):
             if name not in group.fields:
                 blob = (
                     f" (NAME:0:{BLOCK} takes some of its bytes)" if "data" in group.fields else ""
                 )
-                fix = "Give it with --key HEX, or name" if name == "key" else "Name"
+                fix = f"Give it with {option} HEX, or name" if name == "key" else "Name"
                 raise InputError(
-                    f"{target.leakage} labels need the {name}, and none was found. {fix} its array "
-                    f"with --field {name}=NAME{blob}. The file holds: {source.inventory}."
+                    f"{target.leakage} labels need {whose} {name}, and none was found. {fix} its"
+                    f" array with --field {name}=NAME{blob}. The file holds: {source.inventory}."
                 )
             if (width := group.fields[name].shape[1]) != BLOCK:
                 raise InputError(
-                    f"its {name} has {width} bytes, and AES-128 has {BLOCK}. To study another"
+                    f"{whose} {name} has {width} bytes, and AES-128 has {BLOCK}. To study another"
                     " cipher, give --labels."
                 )
         if is_proven(group.fields):
             continue
         if _can_prove(group.fields):
             raise InputError(
-                "its ciphertexts are not AES-128 of its plaintexts under its key, so the labels"
-                " would be wrong. Check that the key is the master key, and that the texts are not"
-                " swapped."
+                f"{whose} ciphertexts are not AES-128 of the plaintexts under the key, so the"
+                " labels would be wrong. Check that the key is the master key, and that the texts"
+                " are not swapped."
             )
         if not group.fields["key"].any():
             raise InputError(
-                "its key is all zero, like a placeholder. Give the real one with --key or, if this "
-                "is it, store both plaintext and ciphertext, which prove it."
+                f"{whose} key is all zero, like a placeholder. Give the real one with {option} or,"
+                " if this is it, store both plaintext and ciphertext, which prove it."
             )
 
 
 def labelled_byte(group: TraceGroup) -> int | None:
     """The key byte whose labels the file stores. Refuses labels that cast doubt on the key."""
-    if "labels" not in group.fields or group.fields["labels"].shape[1] > 1:
+    if "labels" not in group.fields:
         return None
     fields = _spread(group.fields)
-    stored = fields["labels"][:, 0]
+    stored = fields["labels"]
     for leakage in Leakage:
         # Files store a Hamming weight, or the value that it is the weight of.
-        forms = [stored] if leakage is Leakage.ID else [stored, np.bitwise_count(stored)]
+        forms = np.hstack([stored] if leakage is Leakage.ID else [stored, np.bitwise_count(stored)])
         for target in (AesTarget(leakage, byte) for byte in range(BLOCK)):
-            if has_aes_fields(fields, target) and any(
-                (target.true_labels(fields) == form).mean() > 0.9 for form in forms
-            ):
-                return target.byte
+            if not has_aes_fields(fields, target):
+                continue
+            if (forms == target.true_labels(fields)[:, None]).mean(axis=0).max() > 0.9:
+                return target.byte if stored.shape[1] == 1 else None
     if is_proven(group.fields):
         return None
     raise InputError(
         "its stored labels match ours for no key byte and leakage model, so its key or texts may be"
         " wrong. If they label something else, pass them over with --field labels=none."
     )
+
+
+def key_notes(source: TraceSource) -> list[str]:
+    if all(is_proven(group.fields) or "labels" in group.fields for group in source.groups):
+        return []
+    return [
+        "The key cannot be verified: that takes both texts, or labels. A wrong one looks like no"
+        " leakage."
+    ]
 
 
 def has_aes_fields(fields: Fields, target: AesTarget) -> bool:

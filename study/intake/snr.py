@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +13,8 @@ from study.traces.source import TraceGroup
 
 _SAMPLES_PER_PASS = 4096
 _VALUES_PER_STEP = 1 << 22
-_RANGE_ROWS = 2000
+_RANGE_PARTS = 20
+_RANGE_ROWS = 100
 _FEWEST_CLIPPED = 5
 _FEWEST_PER_CLASS = 2.5
 
@@ -71,10 +73,17 @@ def _class_sums(
 
     Unclipped, one spike in a rare class would pass the test as leakage.
     """
-    first = np.concatenate(list(group.part(0, min(group.count, _RANGE_ROWS)).blocks(samples)))
-    tail = min(max(0.01, _FEWEST_CLIPPED / len(first)), 0.25)
+    # From all over the acquisition: the level may drift.
+    edges = np.linspace(0, group.count, _RANGE_PARTS + 1).astype(int).tolist()
+    parts = [
+        group.part(start, min(stop, start + _RANGE_ROWS))
+        for start, stop in pairwise(edges)
+        if start < stop
+    ]
+    some = np.concatenate([block for part in parts for block in part.blocks(samples)])
+    tail = min(max(0.01, _FEWEST_CLIPPED / len(some)), 0.25)
     low, middle, high = np.quantile(
-        first.astype(np.float64), [tail, 0.5, 1 - tail], axis=0, method="nearest"
+        some.astype(np.float64), [tail, 0.5, 1 - tail], axis=0, method="nearest"
     )
     sums, squares = np.zeros((starts[-1], len(middle))), np.zeros(len(middle))
     position, step = 0, max(_VALUES_PER_STEP // len(middle), 1)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from study.errors import InputError
-from study.intake.loading import Cleaned
+from study.intake.cleaning import Cleaned
 from study.sca.leakage import Target
 from study.sca.measurements import Measurements
 

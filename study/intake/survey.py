@@ -1,15 +1,16 @@
 """Where traces leak at first order, and what to attack."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.intake.metadata import has_aes_fields
 from study.intake.snr import Snr, signal_to_noise
 from study.sca.aes import BLOCK, Bytes
 from study.sca.leakage import AesTarget, Leakage
-from study.traces.source import TraceGroup
+from study.traces.source import FIELD_NAMES, TraceGroup
 
 FALSE_ALARM_RATE = 0.01
 """Over all samples, bytes and models of a file."""
@@ -19,6 +20,8 @@ MASK, MASKED = "mask", "masked"
 
 _ID_HANDICAP = 1.5
 """`id` sees all that `hw` does, and must do this much better to earn its 256 classes."""
+_LEAST_EXPLAINED = 0.2
+_MOST_REPEATS = 20
 _WINDOW_REACH = 250
 _WINDOW_MARGIN = 10
 
@@ -74,6 +77,10 @@ class Survey:
         )
 
     @property
+    def may_be_plaintext(self) -> bool:
+        return self.key_is_fixed and self.best is not None and self.best.leakage == Leakage.ID
+
+    @property
     def shares(self) -> tuple[Test, Test] | None:
         """The masked value and its mask that leak most, if both of a pair do."""
         leaking = [test for test in self.tests if test.is_significant]
@@ -112,4 +119,32 @@ def survey(group: TraceGroup, on_progress: Callable[[float], None] = lambda _: N
         Test(*name, snr, snr.threshold(chance))
         for name, snr in zip(labellings, ratios, strict=True)
     ]
-    return Survey(tests, bool((fields["key"] == fields["key"][0]).all()))
+    key_is_fixed = bool((fields["key"] == fields["key"][0]).all())
+    if key_is_fixed:
+        by_value = {test.byte: test for test in tests if test.leakage == Leakage.ID}
+        tests = [
+            _without_text_leakage(test, by_value[test.byte]) if test.leakage == Leakage.HW else test
+            for test in tests
+        ]
+    return Survey(tests, key_is_fixed)
+
+
+def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Copies of a trace, and a fixed text among random ones, would pass the test by themselves."""
+    keep = np.zeros(group.count, bool)
+    keep[np.unique(identities, return_index=True)[1]] = True
+    text = next(
+        group.fields[name]
+        for name in FIELD_NAMES
+        if name in group.fields and group.fields[name].any()
+    )
+    _, which, counts = np.unique(text, axis=0, return_inverse=True, return_counts=True)
+    return keep & np.asarray(counts[which] <= _MOST_REPEATS * np.median(counts))
+
+
+def _without_text_leakage(weight: Test, value: Test) -> Test:
+    """Under one key, any grouping of the plaintext explains about 3% of the plaintext's leakage."""
+    surely = np.maximum(value.snr.values - value.threshold, 0)
+    own = weight.snr.values
+    is_echo = own / (1 + own) < _LEAST_EXPLAINED * surely / (1 + surely)
+    return replace(weight, snr=replace(weight.snr, values=np.where(is_echo & (own > 0), 0, own)))

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError
-from study.intake.loading import Opened, check_fits_in_memory, cleaned, open_data
+from study.intake.cleaning import cleaned
+from study.intake.loading import Opened, check_fits_in_memory, open_data
 from study.intake.options import ReadOptions
 from study.intake.soundness import check_split
 from study.protocol import defaults
@@ -20,7 +21,6 @@ from study.sca.simulator import Device, Simulator
 from study.sca.split import AttackSets
 from study.traces.formats import reading
 
-_SMALLEST_SIZE = 10
 _MOST_SIMULATED = 20_000_000
 
 
@@ -141,10 +141,10 @@ def _settings(
     sizes: Sequence[int],
 ) -> Settings:
     settings = defaults.resolve_settings(request, stored.get("settings", {}), fallback, sizes)
-    if settings.sizes[0] < _SMALLEST_SIZE:
+    if settings.sizes[0] < defaults.SMALLEST_SIZE:
         raise InputError(
             f"A profiling size of {settings.sizes[0]} is too small to train on. Give --sizes of "
-            f"{_SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
+            f"{defaults.SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
         )
     return settings
 

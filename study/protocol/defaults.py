@@ -12,6 +12,7 @@ from study.training.regularizers import REGULARIZERS
 
 _Value = TypeVar("_Value")
 
+SMALLEST_SIZE = 10
 REMEDIES = (*REGULARIZERS, TWEAKS)
 
 
@@ -36,7 +37,15 @@ def quarters(count: int) -> tuple[int, ...]:
     >>> quarters(200_000), quarters(750)
     ((50000, 100000, 150000, 200000), (187, 375, 562, 750))
     """
-    return tuple(sorted({count * part // 4 for part in range(1, 5)} - {0}))
+    return tuple(
+        sorted(
+            {
+                count * part // 4
+                for part in range(1, 5)
+                if part == 4 or count * part // 4 >= SMALLEST_SIZE
+            }
+        )
+    )
 
 
 def unchanged(option: str, asked: _Value | None, stored: Any, default: _Value) -> _Value:

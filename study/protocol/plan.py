@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from study.errors import InputError
-from study.intake.metadata import check_aes_fields, labelled_byte
+from study.intake.metadata import check_aes_fields, key_notes, labelled_byte
 from study.intake.soundness import check_texts
 from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
 from study.protocol.defaults import unchanged
@@ -119,9 +119,12 @@ def _data_and_targets(
             default_byte = stored_byte if default_byte is None else default_byte
         targets = aes_targets(default_byte)
         data, settings = measured_data(request, stored, opened)
+        notes = [] if labels else key_notes(opened.source)
         if default_byte is not None and any(target.byte != default_byte for target in targets):
-            note = f"These traces were prepared for byte {default_byte}, and may not cover another."
-            data = dataclasses.replace(data, notes=(*data.notes, note))
+            notes.append(
+                f"These traces were prepared for byte {default_byte}, and may not cover another."
+            )
+        data = dataclasses.replace(data, notes=(*data.notes, *notes))
     if labels:
         fields = [group.fields for group in groups]
         targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]

@@ -38,8 +38,7 @@ def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSo
         raise InputError(f"{path}: no such file or folder.")
     with reading(str(path)):
         arrays = _read_folder(path.resolve()) if path.is_dir() else _read_file(path.resolve())
-        numeric = {name: array for name, array in arrays.items() if array.dtype.kind in "iuf"}
-        return assemble(path.resolve().name, numeric, choices or {})
+        return assemble(path.resolve().name, arrays, choices or {})
 
 
 @contextmanager

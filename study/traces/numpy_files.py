@@ -12,6 +12,7 @@ from numpy.lib import format as npy
 
 from study.traces.arrays import Arrays, FlatArray, LoadedArray, StoredArray, opener
 
+_VERIFIED_UP_TO = 1 << 30
 _ZIP_HEADER = struct.Struct("<26xHH")
 """A member's header, up to the lengths of its name and of its extra field."""
 
@@ -32,6 +33,10 @@ def read_npz(path: Path) -> Arrays:
             name = member.filename.removesuffix(".npy")
             if name == member.filename:
                 continue
+            if member.file_size <= _VERIFIED_UP_TO:
+                with archive.open(member) as packed:
+                    while packed.read(1 << 24):  # zipfile checks the CRC at the end
+                        pass
             if member.compress_type == zipfile.ZIP_STORED:
                 # Read in place: zipfile would go through all that lies before a window.
                 file.seek(member.header_offset)

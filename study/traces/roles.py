@@ -25,6 +25,7 @@ _SIDES = {"profiling": {"profiling", "profile", "train", "training"}, "attack": 
 _NEUTRAL = {"aes", "all", "array", "em", "features", "power", "raw"}.union(*_SIDES.values())
 """Words that may stand beside a usual name. `round_key` is no key."""
 _WIDEST_FIELD = 256
+_MOST_SAMPLES = 100_000_000
 _NOT_READ = "none"
 
 
@@ -37,18 +38,17 @@ def assemble(name: str, arrays: Arrays, choices: Mapping[str, str]) -> TraceSour
         f"{key} ({' × '.join(map(str, array.shape)) or 1} {array.dtype.name})"
         for key, array in list(arrays.items())[:30]
     )
+    numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "iuf"}
     try:
-        sides = {_side(key) for key in _candidates("traces", arrays, choices)}
-        if sides != set(_SIDES):
-            return TraceSource(name, _group(arrays, choices), None, inventory)
-        profiling, attack = (
-            _group(
-                {key: array for key, array in arrays.items() if _side(key) in (side, None)}, choices
-            )
-            for side in _SIDES
-        )
+        sides = {_side(key) for key in _candidates("traces", numeric, choices)}
+        if "attack" not in sides or len(sides) == 1:
+            return TraceSource(name, _group(numeric, choices), None, inventory)
+        # Nothing is shared: an array that does not say "attack" belongs to the profiling traces.
+        attacking = {key: array for key, array in numeric.items() if _side(key) == "attack"}
+        profiling = _group({key: numeric[key] for key in numeric if key not in attacking}, choices)
+        attack = _group(attacking, choices)
     except _UnsettledError as error:
-        raise InputError(f"{error} It holds: {inventory or 'no array of numbers'}.") from error
+        raise InputError(f"{error} It holds: {inventory or 'no array'}.") from error
     return TraceSource(name, profiling, attack, inventory)
 
 
@@ -69,7 +69,10 @@ def _words(text: str) -> list[str]:
 
 
 def _is_usual(role: str, key: str) -> bool:
-    words = [word for word in _words(key.rpartition("/")[2]) if word not in _NEUTRAL]
+    name = key.rpartition("/")[2]
+    if role == "key" and re.search(r"\d", name):
+        return False  # key10 is a round key
+    words = [word for word in _words(name) if word not in _NEUTRAL]
     return "".join(words) in _USUAL_NAMES[role]
 
 
@@ -91,7 +94,7 @@ def _candidates(role: str, arrays: Arrays, choices: Mapping[str, str]) -> list[s
 def _parse_choice(choice: str) -> tuple[str, slice]:
     if found := re.fullmatch(r"(.+):(\d+):(\d+)", choice):
         return found[1], slice(int(found[2]), int(found[3]))
-    return choice, slice(None)
+    return choice.removesuffix(":rows").removesuffix(":columns"), slice(None)
 
 
 def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
@@ -112,9 +115,18 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
     traces = arrays[names.pop("traces")]
     if len(traces.shape) != 2 or 0 in traces.shape:
         raise InputError(f"traces must be shaped (traces, samples), not {traces.shape}.")
-    traces = _oriented(
-        traces, [arrays[names[role]].shape for role in (*FIELD_NAMES, "data") if role in names]
-    )
+    choice = choices.get("traces", "")
+    if _parse_choice(choice)[1] != slice(None):
+        raise InputError("--field traces takes no range. Choose samples with --window.")
+    if choice.endswith(":columns"):
+        traces = traces.transposed()
+    elif not choice.endswith(":rows"):
+        shapes = [arrays[names[role]].shape for role in (*FIELD_NAMES, "data") if role in names]
+        traces = _oriented(traces, shapes)
+    if traces.shape[1] > _MOST_SAMPLES:
+        raise InputError(
+            f"its traces have {traces.shape[1]:,} samples, and the limit is {_MOST_SAMPLES:,}."
+        )
     fields = {}
     for role, key in names.items():
         try:
@@ -124,19 +136,28 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
             if role in FIELD_NAMES or role in choices:
                 raise
         else:
-            fields[role] = values[:, _parse_choice(choices.get(role, ""))[1]]
+            wanted = _parse_choice(choices.get(role, ""))[1]
+            if wanted.stop is not None and not wanted.start < wanted.stop <= values.shape[1]:
+                raise InputError(
+                    f"--field {role}={choices[role]} is not within its {values.shape[1]} bytes."
+                )
+            fields[role] = values[:, wanted]
     return TraceGroup(traces.shape[0], traces.shape[1], traces.dtype, fields, traces.blocks)
 
 
 def _oriented(traces: StoredArray, field_shapes: list[tuple[int, ...]]) -> StoredArray:
-    """The texts tell which axis counts the traces. Square traces lie as the texts do."""
+    """The texts tell which axis counts the traces."""
     rows, columns = traces.shape
+    if rows == columns > 1:
+        raise _UnsettledError(
+            "its traces are square, so each could be a row or a column. Say which with "
+            "--field traces=NAME:rows or NAME:columns."
+        )
     for shape in (shape for shape in field_shapes if len(shape) == 2 and 1 not in shape):
         # A side of 16 counts the bytes of a block, if the other can count traces.
         lengths = {length for length in shape if length in traces.shape}
         if lengths := lengths - {16} or lengths:
-            is_transposed = shape[0] != rows if rows == columns else rows not in lengths
-            return traces.transposed() if is_transposed else traces
+            return traces if rows in lengths else traces.transposed()
     return traces
 
 

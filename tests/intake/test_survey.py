@@ -54,15 +54,22 @@ def test_noise_shows_no_leakage(count, noise):
         assert survey(group_of(traces, random_fields(rng, count))).best is None
 
 
-def test_under_a_fixed_key_a_weight_is_preferred_to_a_stronger_id():
-    rng = np.random.default_rng(0)
-    group = Simulator(Device.HARDWARE, 6, 3.0).source(1, 5000).attack
-    traces = np.column_stack(
-        [next(group.blocks()), group.fields["plaintext"][:, 3] % 2 + rng.normal(0, 0.01, 5000)]
+def test_under_a_fixed_key_plaintext_leakage_neither_wins_nor_passes_for_hw():
+    group = Simulator(Device.HARDWARE, 6, 3.0).source(1, 20_000).attack
+    plaintext = np.bitwise_count(group.fields["plaintext"][:, 3]) + np.random.default_rng(0).normal(
+        0, 0.1, 20_000
     )
-    found = survey(group_of(traces, group.fields))
+    found = survey(group_of(np.column_stack([next(group.blocks()), plaintext]), group.fields))
     assert max(found.tests, key=lambda test: test.peak).leakage == "id"
-    assert found.best.leakage in ("hw", "hd")
+    assert (found.best.leakage, found.best.byte) == ("hd", 6)
+    assert not any(test.is_significant for test in found.tests if test.leakage == "hw")
+
+
+def test_an_idle_start_does_not_hide_later_leakage():
+    group = Simulator(Device.HARDWARE, 6, 3.0).source(1, 12_000).attack
+    traces = next(group.blocks()).astype(float)
+    traces[:2500] = traces[:2500] / 100 - 60
+    assert survey(group_of(traces, group.fields)).best.byte == 6
 
 
 def traces_command(*arguments, status=0):
@@ -74,6 +81,20 @@ def traces_command(*arguments, status=0):
 @pytest.fixture(autouse=True)
 def in_scratch(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("quirk", ["copies", "fixed text first"])
+def test_repeats_raise_no_false_alarm(quirk):
+    rng = np.random.default_rng(0)
+    arrays = {"traces": rng.normal(size=(4000, 30)), **random_fields(rng, 4000)}
+    del arrays["ciphertext"]
+    if quirk == "copies":
+        arrays = {name: np.repeat(values, 2, axis=0) for name, values in arrays.items()}
+    else:
+        arrays["plaintext"][:2000], arrays["traces"][:2000] = 9, arrays["traces"][:2000] + 0.5
+    np.savez("a.npz", **arrays)
+    found = json.loads(traces_command("a.npz", "--json"))
+    assert found["best"] is None and "Not measured" in found["notes"][-1]
 
 
 def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
@@ -110,8 +131,8 @@ def test_real_traces_leak_where_they_are_known_to(real_data, name, shape, leakag
 @pytest.mark.parametrize(
     ("name", "shape", "reason"),
     [
-        ("90x500xfloat.trs", "90, with 500", "need the plaintext"),
-        ("example.trs", "1, with 528", "need the key"),
+        ("90x500xfloat.trs", "90, with 500", "need its plaintext"),
+        ("example.trs", "1, with 528", "need its key"),
         ("test.ets", "200, with 33", "has 8 bytes"),
     ],
 )

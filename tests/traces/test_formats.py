@@ -119,12 +119,12 @@ def repeating(start):
         ),
         ({"traces": np.array([[{}]])}, "--field traces=NAME"),
         ({"ct": FIELDS["ciphertext"]}, "could each be the ciphertext. Choose one with --field"),
-        ({"key": None, "round_key": FIELDS["key"]}, "need the key.*--key HEX"),
+        ({"key": None, "round_key": FIELDS["key"]}, "need its key.*--key HEX"),
         ({**NO_FIELDS, "data": BLOB[:, :32]}, "--field ciphertext=NAME .NAME:0:16"),
         ({"traces": TRACES[:399, :12]}, "lengths disagree"),
         ({"traces": TRACES[:, 0]}, "must be shaped"),
         ({"plaintext": FIELDS["plaintext"] + 0.5}, "must hold bytes"),
-        ({"key": FIELDS["key"] ^ 1}, "not AES-128 of its plaintexts"),
+        ({"key": FIELDS["key"] ^ 1}, "not AES-128 of the plaintexts"),
         ({"key": np.ones(32, "u1")}, "has 32 bytes"),
         ({"key": np.zeros(16, "u1"), "plaintext": None}, "all zero, like a placeholder"),
         ({"ciphertext": 0 * FIELDS["ciphertext"]}, "only 1 value"),
@@ -132,6 +132,18 @@ def repeating(start):
         ({"traces": 0 * TRACES}, "every trace is a flat line"),
         ({"traces": TRACES[[0] * 400]}, "are identical"),
         ({"traces": np.where(np.arange(400)[:, None] == 77, np.nan, TRACES)}, "trace 77 .* NaN"),
+        (
+            {"key": FIELDS["key"] ^ (np.arange(400) >= 300)[:, None]},
+            "in 100 traces, from number 300 on",
+        ),
+        ({"key": None, "key10": FIELDS["key"]}, "need its key"),
+        ({name: each[:16] for name, each in ARRAYS.items()}, "square"),
+        ({"attack_traces": TRACES[::-1] // 2}, "need the attack traces' ciphertext"),
+        (
+            {"attack_traces": TRACES[::-1] // 2, "attack_ct": FIELDS["plaintext"]},
+            "--attack-key HEX",
+        ),
+        ({"plaintext": None, "labels": FIELDS["plaintext"]}, "labels match ours for no key byte"),
         (repeating(0), "5 attack traces repeat profiling traces"),
         (repeating(200), "5 confirmation traces repeat selection traces"),
         (
@@ -151,6 +163,7 @@ def test_files_that_would_mislead_are_refused(tmp_path, changes, message):
         ({"key": None}, {"key": KEY}),
         ({"key": np.zeros(16, "u1")}, {"key": KEY}),
         ({**NO_FIELDS, "data": BLOB[:, :32]}, {"key": KEY}),
+        ({"traces": TRACES.T}, {"choices": {"traces": "traces:columns"}}),
         ({"traces": None, "Scope": TRACES}, {"choices": {"traces": "scope"}}),
         (
             {**NO_FIELDS, "blob": BLOB},
@@ -176,6 +189,7 @@ def test_options_settle_what_the_file_leaves_open(tmp_path, changes, options, ex
         ({"window": (5, 7), "average": 3}, "more than the window"),
         ({"choices": {"plain": "x"}}, "Did you mean 'plaintext'"),
         ({"choices": {"key": "x"}}, "names nothing"),
+        ({"choices": {"key": "key:8:24"}}, "not within its 16 bytes"),
         ({"attack_key": KEY}, "needs --attack-data"),
     ],
 )
@@ -192,6 +206,25 @@ def test_padding_and_constant_samples_are_handled_and_said(tmp_path):
     assert plan(npz(tmp_path, traces=TRACES * (np.arange(16) > 1))).data.notes == (
         "2 constant samples will count as 0.",
     )
+
+
+@pytest.mark.parametrize("options", [{}, {"key": KEY}])
+def test_rows_without_a_key_or_with_a_stray_text_are_left_out(tmp_path, options):
+    key, plaintext = FIELDS["key"].copy(), FIELDS["plaintext"].copy()
+    key[350:], plaintext[7] = 0, 1
+    made = plan(npz(tmp_path, key=key, plaintext=plaintext), **options)
+    assert [note.partition(",")[0] for note in made.data.notes] == [
+        "Left out 50 traces",
+        "Left out 1 trace",
+    ]
+    assert made.data.measurements.attack.fields["key"].any(axis=1).all()
+
+
+def test_overwritten_samples_fail_the_archives_checksum(tmp_path):
+    path = npz(tmp_path)
+    path.write_bytes(path.read_bytes().replace(TRACES[100].tobytes(), bytes(range(16))))
+    with pytest.raises(InputError, match="Bad CRC"):
+        plan(path)
 
 
 def test_a_second_device_gives_the_attack_traces(tmp_path):
