@@ -5,8 +5,9 @@ from study.analysis.observations import paper_observations
 from study.analysis.regimes import RegimeRule, classify_regimes, interpolation_points
 from study.analysis.regularization import compare_regularizers
 from study.analysis.repairs import compare_tweaks
+from study.analysis.sizes import size_summary
 from study.analysis.sources import load_trials
-from study.analysis.trends import data_effect, find_trends, size_summary
+from study.analysis.trends import data_effect, find_trends
 from study.analysis.verdicts import verdict_table
 
 __all__ = [

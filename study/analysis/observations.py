@@ -10,7 +10,8 @@ from scipy import stats
 from study.analysis.hyperparameters import fair_regressions
 from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
 from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
-from study.analysis.trends import FALSE_REGRESSION_RATE, Regression
+from study.analysis.sizes import FALSE_REGRESSION_RATE
+from study.analysis.trends import Regression
 from study.records.rows import BASELINE
 from study.sca.tweaks import Tweak
 

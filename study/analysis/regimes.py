@@ -124,15 +124,8 @@ def _evidence(status: str, regime: Any, fit: float, ratio: float, rule: RegimeRu
             if status == Status.OK
             else f"{status}: no regime"
         )
-    size = (
-        ""
-        if np.isnan(ratio)
-        else (
-            f", with {ratio:.2g} parameters per trace"
-            if ratio < 10
-            else f", with {ratio:,.0f} parameters per trace"
-        )
-    )
+    per_trace = f"{ratio:.2g}" if ratio < 10 else f"{ratio:,.0f}"
+    size = "" if np.isnan(ratio) else f", with {per_trace} parameters per trace"
     if regime == Regime.UNDER:
         return f"fit {max(fit, 0):.0%} is below {rule.under_fit:.0%}{size}"
     if fit < rule.over_fit:

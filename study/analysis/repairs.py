@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from study.analysis.outcomes import MODEL, column
-from study.analysis.trends import size_summary
+from study.analysis.sizes import size_summary
 from study.records.rows import BASELINE
 from study.sca.scores import NOTABLE_RATIO, Score, confirmation_sets, is_attacked
 from study.sca.tweaks import Tweak

@@ -1,22 +1,19 @@
 """What more profiling traces did to each model."""
 
 import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict
 from enum import StrEnum
-from functools import cache
 from itertools import combinations, groupby, pairwise
-from statistics import fmean, geometric_mean, median
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from study.analysis.censored import ratio_of
-from study.analysis.outcomes import ALPHA, MODEL, column, outcomes, tn_text
-from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.analysis.outcomes import MODEL, outcomes, tn_text
+from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule
+from study.analysis.sizes import Cell, size_series
 from study.records.rows import BASELINE, Status
 from study.sca.scores import NOTABLE_RATIO
 from study.sca.tweaks import Tweak
@@ -40,9 +37,6 @@ class Regression(StrEnum):
     UNMEASURED = "seed noise unmeasured"
 
 
-FALSE_REGRESSION_RATE = 0.02
-"""At most this share of models get a real regression from seed noise alone."""
-
 REGRESSED = (Trend.HURT, Trend.LOST_KEY, Trend.COLLAPSED, Trend.DIVERGED)
 
 _HELPED = {
@@ -62,33 +56,6 @@ _OTHER_SETBACK = (
 )
 
 
-@dataclass(frozen=True)
-class Cell:
-    """One model and variant at one size, over its seeds."""
-
-    profiling_size: int
-    seeds: int
-    seeds_recovered: int
-    tn: float
-    """The geometric mean. Infinite unless at least half of the seeds recover the key."""
-    at_least: bool
-    best_tn: float
-    """Of the best seed."""
-    ge: float
-    status: str
-    regime: Regime | None
-    screening: bool
-    tn_low: float = math.nan
-    tn_high: float = math.nan
-
-
-def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per model, variant and size: TN over the seeds, with its interval."""
-    names = [*MODEL, "variant", "params", *Cell.__dataclass_fields__]
-    rows = [{**key, **vars(cell)} for key, cells in _series(trials, rule) for cell in cells]
-    return pd.DataFrame(rows, columns=names)
-
-
 def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
     """A row per model and variant that was trained at two sizes or more."""
     names = [
@@ -104,7 +71,7 @@ def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Dat
     names += ["saturates_at", "seeds_measured", "sizes", "tn_path", "regime_path", "explanation"]
     rows = [
         {**key, **_trend(cells)}
-        for key, cells in _series(trials, rule)
+        for key, cells in size_series(trials, rule)
         if len(cells) > 1 and key["variant"] not in list(Tweak)
     ]
     table = pd.DataFrame(rows, columns=names)
@@ -138,91 +105,6 @@ def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(effects, columns=names)
 
 
-def _series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, Any], list[Cell]]]:
-    rows = outcomes(trials)
-    rows = rows.assign(regime=regime_of(rows, rule), params=column(rows, "params"))
-    needed = [
-        *MODEL,
-        "unit",
-        "variant",
-        "params",
-        "profiling_size",
-        "screening",
-        "status",
-        "regime",
-    ]
-    needed += ["recovered", "effort", "budget", "at_least", "final_ge"]
-    grouped: dict[Any, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows[needed].itertuples():
-        grouped[row.unit, row.variant][int(str(row.profiling_size))].append(row)
-    series = []
-    for by_size in grouped.values():
-        # The screening row was lucky, so it stands only where no other seed does.
-        seeds = [
-            [row for row in by_size[size] if not row.screening] or by_size[size]
-            for size in sorted(by_size)
-        ]
-        key = {name: getattr(seeds[0][0], name) for name in (*MODEL, "variant", "params")}
-        series.append((key, _with_intervals([_cell(each) for each in seeds], seeds)))
-    return series
-
-
-def _cell(seeds: Sequence[Any]) -> Cell:
-    recovered = sum(row.recovered for row in seeds)
-    regimes = Counter(Regime(row.regime) for row in seeds if isinstance(row.regime, str))
-    mostly = 2 * recovered >= len(seeds)
-    return Cell(
-        profiling_size=seeds[0].profiling_size,
-        seeds=len(seeds),
-        seeds_recovered=recovered,
-        tn=(
-            (seeds[0].effort if len(seeds) == 1 else geometric_mean(map(_capped, seeds)))
-            if mostly
-            else math.inf
-        ),
-        at_least=mostly and any(row.at_least or not row.recovered for row in seeds),
-        best_tn=min(row.effort for row in seeds),
-        ge=median(row.final_ge for row in seeds),
-        status=(
-            Status.OK.value
-            if mostly
-            else Counter(row.status for row in seeds if not row.recovered).most_common(1)[0][0]
-        ),
-        regime=regimes.most_common(1)[0][0] if regimes else None,
-        screening=seeds[0].screening,
-    )
-
-
-def _capped(row: Any) -> float:
-    return float(row.effort if row.recovered else row.budget)
-
-
-def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[Cell]:
-    """Seed noise is pooled over the model's sizes: three seeds alone say little about it."""
-    logs = [[math.log(_capped(row)) for row in each] for each in seeds]
-    varying = [values for values, cell in zip(logs, cells, strict=True) if cell.seeds_recovered]
-    freedom = sum(len(values) - 1 for values in varying)
-    if not freedom:
-        return cells
-    variance = sum((value - fmean(values)) ** 2 for values in varying for value in values) / freedom
-    bounded = []
-    for cell, values in zip(cells, logs, strict=True):
-        margin = _t_quantile(freedom, len(cells)) * math.sqrt(variance / cell.seeds)
-        high = math.exp(fmean(values) + margin) if cell.seeds_recovered == cell.seeds else math.inf
-        interval = replace(cell, tn_low=math.exp(fmean(values) - margin), tn_high=high)
-        bounded.append(cell if cell.screening else interval)
-    return bounded
-
-
-@cache
-def _t_quantile(freedom: int, sizes: int) -> float:
-    """For 95% intervals, widened where many sizes would let two be disjoint by chance."""
-    any_pair = stats.t.isf(
-        FALSE_REGRESSION_RATE / max(math.comb(sizes, 2), 1), freedom
-    ) / math.sqrt(2)
-    return float(max(stats.t.isf(ALPHA / 2, freedom), any_pair))
-
-
 def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
     setbacks = [
         (small, large) for small, large in combinations(cells, 2) if _is_setback(small, large)
@@ -238,14 +120,9 @@ def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
                 not pair[0].screening,
             ),
         )
-        measured = not math.isnan(before.tn_low + worst.tn_low)
-        regression = (
-            Regression.REAL
-            if real
-            else Regression.WITHIN_NOISE
-            if measured
-            else Regression.UNMEASURED
-        )
+        regression = Regression.REAL if real else Regression.WITHIN_NOISE
+        if math.isnan(before.tn_low + worst.tn_low):
+            regression = Regression.UNMEASURED
         trend, explanation = _explain_setback(
             before, worst, regression, math.isinf(worst.tn) and not math.isinf(cells[-1].tn)
         )
@@ -280,13 +157,8 @@ def _explain_setback(
 ) -> tuple[Trend, str]:
     where = f"at {worst.profiling_size:,} traces"
     if worst.status != Status.OK:
-        return (
-            Trend(worst.status),
-            (
-                f"The training {worst.status} {where}. That is no overfitting: try a lower learning"
-                " rate."
-            ),
-        )
+        advice = "That is no overfitting: try a lower learning rate."
+        return Trend(worst.status), f"The training {worst.status} {where}. {advice}"
     if regression is Regression.WITHIN_NOISE:
         return Trend.INCONCLUSIVE, f"It did worse {where}, but no more than its seeds differ."
     reason = (
@@ -305,18 +177,10 @@ def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
     efforts = np.array([cell.tn for cell in cells])
     if np.isinf(efforts).all():
         if any(cell.seeds_recovered for cell in cells):
-            return (
-                Trend.INCONCLUSIVE,
-                "Some seeds recover the key, but at no size half of them.",
-                None,
-            )
-        if broken := sorted({cell.status for cell in cells} - {Status.OK}):
-            return (
-                Trend.NEVER_RECOVERED,
-                f"No size recovered the key, and trainings {' or '.join(broken)}.",
-                None,
-            )
-        return Trend.NEVER_RECOVERED, "No size recovered the key within the attack budget.", None
+            return Trend.INCONCLUSIVE, "Only a minority of its seeds recovers the key.", None
+        broken = " or ".join(sorted({cell.status for cell in cells} - {Status.OK}))
+        reason = f", and trainings {broken}" if broken else " within the attack budget"
+        return Trend.NEVER_RECOVERED, f"No size recovered the key{reason}.", None
     if np.isnan(efforts[0]):
         return Trend.INCONCLUSIVE, "Every size recovered the key, and the table has no TN.", None
     settled = [

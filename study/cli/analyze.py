@@ -58,7 +58,7 @@ def report(
         built = build_report(sources, out, rule, score)
         findings = built.findings
         lines = [("Note", notice) for notice in wording.notices(findings)]
-        lines += [("Attacked", wording.attacked(source)) for source in findings.sources]
+        lines += [("Attacked", wording.attacked(findings))]
         for name, verdict in findings.verdicts:
             lines.append(
                 (

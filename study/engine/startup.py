@@ -1,8 +1,11 @@
-"""Starts a private Ray on loopback, or joins the user's cluster. Ray is imported only here on."""
+"""Starts a private Ray on loopback, or joins the user's cluster."""
+
+# Ray reads its settings when it is imported, so it is imported inside the functions.
 
 import logging
 import math
 import os
+import re
 import secrets
 import site
 import tempfile
@@ -56,6 +59,12 @@ def private_home(folder: Path) -> dict[str, str]:
 
 def prepare_environment(address: str | None) -> None:
     """Call before anything imports Ray. A user's cluster is joined as they have set it up."""
+    # To Ray, "local" means a new cluster with its unsafe defaults, and ray:// a remote driver.
+    if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", address):
+        raise InputError(
+            "--address takes auto, or the head's HOST:PORT (usually port 6379), and got"
+            f" {address!r}. From outside the cluster, use `ray job submit`."
+        )
     os.environ.update(_TUNE_SETTINGS)
     if address is None and not in_job():
         os.environ.update(private_environment())

@@ -65,7 +65,7 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
         log_scale(axes, "x")
         log_scale(axes, "y")
     all_axes[0].set_ylabel("Guessing entropy")
-    all_axes[0].legend(loc="lower left", bbox_to_anchor=(0, 0.14))
+    all_axes[1].legend(loc="lower left", bbox_to_anchor=(0, 0.14), fontsize=7, framealpha=0.7)
     return saved(
         figure,
         "The key's mean rank over all sets, for the best models on the selection sets. Below the"

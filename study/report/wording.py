@@ -23,7 +23,7 @@ from study.words import counted, listed
 _MOST_REMEDIES = 3
 _TREND_WORDS = {
     Trend.HELPED: "improved",
-    Trend.SATURATED: "levelled off",
+    Trend.SATURATED: "saturated",
     Trend.HURT: "got worse",
     Trend.LOST_KEY: "lost the key at some size",
     Trend.COLLAPSED: "collapsed at a larger size",
@@ -63,7 +63,11 @@ def notices(findings: Findings) -> list[str]:
     return notes
 
 
-def attacked(source: Source) -> str:
+def attacked(findings: Findings) -> str:
+    return _per_source(findings, lambda source, _: _attacked(source))
+
+
+def _attacked(source: Source) -> str:
     trials = source.trials
     models = len(trials[["space", "model"]].drop_duplicates())
     work = (
@@ -72,14 +76,14 @@ def attacked(source: Source) -> str:
         " traces"
     )
     if not source.manifest:
-        return f"The table {source.name} holds {work}."
+        return f"The table holds {work}."
     data = source.manifest["data"]
     targets = {
         key_name(space["leakage"], space["byte"]) for space in source.manifest["spaces"].values()
     }
     return (
         f"{listed(sorted(targets)).capitalize()} of {data['name']} ({data['samples']:,} samples"
-        f" per trace), with {work} ({source.name})."
+        f" per trace), with {work}."
     )
 
 
@@ -125,11 +129,11 @@ def best_without_verdict(findings: Findings, source: Source) -> str:
 
 
 def more_data(findings: Findings) -> str:
-    return _per_source(findings, _more_data)
+    return _per_source(findings, lambda _, spaces: _more_data(findings, spaces))
 
 
 def remedies(findings: Findings) -> str:
-    return _per_source(findings, _remedies)
+    return _per_source(findings, lambda _, spaces: _remedies(findings, spaces))
 
 
 def regimes(findings: Findings) -> str:
@@ -140,20 +144,16 @@ def regimes(findings: Findings) -> str:
 def data_effect(findings: Findings, space: str) -> str:
     effects = select(findings.tables["data_effect"], space=space).dropna(subset="low")
     return " ".join(
-        f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack traces"
-        f" needed change by a ratio of {ratio_text(effect)}{_doubt(effect)}."
+        f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack "
+        f"traces needed {_direction(effect)}: a ratio of {ratio_text(effect)}."
         for effect in effects.to_dict("records")
     )
 
 
-def _per_source(findings: Findings, describe: Callable[[Findings, list[str]], str]) -> str:
-    """Sources may be different devices, so their figures are never added up."""
-    texts = {
-        source.name: describe(
-            findings, list(select(findings.trials, run=source.name)["space"].unique())
-        )
-        for source in findings.sources
-    }
+def _per_source(findings: Findings, describe: Callable[[Source, list[str]], str]) -> str:
+    """Sources may be different devices, so each is described apart, given its spaces."""
+    spaces = findings.trials.groupby("run")["space"].unique()
+    texts = {each.name: describe(each, list(spaces[each.name])) for each in findings.sources}
     return " ".join(
         f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items() if text
     )
@@ -163,14 +163,13 @@ def _of_spaces(findings: Findings, table: str, spaces: list[str]) -> pd.DataFram
     return findings.tables[table][findings.tables[table]["space"].isin(spaces)]
 
 
-def _doubt(effect: Mapping[Any, Any]) -> str:
+def _direction(effect: Mapping[Any, Any]) -> str:
+    direction = "fall" if effect["tn_ratio"] < 1 else "rise"
     if effect["p_value"] <= ALPHA:
-        return ""
-    return (
-        ", which is no clear change"
-        if effect["low"] <= 1 <= effect["high"]
-        else ", on too few models to be sure"
-    )
+        return direction
+    if effect["low"] <= 1 <= effect["high"]:
+        return "show no clear change"
+    return f"seem to {direction}, on too few models to be sure"
 
 
 def _more_data(findings: Findings, spaces: list[str]) -> str:

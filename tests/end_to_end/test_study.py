@@ -268,6 +268,7 @@ def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
     ("arguments", "environment", "message"),
     [
         (["--space=cnn_di"], {}, "Did you mean 'cnn_id'"),
+        (["--space=cnn_id", "--address=local", "--dry-run"], {}, "--address takes auto"),
         (["--space=cnn_id", "--sizes=50,000"], {}, "without thousands separators"),
         (["--space=cnn_id"], {"RAY_JOB_CONFIG_JSON_ENV_VAR": "{}"}, "which Ray deletes"),
     ],

@@ -1,0 +1,132 @@
+"""Each model at each profiling size, summed up over its seeds."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from statistics import fmean, geometric_mean, median
+from typing import Any
+
+import pandas as pd
+from scipy import stats
+
+from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
+from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.records.rows import Status
+
+FALSE_REGRESSION_RATE = 0.02
+"""At most this share of models get a real regression from seed noise alone."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model and variant at one size, over its seeds."""
+
+    profiling_size: int
+    seeds: int
+    seeds_recovered: int
+    tn: float
+    """The geometric mean. Infinite unless at least half of the seeds recover the key."""
+    at_least: bool
+    best_tn: float
+    """Of the best seed."""
+    ge: float
+    status: str
+    regime: Regime | None
+    screening: bool
+    tn_low: float = math.nan
+    tn_high: float = math.nan
+
+
+def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per model, variant and size: TN over the seeds, with its interval."""
+    names = [*MODEL, "variant", "params", *Cell.__dataclass_fields__]
+    rows = [{**key, **vars(cell)} for key, cells in size_series(trials, rule) for cell in cells]
+    return pd.DataFrame(rows, columns=names)
+
+
+def size_series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, Any], list[Cell]]]:
+    """Per model and variant: the columns that name it, and its cells from small to large."""
+    rows = outcomes(trials)
+    rows = rows.assign(regime=regime_of(rows, rule), params=column(rows, "params"))
+    needed = [
+        *MODEL,
+        "unit",
+        "variant",
+        "params",
+        "profiling_size",
+        "screening",
+        "status",
+        "regime",
+    ]
+    needed += ["recovered", "effort", "budget", "at_least", "final_ge"]
+    grouped: dict[Any, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows[needed].itertuples():
+        grouped[row.unit, row.variant][int(str(row.profiling_size))].append(row)
+    series = []
+    for by_size in grouped.values():
+        # The screening row was lucky, so it stands only where no other seed does.
+        seeds = [
+            [row for row in by_size[size] if not row.screening] or by_size[size]
+            for size in sorted(by_size)
+        ]
+        key = {name: getattr(seeds[0][0], name) for name in (*MODEL, "variant", "params")}
+        series.append((key, _with_intervals([_cell(each) for each in seeds], seeds)))
+    return series
+
+
+def _cell(seeds: Sequence[Any]) -> Cell:
+    recovered = sum(row.recovered for row in seeds)
+    regimes = Counter(Regime(row.regime) for row in seeds if isinstance(row.regime, str))
+    mostly = 2 * recovered >= len(seeds)
+    return Cell(
+        profiling_size=seeds[0].profiling_size,
+        seeds=len(seeds),
+        seeds_recovered=recovered,
+        tn=(
+            (seeds[0].effort if len(seeds) == 1 else geometric_mean(map(_capped, seeds)))
+            if mostly
+            else math.inf
+        ),
+        at_least=mostly and any(row.at_least or not row.recovered for row in seeds),
+        best_tn=min(row.effort for row in seeds),
+        ge=median(row.final_ge for row in seeds),
+        status=(
+            Status.OK.value
+            if mostly
+            else Counter(row.status for row in seeds if not row.recovered).most_common(1)[0][0]
+        ),
+        regime=regimes.most_common(1)[0][0] if regimes else None,
+        screening=seeds[0].screening,
+    )
+
+
+def _capped(row: Any) -> float:
+    return float(row.effort if row.recovered else row.budget)
+
+
+def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[Cell]:
+    """Seed noise is pooled over the model's sizes: three seeds alone say little about it."""
+    logs = [[math.log(_capped(row)) for row in each] for each in seeds]
+    varying = [values for values, cell in zip(logs, cells, strict=True) if cell.seeds_recovered]
+    freedom = sum(len(values) - 1 for values in varying)
+    if not freedom:
+        return cells
+    variance = sum((value - fmean(values)) ** 2 for values in varying for value in values) / freedom
+    bounded = []
+    for cell, values in zip(cells, logs, strict=True):
+        margin = _t_quantile(freedom, len(cells)) * math.sqrt(variance / cell.seeds)
+        high = math.exp(fmean(values) + margin) if cell.seeds_recovered == cell.seeds else math.inf
+        interval = replace(cell, tn_low=math.exp(fmean(values) - margin), tn_high=high)
+        bounded.append(cell if cell.screening else interval)
+    return bounded
+
+
+@cache
+def _t_quantile(freedom: int, sizes: int) -> float:
+    """For 95% intervals, widened where many sizes would let two be disjoint by chance."""
+    any_pair = stats.t.isf(
+        FALSE_REGRESSION_RATE / max(math.comb(sizes, 2), 1), freedom
+    ) / math.sqrt(2)
+    return float(max(stats.t.isf(ALPHA / 2, freedom), any_pair))
