@@ -68,7 +68,15 @@ def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Dat
         "key_lost",
         "worst_size",
     ]
-    names += ["saturates_at", "seeds_measured", "sizes", "tn_path", "regime_path", "explanation"]
+    names += [
+        "ends_better",
+        "saturates_at",
+        "seeds_measured",
+        "sizes",
+        "tn_path",
+        "regime_path",
+        "explanation",
+    ]
     rows = [
         {**key, **_trend(cells)}
         for key, cells in size_series(trials, rule)
@@ -138,6 +146,7 @@ def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
             large.tn > small.tn or _is_setback(small, large) for small, large in pairwise(cells)
         ),
         "key_lost": any(math.isinf(large.tn) for _, large in setbacks),
+        "ends_better": NOTABLE_RATIO * cells[-1].tn < cells[0].tn,
         "seeds_measured": any(not math.isnan(cell.tn_low) for cell in cells),
         "sizes": " → ".join(f"{cell.profiling_size:,}" for cell in cells),
         "tn_path": " → ".join(tn_text(cell.tn, cell.at_least) for cell in cells),

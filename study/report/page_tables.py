@@ -303,7 +303,9 @@ def _trend_cell(row: Any) -> Cell:
     if row is None:
         return Cell("")
     note = "" if row["regression"] == Regression.NONE else row["regression"]
-    return Cell(row["trend"], "tight hurts" if row["trend"] in REGRESSED else "tight", note)
+    if row["trend"] in REGRESSED and row["ends_better"]:
+        return Cell(f"{row['trend']}, but ends better", "", note)
+    return Cell(row["trend"], "hurts" if row["trend"] in REGRESSED else "", note)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:

@@ -30,6 +30,7 @@ _OFF_SCALE = 1.6
 """An unrecovered key is drawn this far above the budget."""
 _MOST_TICKS = 9
 _MOST_BINS = 8
+_MEDIAN_FROM = 20
 _MOST_REMEDIES = 40
 _FEWEST_PER_BIN = 3
 
@@ -46,7 +47,7 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
     cells["shown"] = cells["tn"].clip(upper=budget * _OFF_SCALE)
     kinds = {
         "helped or saturated": ([Trend.HELPED, Trend.SATURATED], BLUE),
-        "got worse": (REGRESSED, RED),
+        "worse at some size": (REGRESSED, RED),
     }
     kinds["neither"] = ([Trend.INCONCLUSIVE, Trend.NEVER_RECOVERED], GREY)
     opacity = _opacity(len(trends))
@@ -62,9 +63,12 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
                 own["profiling_size"], own["shown"], "o", color=colour, alpha=opacity, markersize=3
             )
             handles.append(Line2D([], [], color=colour, label=f"{label} ({len(lines)})"))
+    if len(trends) >= _MEDIAN_FROM:
+        medians = cells.groupby("profiling_size")["shown"].quantile(0.5, interpolation="higher")
+        handles += axes.plot(medians, color="black", linewidth=2.5, label="median")
     _tn_axis(axes, budget)
     size_axis(axes, cells["profiling_size"])
-    axes.legend(handles=handles, ncols=3, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    axes.legend(handles=handles, ncols=4, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
     return saved(
         figure,
         "Attack traces needed against profiling traces, a line per swept model, without remedies.",
@@ -149,7 +153,7 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
     for axes, (title, values) in zip(all_axes, measures.items(), strict=True):
         points = rows.assign(value=values).dropna(subset=["value", "params"])
         for size, own in points.groupby("profiling_size"):
-            _points_and_medians(axes, own, colours[size], short(float(str(size))))
+            _points_and_medians(axes, own, colours[size])
         log_scale(axes, "x")
         if title == "Attack traces needed":
             _tn_axis(axes, budget)
@@ -158,7 +162,10 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
         elif title == "Training error":
             axes.set_ylim(-0.03, 1.03)
         axes.set(title=title, xlabel="Parameters", ylabel="")
-    all_axes[0].legend(title="Profiling traces", title_fontsize=8, ncols=1 + len(colours) // 5)
+    handles = [Line2D([], [], color=colour, label=short(size)) for size, colour in colours.items()]
+    all_axes[0].legend(
+        handles=handles, title="Profiling traces", title_fontsize=8, ncols=1 + len(colours) // 5
+    )
     return saved(
         figure,
         "Points are trainings without remedies, and lines their medians by parameter count. Larger"
@@ -166,17 +173,9 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
     )
 
 
-def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any, label: str) -> None:
+def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
     opacity = _opacity(len(points))
-    axes.plot(
-        points["params"],
-        points["value"],
-        "o",
-        color=colour,
-        markersize=3.5,
-        alpha=opacity,
-        label=label,
-    )
+    axes.plot(points["params"], points["value"], "o", color=colour, markersize=3.5, alpha=opacity)
     count = min(_MOST_BINS, points["params"].nunique() // _FEWEST_PER_BIN)
     if count > 1:
         bins = pd.qcut(
@@ -252,4 +251,4 @@ def _baselines(table: pd.DataFrame, space: str) -> pd.DataFrame:
 
 
 def _opacity(count: int) -> float:
-    return float(np.clip(5 / np.sqrt(count), 0.15, 0.9))
+    return float(np.clip(3 / np.sqrt(count), 0.1, 0.9))

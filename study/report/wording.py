@@ -10,7 +10,7 @@ from study.analysis.outcomes import ALPHA, column, outcomes
 from study.analysis.regimes import Regime
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
-from study.analysis.trends import Regression, Trend
+from study.analysis.trends import REGRESSED, Regression, Trend
 from study.records.rows import BASELINE, Status
 from study.report.findings import Findings, select
 from study.sca.columns import VERDICT_COLUMNS
@@ -24,7 +24,7 @@ _MOST_REMEDIES = 3
 _TREND_WORDS = {
     Trend.HELPED: "improved",
     Trend.SATURATED: "saturated",
-    Trend.HURT: "got worse",
+    Trend.HURT: "got worse at some size",
     Trend.LOST_KEY: "lost the key at some size",
     Trend.COLLAPSED: "collapsed at a larger size",
     Trend.DIVERGED: "diverged at a larger size",
@@ -179,8 +179,15 @@ def _more_data(findings: Findings, spaces: list[str]) -> str:
             "Unknown: no model has attack results of the variant baseline at two profiling sizes."
         )
     counts = trends["trend"].value_counts()
-    parts = [f"{counts[trend]} {words}" for trend, words in _TREND_WORDS.items() if trend in counts]
+    parts = [
+        f"{counts[trend]:,} {words}" for trend, words in _TREND_WORDS.items() if trend in counts
+    ]
     sentences = [f"Of {counted(len(trends), 'model')} trained at several sizes, {listed(parts)}."]
+    if passing := (trends["trend"].isin(REGRESSED) & trends["ends_better"]).sum():
+        sentences.append(
+            f"Despite a setback, {counted(passing, 'model')} ended better than at the smallest"
+            " size."
+        )
     effects = _of_spaces(findings, "data_effect", spaces).dropna(subset="low")
     if len(spaces) == 1:
         sentences.append(data_effect(findings, spaces[0]))

@@ -25,12 +25,13 @@ def key_rank(totals: NDArray[np.float64]) -> float:
     >>> key_rank(np.zeros(256))
     128.5
     """
-    key = totals[0]
-    halves = 0
-    for guess in range(GUESSES):
-        # Negated, so that a NaN counts against the key.
-        halves += (not totals[guess] <= key) + (not totals[guess] < key)
-    return (halves + 1) / 2
+    return _rank(int((totals < totals[0]).sum() + (totals <= totals[0]).sum()))
+
+
+@numba.njit(cache=True, inline="always")
+def _rank(beaten_halves: int) -> float:
+    """Counted up from last place, so that a NaN never helps the key."""
+    return GUESSES + 0.5 - beaten_halves / 2
 
 
 @numba.njit(cache=True)
@@ -41,16 +42,22 @@ def run_attacks(
 
     `scores` is (traces, 256). Each row of `draws` lists the traces of one attack, in order.
     """
-    attacks, length = draws.shape
+    (attacks, length), guesses = draws.shape, scores.shape[1]
     rank_sums = np.zeros(length)
     successes = 0
     for attack in range(attacks):
-        totals = np.zeros(GUESSES)
+        totals = np.zeros(guesses)
         for step in range(length):
-            trace = scores[draws[attack, step]]
-            for guess in range(GUESSES):
-                totals[guess] += trace[guess]
-            rank_sums[step] += key_rank(totals)
+            trace = draws[attack, step]
+            key = totals[0] + scores[trace, 0]
+            # One fused loop, which the compiler vectorises.
+            below = not_above = 0
+            for guess in range(guesses):
+                total = totals[guess] + scores[trace, guess]
+                totals[guess] = total
+                below += total < key
+                not_above += total <= key
+            rank_sums[step] += _rank(below + not_above)
         successes += key_rank(totals) == 1
     return rank_sums / attacks, successes / attacks
 
