@@ -183,7 +183,7 @@ def _more_data(findings: Findings, spaces: list[str]) -> str:
         f"{counts[trend]:,} {words}" for trend, words in _TREND_WORDS.items() if trend in counts
     ]
     sentences = [f"Of {counted(len(trends), 'model')} trained at several sizes, {listed(parts)}."]
-    if passing := (trends["trend"].isin(REGRESSED) & trends["ends_better"]).sum():
+    if passing := int((trends["trend"].isin(REGRESSED) & trends["ends_better"]).sum()):
         sentences.append(
             f"Despite a setback, {counted(passing, 'model')} ended better than at the smallest"
             " size."
