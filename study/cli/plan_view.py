@@ -24,6 +24,7 @@ def print_plan(
             "Simulated traces and a short protocol. For real ones: "
             f"python run_study.py --space {spaces} --data FILE",
             style="yellow",
+            soft_wrap=True,
         )
     traces = data.measurements.profiling
     start, stop = data.window
@@ -48,8 +49,8 @@ def print_plan(
 def print_estimate(console: Console, seconds: float, workers: int) -> None:
     console.print(
         f"About {duration(seconds / workers)} on this machine with {workers} at a time "
-        f"({duration(seconds)} of training), timed on a few of the models. It grows with the "
-        "number that turn out good, and tweaks come on top. Nothing was written."
+        f"({duration(seconds)} of training), timed on a few of the models. It depends on which "
+        "turn out good, and tweaks come on top. Nothing was written."
     )
 
 

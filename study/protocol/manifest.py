@@ -90,6 +90,7 @@ def make_manifest(
             "samples": measurements.profiling.samples,
             "window": data.window,
             "second_device": data.second_device,
+            "notes": data.notes,
             "average": data.average,
             "dtype": measurements.profiling.dtype.name,
             "fingerprint": data.fingerprint,

@@ -44,6 +44,7 @@ def notices(findings: Findings) -> list[str]:
                 f"{name}These traces are simulated, and say nothing about a real device. For real "
                 f"ones: python run_study.py --space {','.join(spaces) or 'NAME'} --data FILE"
             )
+        notes += [name + note for note in source.manifest.get("data", {}).get("notes", ())]
         rows = source.trials["space"].value_counts()
         if any(rows.get(key, 0) != space["finished_rows"] for key, space in spaces.items()):
             notes.append(
@@ -89,10 +90,11 @@ def _attacked(source: Source) -> str:
 
 def quoted(verdict: Verdict) -> str:
     params = verdict.attack.get("params", math.nan)
-    size = "" if math.isnan(params) else f"This model has {params:,.0f} parameters. "
+    size = "" if math.isnan(params) else f", with {params:,.0f} parameters"
+    model = f"These figures are of {describe_training(verdict.attack)}{size}."
     if verdict.single_set:
-        return f"{size}Its figures are those of the single attack set."
-    return f"{size}It was chosen on the selection sets, and is quoted on the confirmation sets."
+        return model
+    return f"{model} It was chosen on the selection sets, and is quoted on the confirmation sets."
 
 
 def associations(findings: Findings, space: str) -> str:
@@ -210,12 +212,17 @@ def _remedies(findings: Findings, spaces: list[str]) -> str:
     rows = rows[rows["space"].isin([ALL, *spaces])]
     prefixed = rows["space"].nunique() > 1
     decided = rows[rows["effect"] != "undecided"]
-    sentences = [
+    if len(rows) > _MOST_REMEDIES and decided.empty:
+        shown, sentences = (
+            rows.sort_values("tn_ratio").head(1),
+            [f"None of {len(rows)} comparisons shows a clear effect. The best ranked:"],
+        )
+    else:
+        shown, sentences = (decided if len(decided) else rows).head(_MOST_REMEDIES), []
+    sentences += [
         f"{row['variant']}{' in ' + row['space'] if prefixed else ''} {_remedy_outcome(row)}."
-        for row in (decided if len(decided) else rows).head(_MOST_REMEDIES).to_dict("records")
+        for row in shown.to_dict("records")
     ]
-    if len(rows) > len(sentences):
-        sentences.append(f"The comparison has {len(rows) - len(sentences)} more.")
     tweaks = _of_spaces(findings, "tweaks", spaces)
     if len(tweaks):
         repaired = tweaks[(tweaks["variant"] != Tweak.CONTROL) & tweaks["repaired"]]
@@ -262,7 +269,9 @@ def next_steps(findings: Findings) -> str:
             " --byte or leakage model, and more traces."
         )
     trends = findings.tables["trends"]
-    if len(trends) and findings.trials["repeat"].nunique() == 1:
+    if (trends["trend"] != Trend.NEVER_RECOVERED).any() and findings.trials[
+        "repeat"
+    ].nunique() == 1:
         steps.append(
             "Train under several seeds (run_study.py --repeats 3) to tell real effects from seed"
             " noise."
