@@ -43,14 +43,10 @@ def torment(folder, unbroken, faults, options=(), seed=0):
             for kind in kinds:
                 # Most faults hit a study that is at work; the others hit its start or recovery.
                 if rng.random() < 0.75 or not saved:
-                    wait_until(
-                        lambda saved=saved, driver=driver: (
-                            len(journal_lines(out)) > len(saved) or driver.poll() is not None
-                        )
-                    )
+                    pause(driver, out, seconds=180, rows=len(saved) + 1)
                     time.sleep(rng.uniform(0, 0.3))
                 else:
-                    time.sleep(rng.uniform(0, 6))
+                    pause(driver, out, seconds=rng.uniform(0, 6), rows=len(saved) + 3)
                 assert driver.poll() is None, f"the study ended early: {Path(log.name).read_text()}"
                 if kind == "worker":
                     wait_until(lambda: workers(cluster))
@@ -79,6 +75,13 @@ def torment(folder, unbroken, faults, options=(), seed=0):
     assert len({RowKey.of(json.loads(line)) for line in lines}) == len(lines), "a row was doubled"
     assert_same_rows(unbroken, out)
     return done
+
+
+def pause(driver, out, seconds, rows):
+    """For so long, or until the journal has so many rows: the study must outlast the faults."""
+    end = time.monotonic() + seconds
+    while time.monotonic() < end and len(journal_lines(out)) < rows and driver.poll() is None:
+        time.sleep(0.02)
 
 
 def workers(cluster):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -75,25 +76,22 @@ def assert_same_rows(first, second):
 
 
 def processes():
-    """Living processes: id to (parent, session, command line)."""
+    """Living processes: id to (parent, command line)."""
     found = {}
     for folder in Path("/proc").glob("[0-9]*"):
-        try:
-            state, parent, _, session = (folder / "stat").read_text().rpartition(")")[2].split()[:4]
+        with suppress(OSError):
+            state, parent = (folder / "stat").read_text().rpartition(")")[2].split()[:2]
             if state != "Z":
                 found[int(folder.name)] = (
                     int(parent),
-                    int(session),
-                    (folder / "cmdline").read_text(),
+                    (folder / "cmdline").read_text(errors="replace"),
                 )
-        except OSError:
-            continue
     return found
 
 
 def descendants(pid):
     """Id to command line."""
     living, family = processes(), {pid}
-    while more := {each for each, (parent, _, _) in living.items() if parent in family} - family:
+    while more := {each for each, (parent, _) in living.items() if parent in family} - family:
         family |= more
-    return {each: living[each][2] for each in family - {pid}}
+    return {each: living[each][1] for each in family - {pid}}
