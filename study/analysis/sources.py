@@ -12,8 +12,9 @@ import pyarrow
 from study.analysis.csv_table import column_name, read_cells
 from study.analysis.schema import KEYS, normalised, typed
 from study.errors import InputError
-from study.records.run import Run
-from study.records.table import trials_frame
+from study.records.rows import RowKey
+from study.records.run import Run, run_folder
+from study.records.table import rows_frame
 from study.sca.scores import Score
 
 LARGEST_TABLE = 200 << 20
@@ -26,7 +27,7 @@ class Source:
     name: str
     path: Path
     trials: pd.DataFrame
-    run: Run | None
+    run: Run[RowKey] | None
     manifest: Mapping[str, Any]
     """Empty for a plain table."""
 
@@ -43,7 +44,7 @@ def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:
 def load_sources(paths: Sequence[Path]) -> list[Source]:
     if not paths:
         raise InputError("Name at least one run or table.")
-    unique = list({path.resolve(): path for path in map(_owner, paths)}.values())
+    unique = list({path.resolve(): path for path in (run_folder(p) or p for p in paths)}.values())
     stems = Counter(path.resolve().stem for path in unique)
     return [
         _load(path, str(path) if stems[path.resolve().stem] > 1 else path.resolve().name)
@@ -69,16 +70,6 @@ def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame
     return pd.concat(frames).sort_values(KEYS, ignore_index=True)
 
 
-def _owner(path: Path) -> Path:
-    """A run's own files stand for the run, whose journal is never behind them."""
-    run = Run(path.parent)
-    return (
-        run.folder
-        if run.exists() and path in (run.table_path, run.journal_path, run.manifest_path)
-        else path
-    )
-
-
 def _score(rows: pd.DataFrame, preferred: Score) -> str | None:
     candidates = [
         (rows[columns].notna().any(axis=None), score == preferred, score.value)
@@ -90,7 +81,7 @@ def _score(rows: pd.DataFrame, preferred: Score) -> str | None:
 
 def _load(path: Path, name: str) -> Source:
     if path.is_dir():
-        run = Run(path)
+        run = Run(path, RowKey)
         if not run.exists():
             raise InputError(
                 f"{path} is no run: it has no study.json. Name a run's folder or a table."
@@ -98,7 +89,7 @@ def _load(path: Path, name: str) -> Source:
         manifest, rows = run.manifest(), run.rows()
         if not rows:
             raise InputError(f"{path} has no finished training yet. Try again when it has.")
-        return Source(name, path, normalised(trials_frame(rows.values())), run, manifest)
+        return Source(name, path, normalised(rows_frame(rows.values(), KEYS)), run, manifest)
     try:
         return Source(name, path, normalised(_read_table(path)), None, {})
     except InputError as error:

@@ -6,13 +6,11 @@ from typing import Annotated
 import typer
 
 from study.cli import trace_options
-from study.cli.messages import make_console, print_fields, reporting_errors
+from study.cli.messages import make_console, reporting_errors
 from study.errors import InputError
-from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.scores import Score
 from study.sca.simulator import Device, Simulator
-from study.sca.verdict import explain
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -46,35 +44,12 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild the report from saved tables: no traces, torch or Ray."""
-    from study.analysis import RegimeRule
-    from study.report import wording
-    from study.report.build import build_report
+    from study.cli.reporting import show_report
 
     with reporting_errors():
         thresholds = {"under_fit": under_fit, "over_fit": over_fit, "over_ratio": over_ratio}
-        rule = RegimeRule(
-            **{name: value for name, value in thresholds.items() if value is not None}
-        )
-        built = build_report(sources, out, rule, score)
-        findings = built.findings
-        lines = [("Note", notice) for notice in wording.notices(findings)]
-        lines += [("Attacked", wording.attacked(findings))]
-        for name, verdict in findings.verdicts:
-            lines.append(
-                (
-                    "Verdict",
-                    f"{name}, {verdict.target}: {verdict.label}. {' '.join(explain(verdict))}",
-                )
-            )
-        judged = {name for name, _ in findings.verdicts}
-        unjudged = [source for source in findings.sources if source.name not in judged]
-        lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]
-        lines += [
-            ("Regimes", wording.regimes(findings)),
-            ("More data", wording.more_data(findings)),
-            ("Remedies", wording.remedies(findings)),
-        ]
-        print_fields(make_console(), [*lines, ("Report", str(built.page))])
+        given = {name: value for name, value in thresholds.items() if value is not None}
+        show_report(sources, out, score, given)
 
 
 @app.command()
@@ -94,14 +69,7 @@ def traces(
     with reporting_errors():
         if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
             raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
-        options = ReadOptions(
-            None,
-            parse_window(window),
-            average,
-            parse_key("--key", key),
-            parse_key("--attack-key", attack_key),
-            parse_choices(field),
-        )
+        options = trace_options.read_options(window, average, key, attack_key, field)
         show_traces(file.expanduser(), options, plot, as_json)
 
 

@@ -1,116 +1,110 @@
 """Carries a study out: the plan, the trainings, the conclusions."""
 
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from rich.console import Console
 
-from study.cli.estimate import estimate_seconds
-from study.cli.machine import fitted_to_this_machine, local_workers
-from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, make_console
-from study.cli.plan_view import print_estimate, print_plan
+from study.cli.machine import describe_hardware, fitted_to_this_machine, local_workers
+from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, duration, make_console
 from study.cli.progress import StudyProgress
-from study.cli.summary import print_failures, print_next_steps, print_results
-from study.cli.work import SideChannelWork
-from study.engine.contract import Cargo, Ending
+from study.cli.study import Queue, Study
+from study.cli.work import StudyWork
+from study.engine.contract import Ending
 from study.engine.resources import Limits
 from study.engine.startup import in_job, prepare_environment, ray_session
 from study.errors import InputError
-from study.protocol.campaign import Campaign, Guide
-from study.protocol.plan import Plan, make_plan
-from study.protocol.request import StudyRequest
-from study.protocol.settings import Search
-from study.protocol.trainer import Labels, trace_arrays
-from study.records.rows import Status
+from study.records.rows import Row, Status
 from study.records.writer import RunWriter, locked
-from study.report.build import build_report
-from study.sca.scores import selection_merit
 from study.words import counted
 
+_STARTUP_SECONDS = 20.0
+"""Of Ray, its workers and the report."""
 
-def execute(request: StudyRequest, limits: Limits, address: str | None, dry_run: bool) -> int:
+
+def execute(
+    plan: Callable[[], Study], out: Path, limits: Limits, address: str | None, dry_run: bool
+) -> int:
     """Returns the exit status."""
     console = make_console()
     prepare_environment(address)
     if in_job() and not dry_run:
-        _check_out_outlives_job(request.folder)
+        _check_out_outlives_job(out)
     if address is None and not in_job():
         limits = fitted_to_this_machine(limits)
-    plan = make_plan(request)
-    labels = Labels.of(plan)
+    study = plan()
+    last_fields = [
+        ("Hardware", describe_hardware(limits, address)),
+        ("Watch", f"tensorboard --logdir {study.run.tensorboard_path}"),
+    ]
     if dry_run:
-        outlook = _campaign(plan).outlook()
-        print_plan(console, plan, outlook, limits, address)
-        workers = local_workers(limits)
-        print_estimate(console, estimate_seconds(plan, labels, outlook, limits), workers)
+        outlook = study.queue().outlook()
+        study.print_plan(console, outlook, last_fields)
+        seconds, caveat = study.estimate(outlook, limits)
+        workers = min(local_workers(limits), outlook.trainings or 1)
+        console.print(
+            f"About {duration(_STARTUP_SECONDS + seconds / workers)} on this machine with {workers}"
+            f" at a time ({duration(seconds)} of work). {caveat} Nothing was written."
+        )
         return 0
-    with locked(plan.run):
-        if (plan.run.manifest() if plan.run.exists() else {}) != plan.previous:
-            raise InputError(
-                f"Another study has just changed {plan.run.folder}. Repeat the command."
-            )
-        campaign = _campaign(plan)
-        print_plan(console, plan, campaign.outlook(), limits, address)
-        writer = RunWriter(plan.run, plan.manifest, selection_merit)
-        ending = _train(console, plan, labels, campaign, writer, limits, address)
-        spaces = [subject.space.name for subject in plan.subjects]
-        rows = list(writer.rows.values())
+    with locked(study.run):
+        if study.run.manifest() != study.previous:
+            raise InputError(f"Another study has just changed {out}. Repeat the command.")
+        queue = study.queue()
+        study.print_plan(console, queue.outlook(), last_fields)
+        writer = study.open_writer()
+        ending = _train(console, study, queue, writer, limits, address)
         if ending is not Ending.FINISHED:
             cause = "Interrupted" if ending is Ending.INTERRUPTED else "Stopped for --max-hours"
-            console.print(
-                f"{cause}, with {counted(len(rows), 'training')} saved. Repeat the command to"
-                " go on."
-            )
+            saved = counted(len(writer.rows), "result")
+            console.print(f"{cause}, with {saved} saved. Repeat the command to go on.")
             return EXIT_INTERRUPTED if ending is Ending.INTERRUPTED else 0
-        writer.mark_finished(spaces)
-        failed = [row for row in rows if row["space"] in spaces and row["status"] == Status.FAILED]
-        print_results(console, plan, rows)
-        print_next_steps(console, plan, build_report([plan.run.folder]))
-        print_failures(console, failed)
+        study.conclude(console, writer)
+    own = [row for row in writer.rows.values() if row["space"] in study.spaces]
+    if failed := [row for row in own if row["status"] == Status.FAILED]:
+        _print_failures(console, study, failed)
     return EXIT_FAILED if failed else 0
-
-
-def _campaign(plan: Plan) -> Campaign:
-    guides: dict[str, Guide] = {}
-    if plan.settings.search is Search.OPTUNA:
-        from study.engine.guided import OptunaGuide
-
-        guides = {
-            each.space.name: OptunaGuide(each.space, plan.settings.seed) for each in plan.subjects
-        }
-    return Campaign(plan.subjects, plan.settings, plan.run.rows().values(), guides)
 
 
 def _train(
     console: Console,
-    plan: Plan,
-    labels: Labels,
-    campaign: Campaign,
-    writer: RunWriter,
+    study: Study,
+    queue: Queue,
+    writer: RunWriter[Any],
     limits: Limits,
     address: str | None,
 ) -> Ending:
-    if campaign.finished:
-        writer.write_table()
+    if queue.finished:
+        writer.write_tables()
         return Ending.FINISHED
     from study.engine.tuner import run_work
 
-    measurements = plan.data.measurements
-    cargo = Cargo(trace_arrays(measurements), measurements.nbytes, labels.trainer, plan.modules)
+    cargo = study.cargo()
     with (
-        StudyProgress(console, plan, campaign, writer.rows.values()) as progress,
+        StudyProgress(console, study, queue, writer.rows.values()) as progress,
         ray_session(address, cargo.nbytes, limits) as scratch,
     ):
-        work = SideChannelWork(plan, labels, campaign, writer, progress)
         try:
-            ending = run_work(work, cargo, limits, scratch)
+            ending = run_work(StudyWork(study, queue, writer, progress), cargo, limits, scratch)
         except BaseException:
             with suppress(OSError):
-                writer.write_table()
+                writer.write_tables()
             raise
         # Before Ray shuts down: `ray job stop` allows three seconds.
-        writer.write_table()
+        writer.write_tables()
     return ending
+
+
+def _print_failures(console: Console, study: Study, failed: Sequence[Row]) -> None:
+    console.print(
+        f"\n{counted(len(failed), 'training')} crashed. Crashes are no part of any verdict, "
+        "and repeating the command retries them.",
+        style="red",
+    )
+    for row in list({row["error"]: row for row in failed}.values())[:3]:
+        console.print(f"  {study.describe(row)}: {row['error']}")
 
 
 def _check_out_outlives_job(out: Path) -> None:

@@ -6,6 +6,8 @@ import os
 import torch
 
 from study.engine.resources import Limits, Node, Sizing, check_feasible
+from study.engine.startup import in_job
+from study.training.devices import dedicate_process, default_device
 
 
 def this_machine() -> Node:
@@ -22,5 +24,19 @@ def fitted_to_this_machine(limits: Limits) -> Limits:
     return dataclasses.replace(limits, workers=limits.workers and min(limits.workers, most))
 
 
+def timing_device(limits: Limits) -> torch.device:
+    """Sets this process up as a worker is, to time work in it."""
+    dedicate_process()
+    return torch.device("cpu") if limits.gpus_per_training == 0 else default_device()
+
+
 def local_workers(limits: Limits) -> int:
     return Sizing.of([this_machine()], limits, None, 0).workers
+
+
+def describe_hardware(limits: Limits, address: str | None) -> str:
+    if address or in_job():
+        return f"the Ray cluster {f'at {address}' if address else 'of this job'}"
+    machine = this_machine()
+    gpus = machine.gpus if limits.gpus_per_training != 0 else 0
+    return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import typer
+from rich import box
 from rich.console import Console
 from rich.table import Table
 
@@ -15,6 +16,9 @@ EXIT_BAD_INPUT = 2
 EXIT_INTERRUPTED = 130
 
 _PIPED_WIDTH = 10_000
+_NAME_COLUMNS = 3
+"""The first columns of a table say what a line is, and the last of them is a word."""
+_COLUMN_GAP = 3
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -60,6 +64,25 @@ def print_fields(console: Console, lines: list[tuple[str, str]]) -> None:
     for line in lines:
         grid.add_row(*line)
     console.print(grid)
+
+
+def print_table(console: Console, cells: list[list[str]]) -> None:
+    """A header and its lines, in as many parts as it takes to fold no cell."""
+    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True)]
+    room = console.width + _COLUMN_GAP - sum(widths[:_NAME_COLUMNS])
+    per_table = max(room // max(widths[_NAME_COLUMNS:]), 1)
+    for start in range(_NAME_COLUMNS, len(widths), per_table):
+        header, *lines = (line[:_NAME_COLUMNS] + line[start : start + per_table] for line in cells)
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+        for name in header:
+            table.add_column(
+                name,
+                justify="left" if name == header[_NAME_COLUMNS - 1] else "right",
+                overflow="fold",
+            )
+        for line in lines:
+            table.add_row(*line)
+        console.print(table)
 
 
 def duration(seconds: float) -> str:

@@ -11,12 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from study.cli.messages import duration
-from study.protocol.campaign import Campaign
-from study.protocol.plan import Plan
-from study.protocol.training import Training
-from study.records.rows import Row, RowKey, Status
-from study.sca.scores import Score, better_score, selection_merit, selection_sets
-from study.sca.verdict import describe_training
+from study.cli.study import Job, Queue, Study
+from study.records.rows import Row, Status
 
 _REFRESH_SECONDS = 0.5
 _WARM_UP_SECONDS = 20.0
@@ -25,17 +21,16 @@ _WARM_UP_SECONDS = 20.0
 
 class StudyProgress:
     def __init__(
-        self, console: Console, plan: Plan, campaign: Campaign, stored: Collection[Row]
+        self, console: Console, study: Study, queue: Queue, stored: Collection[Row]
     ) -> None:
-        self._console, self._campaign = console, campaign
-        spaces = {subject.space.name for subject in plan.subjects}
-        own = [row for row in stored if row["space"] in spaces and row["status"] != Status.FAILED]
+        self._console, self._study, self._queue = console, study, queue
+        own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
         self._done = len(own)
         self._best = min(
-            (row for row in own if row["status"] == Status.OK), key=selection_merit, default=None
+            (row for row in own if row["status"] == Status.OK), key=study.merit, default=None
         )
         self._cost_done = self._seconds_done = 0.0
-        self._cost_in_flight: dict[RowKey, float] = {}
+        self._cost_in_flight: dict[object, float] = {}
         self._workers = 0
         self._refreshed_at = 0.0
         self._live = Live(
@@ -50,20 +45,19 @@ class StudyProgress:
     def __exit__(self, *_: object) -> None:
         self._live.stop()
 
-    def on_epoch(self, training: Training, epoch: int) -> None:
-        share = epoch / training.configuration.recipe.epochs
+    def on_progress(self, training: Job, share: float) -> None:
         self._cost_in_flight[training.key] = share * training.cost
 
-    def on_row(self, training: Training, row: Row) -> None:
+    def on_row(self, training: Job, row: Row) -> None:
         self._done += 1
         self._cost_in_flight.pop(training.key, None)
         if row["status"] == Status.OK:
             self._cost_done += training.cost
             self._seconds_done += row["seconds"]
-            self._best = min(self._best or row, row, key=selection_merit)
+            self._best = min(self._best or row, row, key=self._study.merit)
         if not self._console.is_terminal:
             best = ", the best so far" if row is self._best else ""
-            line = f"[{self._count()}] {describe_training(row)}: {_outcome(row)}{best}."
+            line = f"[{self._count()}] {self._line(row)}{best}."
             self._console.print(f"{line} {self._time_left()}".strip())
 
     def refresh(self, workers: int) -> None:
@@ -75,36 +69,28 @@ class StudyProgress:
             self._live.update(self._render(), refresh=True)
 
     def _render(self) -> Group:
-        total = self._done + self._campaign.outlook().trainings
+        total = self._done + self._queue.outlook().trainings
         line = Table.grid(padding=(0, 1))
         line.add_row(
             ProgressBar(total, self._done, width=24),
             Text(f"{self._count()} trainings, {self._workers} at a time. {self._time_left()}"),
         )
-        best = (
-            f"{describe_training(self._best)}: {_outcome(self._best)}" if self._best else "none yet"
-        )
+        best = self._line(self._best) if self._best else "none yet"
         return Group(line, Text(f"Best so far: {best}"))
 
     def _count(self) -> str:
-        return f"{self._done:,}/{self._done + self._campaign.outlook().trainings:,}"
+        return f"{self._done:,}/{self._done + self._queue.outlook().trainings:,}"
 
     def _time_left(self) -> str:
-        if self._seconds_done < _WARM_UP_SECONDS or self._campaign.finished:
+        if self._seconds_done < _WARM_UP_SECONDS or self._queue.finished:
             return ""
-        outlook = self._campaign.outlook()
+        outlook = self._queue.outlook()
         cost_left = max(outlook.cost - sum(self._cost_in_flight.values()), 0)
         parallel = max(min(self._workers, outlook.trainings), 1)
         return (
             f"About {duration(cost_left * self._seconds_done / self._cost_done / parallel)} left."
         )
 
-
-def _outcome(row: Row) -> str:
-    """On the selection sets, like everything that is shown before the verdict."""
-    if row["status"] != Status.OK:
-        return str(row["status"])
-    score = better_score(row)
-    sets = selection_sets(row, score)
-    figure = f"GE {sets.ge:.1f}" if sets.tn is None else f"TN {sets.tn_text()}"
-    return figure if score is Score.LIKELIHOOD else f"{figure} ({score})"
+    def _line(self, row: Row) -> str:
+        outcome = self._study.outcome(row) if row["status"] == Status.OK else row["status"]
+        return f"{self._study.describe(row)}: {outcome}"

@@ -1,18 +1,20 @@
 """The options of run_study.py. Heavy imports wait until they are parsed."""
 
-import re
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from study.cli import trace_options
+from study.cli import lists, trace_options
 from study.cli.messages import reporting_errors
 from study.engine.resources import Limits
 from study.errors import InputError
-from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 from study.protocol.request import StudyRequest
 from study.protocol.settings import ProtocolName, Search
+from study.robustness.request import RobustnessRequest
+from study.robustness.terms import MOST_WIDTH, Norm
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -21,37 +23,37 @@ def _option(panel: str, text: str, **limits: Any) -> Any:
     return typer.Option(help=text, rich_help_panel=panel, show_default=False, **limits)
 
 
-_WHAT, _PROTOCOL, _ATTACK, _OWN, _HARDWARE = (
-    "Study",
-    "Protocol",
-    "Attacks",
-    "Your own code",
-    "Hardware",
-)
+_WHAT = "Either study"
+_PROTOCOL = "Side channels: protocol"
+_ATTACK = "Side channels: attacks"
+_OWN = "Side channels: your own code"
+_ROBUSTNESS = "Robustness"
+_HARDWARE = "Hardware"
 
 
 @app.command()
 def run(
+    context: typer.Context,
     space: Annotated[
         list[str],
         _option(
             _WHAT,
-            "mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd or a TOML file. "
-            "Several: separate them with commas.",
+            "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
+            " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas.",
         ),
     ],
     data: Annotated[
         Path | None,
         _option(
             _WHAT,
-            "A trace file or folder, or a public set such as ascad_variable. Without it: simulated"
-            " traces and a short protocol.",
+            "A file or folder of traces or images, or a public set such as ascad_variable. Without"
+            " it: simulated traces and a short protocol, or the space's public images.",
         ),
     ] = None,
     byte: Annotated[
         int | None,
         _option(
-            _WHAT,
+            trace_options.PANEL,
             "The key byte, from 0. Default: that of the stored labels, else 2, or 11 for hd.",
             min=0,
             max=15,
@@ -78,7 +80,9 @@ def run(
         int | None,
         _option(_PROTOCOL, "Models to screen per space. Default: 500.", min=1, max=100_000),
     ] = None,
-    epochs: Annotated[int | None, _option(_PROTOCOL, "Default: 200.", min=1)] = None,
+    epochs: Annotated[
+        int | None, _option(_WHAT, "Default: 200, or as a robustness space says.", min=1)
+    ] = None,
     sizes: Annotated[
         str | None,
         _option(
@@ -87,7 +91,7 @@ def run(
         ),
     ] = None,
     repeats: Annotated[
-        int | None, _option(_PROTOCOL, "Seeds per swept model. Default: 1.", min=1, max=100)
+        int | None, _option(_WHAT, "Seeds per swept model or width. Default: 1.", min=1, max=100)
     ] = None,
     remedies: Annotated[
         str | None,
@@ -112,7 +116,7 @@ def run(
         ProtocolName | None,
         _option(_PROTOCOL, "paper: its score and gate, and no promotion. Default: standard."),
     ] = None,
-    seed: Annotated[int | None, _option(_PROTOCOL, "Default: 0.", min=0)] = None,
+    seed: Annotated[int | None, _option(_WHAT, "Default: 0.", min=0)] = None,
     attack_sets: Annotated[
         int | None,
         _option(
@@ -129,6 +133,26 @@ def run(
     labels: Annotated[
         str | None,
         _option(_OWN, "module:function that labels traces, in place of the space's leakage model."),
+    ] = None,
+    widths: Annotated[
+        str | None, _option(_ROBUSTNESS, "Such as 1,4,30. Default: the space's ten.")
+    ] = None,
+    attacks: Annotated[
+        str | None,
+        _option(_ROBUSTNESS, "pgd, or autoattack as well, which is far slower. Default: both."),
+    ] = None,
+    norm: Annotated[Norm | None, _option(_ROBUSTNESS, "Default: l2.", case_sensitive=False)] = None,
+    budgets: Annotated[
+        str | None,
+        _option(
+            _ROBUSTNESS, "On pixels from 0 to 1, such as 0.5,1 or 8/255. Default: the space's."
+        ),
+    ] = None,
+    train_images: Annotated[
+        int | None, _option(_ROBUSTNESS, "Default: the space's.", min=2)
+    ] = None,
+    test_images: Annotated[
+        int | None, _option(_ROBUSTNESS, "Images to attack. Default: 1000.", min=1, max=100_000)
     ] = None,
     workers: Annotated[
         int | None, _option(_HARDWARE, "Trainings at a time. Default: as many as fit.", min=1)
@@ -151,58 +175,81 @@ def run(
         _option(_HARDWARE, "Join this Ray cluster (HOST:PORT, or auto) from one of its nodes."),
     ] = None,
 ) -> None:
-    """Train random networks at growing profiling sizes, and say what they show about the key.
+    """Find what networks show about a key (side channels), or what capacity does to robustness.
 
-    Repeat a command to continue its run. More models, sizes, repeats or remedies extend it.
+    Repeat a command to continue its run. More models, sizes, widths, repeats, remedies or attacks
+    extend it.
     """
     with reporting_errors():
-        request = StudyRequest(
-            spaces=tuple(name for each in space for name in _items("--space", each)),
-            out=out and out.expanduser(),
-            data=data and data.expanduser(),
-            reading=ReadOptions(
-                attack_data and attack_data.expanduser(),
-                parse_window(window),
-                average,
-                parse_key("--key", key),
-                parse_key("--attack-key", attack_key),
-                parse_choices(field),
-            ),
-            byte=byte,
-            sizes=None if sizes is None else _sizes(sizes),
-            attack_sets=attack_sets,
-            attack_traces=attack_traces,
-            models=models,
-            epochs=epochs,
-            seed=seed,
-            repeats=repeats,
-            remedies=None if remedies is None else _items("--remedies", remedies.lower()),
-            protocol=protocol,
-            search=search,
-            prune=prune or None,
-            network=network,
-            labels=labels,
-        )
         limits = Limits.starting_now(workers, cpus_per_training, gpus_per_training, max_hours)
+        spaces = tuple(name for each in space for name in lists.items("--space", each))
+        out, data = out and out.expanduser(), data and data.expanduser()
+        if _is_robustness(context, spaces):
+            images = RobustnessRequest(
+                spaces,
+                out,
+                data,
+                widths=lists.whole_numbers("--widths", widths, "1,4,30", MOST_WIDTH),
+                attacks=lists.attacks(attacks),
+                norm=norm,
+                budgets=lists.budgets(budgets),
+                train_images=train_images,
+                test_images=test_images,
+                epochs=epochs,
+                repeats=repeats,
+                seed=seed,
+            )
+            from study.cli.robustness.study import RobustnessStudy
+
+            plan: Any = partial(RobustnessStudy, images)
+            folder = images.folder
+        else:
+            request = StudyRequest(
+                spaces,
+                out,
+                data,
+                trace_options.read_options(window, average, key, attack_key, field, attack_data),
+                byte=byte,
+                sizes=lists.whole_numbers("--sizes", sizes, "5000,10000"),
+                attack_sets=attack_sets,
+                attack_traces=attack_traces,
+                models=models,
+                epochs=epochs,
+                seed=seed,
+                repeats=repeats,
+                remedies=None if remedies is None else lists.items("--remedies", remedies.lower()),
+                protocol=protocol,
+                search=search,
+                prune=prune or None,
+                network=network,
+                labels=labels,
+            )
+            from study.cli.side_channel.study import SideChannelStudy
+
+            plan, folder = partial(SideChannelStudy, request), request.folder
         from study.cli.execution import execute
 
-        raise typer.Exit(execute(request, limits, address, dry_run))
+        raise typer.Exit(execute(plan, folder, limits, address, dry_run))
 
 
-def _items(option: str, text: str) -> tuple[str, ...]:
-    if items := tuple(filter(None, map(str.strip, text.split(",")))):
-        return items
-    raise InputError(f"{option} is empty. Give it a value, or leave it out.")
+def _is_robustness(context: typer.Context, spaces: Sequence[str]) -> bool:
+    """Refuses a mix of the two studies' spaces, and the other study's options."""
+    from study.space_files import is_robustness_space, space_name
 
-
-def _sizes(text: str) -> tuple[int, ...]:
-    items = _items("--sizes", text)
-    if not all(re.fullmatch(r"[1-9][0-9_]*[0-9]|[1-9]", item) for item in items):
-        raise InputError(
-            "--sizes takes whole numbers without thousands separators, such as 5000,10000, "
-            f"and got {text!r}."
-        )
-    return tuple(int(item.replace("_", "")) for item in items)
+    kinds = set(map(is_robustness_space, spaces))
+    if len(kinds) > 1:
+        raise InputError("Side-channel and robustness spaces are two studies. Run them apart.")
+    if len(set(map(space_name, spaces))) < len(spaces):
+        raise InputError("Two of the spaces have the same name. Give each once, or rename a file.")
+    (is_robustness,) = kinds
+    for option in context.command.params:
+        panel = getattr(option, "rich_help_panel", _WHAT)
+        is_foreign = panel not in (_WHAT, _HARDWARE) and (panel == _ROBUSTNESS) != is_robustness
+        value = context.params[option.name or ""]
+        if is_foreign and value is not False and value not in (None, (), []):
+            kind = "robustness" if is_robustness else "side-channel"
+            raise InputError(f"{option.opts[0]} does not apply to {spaces[0]}, a {kind} space.")
+    return is_robustness
 
 
 def main() -> None:

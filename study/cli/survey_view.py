@@ -14,7 +14,7 @@ from rich.table import Table
 
 from study.cli.messages import make_console, print_fields
 from study.cli.snr_figure import snr_figure
-from study.errors import InputError
+from study.errors import InputError, reading
 from study.intake.cleaning import cleaned
 from study.intake.loading import Opened, open_data
 from study.intake.metadata import check_aes_fields, is_proven, key_notes, labelled_byte
@@ -32,7 +32,6 @@ from study.intake.survey import (
 from study.records.files import write_atomically
 from study.sca.aes import BLOCK
 from study.sca.leakage import AesTarget, Leakage
-from study.traces.formats import reading
 
 
 @dataclass(frozen=True)

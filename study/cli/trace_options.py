@@ -1,8 +1,11 @@
 """The options for reading traces, which both scripts take."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 
 PANEL = "Traces"
 
@@ -36,3 +39,21 @@ Field = Annotated[
         rich_help_panel=PANEL,
     ),
 ]
+
+
+def read_options(
+    window: str | None,
+    average: int | None,
+    key: str | None,
+    attack_key: str | None,
+    field: list[str] | None,
+    attack_data: Path | None = None,
+) -> ReadOptions:
+    return ReadOptions(
+        attack_data and attack_data.expanduser(),
+        parse_window(window),
+        average,
+        parse_key("--key", key),
+        parse_key("--attack-key", attack_key),
+        parse_choices(field),
+    )

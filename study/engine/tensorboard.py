@@ -24,6 +24,16 @@ class Board:
     def add(self, run: str, points: Iterable[Point]) -> None:
         self._write(run, [_scalars(step, values) for step, values in points])
 
+    def add_epochs(self, run: str, epochs: Iterable[Mapping[str, float | None]]) -> None:
+        """A first epoch replaces what an earlier attempt left."""
+        points = [
+            (int(each["epoch"] or 0), {f"epoch/{key}": each[key] for key in each if key != "epoch"})
+            for each in epochs
+        ]
+        if points[0][0] == 1:
+            self.restart(run)
+        self.add(run, points)
+
     def restart(self, run: str, hyperparameters: Mapping[str, Any] | None = None) -> None:
         """Makes TensorBoard drop the run's earlier points."""
         events = [Event(step=0, session_log=SessionLog(status=SessionLog.START))]

@@ -15,6 +15,7 @@ from ray import tune
 from study.engine.cluster import GpuProbe, unusable_gpu
 from study.engine.contract import Cargo, EpochMetrics, Trainer
 from study.records.rows import Result
+from study.training.devices import dedicate_process
 from study.training.examples import BlockArray
 
 MESSAGE = "message"
@@ -66,8 +67,7 @@ def ship(cargo: Cargo[Any]) -> Any:
 
 
 def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe) -> None:
-    # Rows would differ in their last digits with the number of threads.
-    torch.set_num_threads(1)
+    dedicate_process()
     device = torch.device("cuda" if ray.get_gpu_ids() else "cpu")
     if device.type == "cuda":
         try:

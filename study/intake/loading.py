@@ -4,11 +4,11 @@ import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from study.errors import InputError, unknown_name
+from study.errors import InputError, reading, unknown_name
 from study.intake.metadata import completed, with_key_of
 from study.intake.options import ReadOptions
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
-from study.traces.formats import open_traces, reading
+from study.traces.formats import open_traces
 from study.traces.source import TraceGroup, TraceSource
 
 _MEMORY_SHARE = 0.7

@@ -4,7 +4,6 @@ import dataclasses
 import heapq
 from collections import deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol
 
@@ -13,6 +12,7 @@ from study.protocol.selection import pruning_bar
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
 from study.protocol.training import Training
+from study.records.outlook import Outlook
 from study.records.rows import Row, RowKey
 
 _TYPICAL_MODELS = 32
@@ -25,14 +25,6 @@ class Guide(Protocol):
     def propose(self, model: int) -> Mapping[str, Any]: ...
 
     def observe(self, row: Row) -> None: ...
-
-
-@dataclass(frozen=True)
-class Outlook:
-    """The work that is left, with a guess for the sweeps that the screen has yet to decide."""
-
-    trainings: int
-    cost: float
 
 
 class Campaign:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from study.errors import InputError
+from study.errors import InputError, reading
 from study.intake.cleaning import cleaned
 from study.intake.loading import Opened, check_fits_in_memory, open_data
 from study.intake.options import ReadOptions
@@ -14,12 +14,12 @@ from study.intake.soundness import check_split
 from study.protocol import defaults
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
+from study.records.continuation import incomparable, unchanged
 from study.records.fingerprints import fingerprint
 from study.sca.leakage import AesTarget
 from study.sca.measurements import Measurements
 from study.sca.simulator import Device, Simulator
 from study.sca.split import AttackSets
-from study.traces.formats import reading
 
 _MOST_SIMULATED = 20_000_000
 
@@ -70,15 +70,13 @@ def open_study_data(data: Path, options: ReadOptions, stored: Mapping[str, Any])
     """A run that goes on keeps its window."""
     before = {} if not stored or stored["data"]["simulated"] else stored["data"]
     if before and before["second_device"] != (options.attack_data is not None):
-        raise defaults.incomparable(
-            "--attack-data must be given in every command of a run, or in none"
-        )
-    average = defaults.unchanged("--average", options.average, before.get("average"), 1)
+        raise incomparable("--attack-data must be given in every command of a run, or in none")
+    average = unchanged("--average", options.average, before.get("average"), 1)
     window = options.window or (tuple(before["window"]) if before else None)
     opened = open_data(data, dataclasses.replace(options, window=window, average=average))
     if before and list(opened.window) != before["window"]:
         was, now = ("{}:{}".format(*each) for each in (before["window"], opened.window))
-        raise defaults.incomparable(f"--window is {was} in this run, and is now {now}")
+        raise incomparable(f"--window is {was} in this run, and is now {now}")
     return opened
 
 
@@ -154,15 +152,15 @@ def _stored_sets(request: StudyRequest, stored: Mapping[str, Any]) -> AttackSets
         return None
     split = stored["split"]
     return AttackSets(
-        defaults.unchanged("--attack-sets", request.attack_sets, split["sets"], 0),
+        unchanged("--attack-sets", request.attack_sets, split["sets"], 0),
         split["set_size"],
-        defaults.unchanged("--attack-traces", request.attack_traces, split["attack_traces"], 0),
+        unchanged("--attack-traces", request.attack_traces, split["attack_traces"], 0),
         split["attacks"],
     )
 
 
 def _check_same_data(stored: Mapping[str, Any], name: str, identity: str) -> None:
     if stored and stored["data"]["fingerprint"] != identity:
-        raise defaults.incomparable(
+        raise incomparable(
             f"--data was {stored['data']['name']} in this run, and the traces of {name} differ"
         )

@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from study.errors import InputError, unknown_name
 from study.protocol.request import StudyRequest
 from study.protocol.settings import ProtocolName, Search, Settings
+from study.records.continuation import unchanged
 from study.sca.tweaks import TWEAKS
 from study.training.regularizers import REGULARIZERS
-
-_Value = TypeVar("_Value")
 
 SMALLEST_SIZE = 10
 REMEDIES = (*REGULARIZERS, TWEAKS)
@@ -45,22 +44,6 @@ def quarters(count: int) -> tuple[int, ...]:
                 if part == 4 or count * part // 4 >= SMALLEST_SIZE
             }
         )
-    )
-
-
-def unchanged(option: str, asked: _Value | None, stored: Any, default: _Value) -> _Value:
-    """A setting that stays as it is for the life of a run."""
-    if stored is None:
-        return default if asked is None else asked
-    if asked is not None and asked != stored:
-        raise incomparable(f"{option} is {stored} in this run, and is now {asked}")
-    kept: _Value = stored
-    return kept
-
-
-def incomparable(change: str) -> InputError:
-    return InputError(
-        f"{change}. New rows could not be compared with the old: undo that, or give another --out."
     )
 
 

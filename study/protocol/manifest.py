@@ -5,16 +5,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from study.protocol.data import StudyData
-from study.protocol.defaults import incomparable
 from study.protocol.plugins import Plugin
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
+from study.records.continuation import incomparable
 from study.records.fingerprints import fingerprint
-from study.records.run import FORMAT_VERSION
+from study.records.run import FORMAT_VERSION, Kind
 from study.sca.custom_target import CustomTarget
 from study.training.regularizers import REGULARIZERS
-
-KIND = "side-channel"
 
 
 def space_entry(
@@ -82,7 +80,7 @@ def make_manifest(
     measurements = data.measurements
     return {
         "format_version": FORMAT_VERSION,
-        "kind": KIND,
+        "kind": Kind.SIDE_CHANNEL,
         "settings": dataclasses.asdict(settings),
         "data": {
             "name": data.name,

@@ -8,29 +8,29 @@ from typing import Any
 
 import torch
 
-from study.errors import InputError
+from study.errors import InputError, reading
 from study.intake.metadata import check_aes_fields, key_notes, labelled_byte
 from study.intake.soundness import check_texts
 from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
-from study.protocol.defaults import unchanged
 from study.protocol.manifest import continued, make_manifest, space_entry
 from study.protocol.plugins import load_plugin
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
+from study.records.continuation import unchanged
 from study.records.fingerprints import fingerprint, package_versions
+from study.records.rows import RowKey
 from study.records.run import Run
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget
 from study.sca.leakage import AesTarget, Target
 from study.spaces.files import load_space
 from study.spaces.space import Network, Space
-from study.traces.formats import reading
 
 
 @dataclass(frozen=True)
 class Plan:
-    run: Run
+    run: Run[RowKey]
     settings: Settings
     data: StudyData
     subjects: tuple[Subject, ...]
@@ -43,9 +43,9 @@ class Plan:
 
 
 def make_plan(request: StudyRequest) -> Plan:
-    run = Run(request.folder)
+    run = Run(request.folder, RowKey)
     check_folder(run)
-    stored = run.manifest() if run.exists() else {}
+    stored = run.manifest()
     spaces = _load_spaces(request)
     stored_spaces = stored.get("spaces", {})
     data, settings, targets = _data_and_targets(request, stored, spaces)
@@ -67,15 +67,15 @@ def make_plan(request: StudyRequest) -> Plan:
         entry = space_entry(subject, settings, data, own)
         entries[space.name] = continued(space.name, stored_spaces.get(space.name), entry)
         subjects.append(subject)
-    manifest = make_manifest(settings, data, entries, stored.get("versions") or package_versions())
+    manifest = make_manifest(
+        settings, data, entries, stored.get("versions") or package_versions("optuna")
+    )
     modules = network.modules if network else ()
     return Plan(run, settings, data, tuple(subjects), manifest, stored, modules)
 
 
 def _load_spaces(request: StudyRequest) -> Sequence[Space]:
     spaces = [load_space(reference) for reference in request.spaces]
-    if len({space.name for space in spaces}) < len(spaces):
-        raise InputError("Two of the spaces have the same name. Give each once, or rename a file.")
     custom = [space.name for space in spaces if space.network is Network.CUSTOM]
     if custom and not request.network:
         raise InputError(f"Space {custom[0]} has a custom network. Give --network module:function.")

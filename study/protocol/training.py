@@ -1,6 +1,7 @@
 """One unit of work, which leaves one row."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -29,6 +30,10 @@ class Training:
     memory: int
     """Bytes on the device, without the traces."""
     prune_below: float = -math.inf
+
+    def share_done(self, latest: Mapping[str, Any]) -> float:
+        """Given its latest progress report."""
+        return float(latest["epoch"] / self.configuration.recipe.epochs)
 
     @property
     def columns(self) -> dict[str, Any]:

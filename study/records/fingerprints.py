@@ -14,8 +14,10 @@ def fingerprint(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def package_versions() -> dict[str, str]:
+def package_versions(*particular: str) -> dict[str, str]:
+    """Of what every study uses, and of these."""
     packages = {
-        name: metadata.version(name) for name in ("numba", "numpy", "optuna", "ray", "torch")
+        name: metadata.version(name)
+        for name in sorted(["numba", "numpy", "ray", "torch", *particular])
     }
     return {"capacity-study": __version__, "python": python_version(), **packages}

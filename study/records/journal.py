@@ -6,16 +6,16 @@ from pathlib import Path
 
 from study.errors import InputError
 from study.records.files import to_json
-from study.records.rows import Row, RowKey
+from study.records.rows import Key, Row
 
 
-def read_journal(path: Path) -> dict[RowKey, Row]:
+def read_journal(path: Path, key: type[Key]) -> dict[Key, Row]:
     """The current row of each training. A last line that was cut short is not a row."""
-    rows: dict[RowKey, Row] = {}
+    rows: dict[Key, Row] = {}
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for number, line in enumerate(lines, start=1):
-        if row := _parse(line):
-            rows[RowKey.of(row)] = row
+        if (row := _parse(line)) and all(name in row for name in key._fields):
+            rows[key.of(row)] = row
         elif line.endswith(b"\n") and line.strip():
             raise InputError(
                 f"{path}: line {number} is damaged. Delete that line, and repeating the study's "
@@ -47,8 +47,7 @@ def append_row(path: Path, row: Row) -> None:
 
 def _parse(line: bytes) -> Row | None:
     try:
-        row: Row = json.loads(line)
-        RowKey.of(row)
-    except (ValueError, KeyError, TypeError):
+        row = json.loads(line)
+    except ValueError:
         return None
-    return row
+    return row if isinstance(row, dict) else None

@@ -2,32 +2,67 @@
 
 import json
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 from study.errors import InputError
 from study.records.journal import read_journal
-from study.records.rows import Row, RowKey
+from study.records.rows import Key, Row, RowKey, WidthKey
 
 FORMAT_VERSION = 1
-_SECTIONS = {"settings", "data", "split", "spaces", "versions"}
+MANIFEST = "study.json"
+
+_TABLES = ("trials.parquet", "attacks.parquet", "curves.parquet")
+_SECTIONS = {"kind", "settings", "data", "spaces", "versions"}
+
+
+class Kind(StrEnum):
+    SIDE_CHANNEL = "side-channel"
+    ROBUSTNESS = "robustness"
+
+
+_KINDS = {RowKey: Kind.SIDE_CHANNEL, WidthKey: Kind.ROBUSTNESS}
+
+
+def run_folder(path: Path) -> Path | None:
+    """The run that a path names. Its journal and tables stand for it."""
+    is_part = path.name == MANIFEST or path.suffix == ".jsonl" or path.name in _TABLES
+    folder = path.parent if is_part and not path.is_dir() else path
+    return folder if (folder / MANIFEST).is_file() else None
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    try:
+        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
+        is_newer = manifest["format_version"] > FORMAT_VERSION
+        if not is_newer and (missing := _SECTIONS - manifest.keys()):
+            raise KeyError(*sorted(missing))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder / MANIFEST} cannot be read as a run's settings ({error!r}). "
+            "Restore it from a copy, or name another folder."
+        ) from error
+    if is_newer:
+        raise InputError(
+            f"{folder} has format version {manifest['format_version']}, and this release "
+            f"reads up to {FORMAT_VERSION}. Upgrade capacity-study."
+        )
+    return manifest
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Generic[Key]):
     folder: Path
+    key: type[Key]
 
     @property
     def manifest_path(self) -> Path:
-        return self.folder / "study.json"
+        return self.folder / MANIFEST
 
     @property
     def journal_path(self) -> Path:
         return self.folder / "journal.jsonl"
-
-    @property
-    def table_path(self) -> Path:
-        return self.folder / "trials.parquet"
 
     @property
     def tensorboard_path(self) -> Path:
@@ -37,38 +72,29 @@ class Run:
     def report_path(self) -> Path:
         return self.folder / "report"
 
-    def curves_path(self, key: RowKey) -> Path:
+    def curves_path(self, key: Key) -> Path:
         return self.folder / "curves" / f"{key.file_stem}.json"
 
-    def weights_path(self, key: RowKey) -> Path:
+    def weights_path(self, key: Key) -> Path:
         return self.folder / "models" / f"{key.file_stem}.safetensors"
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
 
     def manifest(self) -> dict[str, Any]:
-        """The content of study.json."""
-        try:
-            manifest: dict[str, Any] = json.loads(self.manifest_path.read_bytes())
-            is_newer = manifest["format_version"] > FORMAT_VERSION
-            if not is_newer and (missing := _SECTIONS - manifest.keys()):
-                raise KeyError(*sorted(missing))
-        except (OSError, ValueError, KeyError, TypeError) as error:
+        """The content of study.json; empty if there is no run yet."""
+        manifest = read_manifest(self.folder) if self.exists() else {}
+        if manifest and manifest["kind"] != _KINDS[self.key]:
             raise InputError(
-                f"{self.manifest_path} cannot be read as a run's settings ({error!r}). "
-                "Restore it from a copy, or name another folder."
-            ) from error
-        if is_newer:
-            raise InputError(
-                f"{self.folder} has format version {manifest['format_version']}, and this release "
-                f"reads up to {FORMAT_VERSION}. Upgrade capacity-study."
+                f"{self.folder} holds a {manifest['kind']} study, not a {_KINDS[self.key]} one."
+                " Name another folder."
             )
         return manifest
 
-    def rows(self) -> dict[RowKey, Row]:
-        return read_journal(self.journal_path)
+    def rows(self) -> dict[Key, Row]:
+        return read_journal(self.journal_path, self.key)
 
-    def curves(self, key: RowKey) -> dict[str, Any]:
+    def curves(self, key: Key) -> dict[str, Any]:
         """A training's epoch and GE curves; empty if it has none."""
         path = self.curves_path(key)
         try:

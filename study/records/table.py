@@ -1,26 +1,20 @@
-"""The trial dataframe, derived from the journal."""
+"""Dataframes of journal rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from study.records.files import write_atomically
-from study.records.rows import Row, RowKey
-from study.records.run import Run
+from study.records.rows import Row
 
 # Null in every row when no key is recovered, which must not change their type.
 _NULLABLE_NUMBERS = ("tn", "tn_posterior", "strength", "halfway_pi")
 
 
-def trials_frame(rows: Iterable[Row]) -> pd.DataFrame:
-    """One row per training, sorted by key."""
+def rows_frame(rows: Iterable[Row], keys: Sequence[str]) -> pd.DataFrame:
+    """Sorted by these columns."""
     # Failed trainings have the fewest columns, so the fullest row sets the column order.
     records = sorted((dict(row) for row in rows), key=len, reverse=True)
     if not records:
-        return pd.DataFrame(columns=list(RowKey._fields))
-    frame = pd.DataFrame(records).sort_values(list(RowKey._fields), ignore_index=True)
+        return pd.DataFrame(columns=list(keys))
+    frame = pd.DataFrame(records).sort_values(list(keys), ignore_index=True)
     return frame.astype({name: float for name in _NULLABLE_NUMBERS if name in frame})
-
-
-def write_table(run: Run, rows: Iterable[Row]) -> None:
-    write_atomically(run.table_path, trials_frame(rows).to_parquet(index=False))

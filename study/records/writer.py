@@ -1,19 +1,19 @@
 """The only writer of a run's folder."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Generic
 
 import filelock
+import pandas as pd
 import safetensors.numpy
 
 from study.errors import InputError
 from study.records.files import PARTIAL_SUFFIX, to_json, write_atomically
 from study.records.journal import append_row, mend_last_line
-from study.records.rows import Result, Row, RowKey, Status
+from study.records.rows import Key, Result, Row, Status
 from study.records.run import Run
-from study.records.table import write_table
 
 KEPT_MODELS = 3
 """Per space and profiling size."""
@@ -21,7 +21,7 @@ KEPT_MODELS = 3
 _LOCK = ".lock"
 
 
-def check_folder(run: Run) -> None:
+def check_folder(run: Run[Any]) -> None:
     """A run goes into its own folder, an empty one, or one that does not exist yet."""
     if file := next((path for path in run.folder.parents if path.is_file()), None):
         raise InputError(f"{file} is a file, so {run.folder} cannot be made. Give another --out.")
@@ -33,7 +33,7 @@ def check_folder(run: Run) -> None:
 
 
 @contextmanager
-def locked(run: Run) -> Iterator[None]:
+def locked(run: Run[Any]) -> Iterator[None]:
     """The system releases the lock when its holder dies."""
     lock = filelock.FileLock(run.folder / _LOCK)
     try:
@@ -51,27 +51,33 @@ def locked(run: Run) -> Iterator[None]:
         lock.release()
 
 
-class RunWriter:
+class RunWriter(Generic[Key]):
     """Hold `locked` while using it."""
 
-    def __init__(self, run: Run, manifest: Mapping[str, Any], merit: Callable[[Row], Any]) -> None:
-        """`merit` sorts the rows whose weights are worth keeping first."""
-        self.run = run
-        self.rows = run.rows()
-        self._manifest, self._merit = manifest, merit
-        self._best: dict[tuple[str, int], list[RowKey]] = defaultdict(list)
+    def __init__(
+        self,
+        run: Run[Key],
+        manifest: Mapping[str, Any],
+        merit: Callable[[Row], Any],
+        tables: Callable[[Collection[Row]], Mapping[str, pd.DataFrame]],
+    ) -> None:
+        """`merit` sorts first the rows whose weights to keep. `tables` are by file name."""
+        self.run: Run[Key] = run
+        self.rows: dict[Key, Row] = run.rows()
+        self._manifest, self._merit, self._tables = manifest, merit, tables
+        self._best: dict[Hashable, list[Key]] = defaultdict(list)
         write_atomically(run.manifest_path, to_json(manifest, indent=2))
         mend_last_line(run.journal_path)
         for row in self.rows.values():
             self._rank(row)
         # A kill can leave the weights of a training that never reached the journal.
         kept = {run.weights_path(key) for keys in self._best.values() for key in keys}
-        for path in set(run.folder.glob("models/*/byte*-size*.safetensors*")) - kept:
+        for path in set(run.folder.glob("models/*/*-repeat*.safetensors*")) - kept:
             path.unlink()
 
     def add(self, result: Result) -> None:
         """The journal line comes last, so a row never lacks its files."""
-        key = RowKey.of(result.row)
+        key = self.run.key.of(result.row)
         self.rows[key] = result.row
         try:
             displaced = self._rank(result.row)
@@ -97,15 +103,15 @@ class RunWriter:
             self.run.manifest_path, to_json({**self._manifest, "spaces": finished}, indent=2)
         )
 
-    def write_table(self) -> None:
-        write_table(self.run, self.run.rows().values())
+    def write_tables(self) -> None:
+        for name, table in self._tables(self.run.rows().values()).items():
+            write_atomically(self.run.folder / f"{name}.parquet", table.to_parquet(index=False))
 
-    def _rank(self, row: Row) -> RowKey | None:
+    def _rank(self, row: Row) -> Key | None:
         """Enters the row among the best, and returns the one that this pushes out."""
         if row["status"] != Status.OK:
             return None
-        key = RowKey.of(row)
-        best = self._best[key.space, key.profiling_size]
-        best.append(key)
-        best.sort(key=lambda each: (self._merit(self.rows[each]), each))
+        key = self.run.key.of(row)
+        best = self._best[key.rivals]
+        best[:] = sorted({*best, key}, key=lambda each: (self._merit(self.rows[each]), each))
         return best.pop() if len(best) > KEPT_MODELS else None

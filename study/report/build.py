@@ -1,26 +1,24 @@
 """Builds the report of some runs and tables."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
-from study import __version__
 from study.analysis import size_summary
 from study.analysis.outcomes import scored
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.sources import load_sources
 from study.report import page_tables, wording
 from study.report.drawing import Picture, report_style
-from study.report.export import to_csv, to_latex
+from study.report.export import to_csv
 from study.report.findings import Findings
 from study.report.folder import write_report_files
 from study.report.methods import methods
 from study.report.model_figures import example_figures, ge_figure
+from study.report.page import file_name, picture_files, render, table_files
 from study.report.population_figures import (
     descent_figure,
     regime_figure,
@@ -71,7 +69,7 @@ def build_report(
     tables = {name: table for name, table in findings.tables.items() if len(table)}
     pictures = {"remedies": remedies}
     for number, section in enumerate(spaces, start=1):
-        stem = f"{number}-{_file_name(section['name'])}"
+        stem = f"{number}-{file_name(section['name'])}"
         pictures |= {
             f"{stem}-{kind}": section[kind] for kind in ("sizes", "regimes", "descent", "ge")
         }
@@ -79,17 +77,10 @@ def build_report(
             f"{stem}-model{index}": each for index, each in enumerate(section["examples"], start=1)
         }
         tables |= {
-            f"tn/{stem}-{index}-{_file_name(variant)}": table.frame()
+            f"tn/{stem}-{index}-{file_name(variant)}": table.frame()
             for index, (variant, table) in enumerate(section["tn"].items(), start=1)
         }
-    for name, table in tables.items():
-        files[f"{name}.csv"] = to_csv(table).encode()
-        files[f"latex/{name}.tex"] = to_latex(
-            table[_LATEX_COLUMNS.get(name, "").split() or table.columns]
-        ).encode()
-    for name, picture in pictures.items():
-        if picture:
-            files[f"figures/{name}.png"], files[f"figures/{name}.pdf"] = picture.png, picture.pdf
+    files |= table_files(tables, _LATEX_COLUMNS) | picture_files(pictures)
     write_report_files(out, files, paths)
     return Report(out / "index.html", findings)
 
@@ -128,14 +119,8 @@ def _space_section(findings: Findings, space: str, other_sizes: pd.DataFrame) ->
 def _render(
     findings: Findings, spaces: list[dict[str, Any]], remedies: Picture | None, both_scores: bool
 ) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("study.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         findings=findings,
         spaces=spaces,
         remedy_figure=remedies,
@@ -145,9 +130,4 @@ def _render(
         tables=page_tables,
         explain=explain,
         tolerance=f"{NOTABLE_RATIO - 1:.0%}",
-        version=__version__,
     )
-
-
-def _file_name(text: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40]

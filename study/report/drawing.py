@@ -60,11 +60,12 @@ def report_style() -> Iterator[None]:
         yield
 
 
-def panels(count: int, height: float = 3.3, left: float = 0.07) -> tuple[Figure, list[Axes]]:
+def panels(count: int, height: float = 3.3, **spacing: float) -> tuple[Figure, list[Axes]]:
     """Margins are fixed, since a layout engine would draw everything twice."""
     figure = Figure(figsize=(_WIDTH, height))
-    margins = {"left": left, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
-    axes = figure.subplots(1, count, squeeze=False, gridspec_kw={**margins, "wspace": 0.09 * count})
+    margins = {"left": 0.07, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
+    layout = {**margins, "wspace": 0.09 * count, **spacing}
+    axes = figure.subplots(1, count, squeeze=False, gridspec_kw=layout)
     return figure, list(axes[0])
 
 

@@ -2,8 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -13,41 +11,12 @@ from study.analysis.regimes import Behaviour
 from study.analysis.regularization import ALL
 from study.analysis.trends import REGRESSED, Regression
 from study.records.rows import BASELINE, Status
+from study.report.cells import Cell, Table, make_table, number, records, right
 from study.report.findings import Findings, select
 from study.report.wording import ratio_text
 from study.sca.scores import Score, confirmation_sets
 from study.sca.tweaks import Tweak
 from study.sca.verdict import Verdict
-
-MOST_ROWS = 500
-"""Of a table on the page. Its CSV file has all."""
-
-
-@dataclass(frozen=True)
-class Cell:
-    text: str
-    style: str = ""
-    note: str = ""
-    """Smaller, below the text."""
-
-
-@dataclass(frozen=True)
-class Table:
-    header: Sequence[Cell]
-    rows: Sequence[Sequence[Cell]]
-
-    @property
-    def shown(self) -> Sequence[Sequence[Cell]]:
-        return self.rows[:MOST_ROWS]
-
-    def __bool__(self) -> bool:
-        return bool(self.rows)
-
-    def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            [[cell.text for cell in row] for row in self.rows],
-            columns=[cell.text for cell in self.header],
-        )
 
 
 def verdict_figures(verdict: Verdict) -> Table:
@@ -59,14 +28,14 @@ def verdict_figures(verdict: Verdict) -> Table:
         rows.append(
             [
                 name,
-                _right(sets.tn_text()),
-                _number(sets.ge, 1),
-                _right(f"{sets.broken} of {len(sets.set_tn)}"),
-                _right(f"{pooled:g}"),
+                right(sets.tn_text()),
+                number(sets.ge, 1),
+                right(f"{sets.broken} of {len(sets.set_tn)}"),
+                right(f"{pooled:g}"),
             ]
         )
     budget = f"GE after {verdict.confirmation.budget:,}"
-    return _table(["Score", "Traces needed", budget, "Sets broken", "Rank, sets pooled"], rows)
+    return make_table(["Score", "Traces needed", budget, "Sets broken", "Rank, sets pooled"], rows)
 
 
 def tn_tables(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Table]:
@@ -78,14 +47,14 @@ def tn_tables(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict
     cells = cells[~cells["variant"].isin(list(Tweak))]
     trends = {
         (row["model"], row["variant"]): row
-        for row in _records(select(findings.tables["trends"], space=space))
+        for row in records(select(findings.tables["trends"], space=space))
     }
     others = {
         (row["model"], row["variant"], row["profiling_size"]): row
-        for row in _records(select(other_sizes, space=space))
+        for row in records(select(other_sizes, space=space))
     }
     lines: dict[str, dict[Any, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
-    for cell in _records(cells.sort_values(["params", "model"])):
+    for cell in records(cells.sort_values(["params", "model"])):
         if cell["variant"] != BASELINE or not trends or (cell["model"], BASELINE) in trends:
             lines[cell["variant"]][cell["model"]][cell["profiling_size"]] = cell
     sizes = sorted(cells["profiling_size"].unique())
@@ -99,13 +68,13 @@ def tn_tables(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict
             params = next(iter(by_size.values()))["params"]
             rows.append(
                 [
-                    _right(str(model)),
-                    _number(params),
+                    right(str(model)),
+                    number(params),
                     *figures,
                     _trend_cell(trends.get((model, variant))),
                 ]
             )
-        tables[variant] = _table(
+        tables[variant] = make_table(
             ["Model", "Parameters", *(f"{size:,}" for size in sizes), "More data"], rows
         )
     return tables
@@ -117,14 +86,14 @@ def trend_table(findings: Findings, space: str) -> Table:
     )
     lines = [
         [
-            _right(str(row["model"])),
+            right(str(row["model"])),
             _trend_cell(row),
             Cell(row["regime_path"], "tight"),
             row["explanation"],
         ]
-        for row in _records(rows)
+        for row in records(rows)
     ]
-    return _table(
+    return make_table(
         [
             "Model",
             "More data",
@@ -143,12 +112,12 @@ def remedy_table(findings: Findings, overall: bool) -> Table:
             *([row["space"]] if several else []),
             *([] if overall else [Cell(row["regime"], row["regime"])]),
             row["variant"],
-            *(_number(row[name]) for name in ("models", "pairs", "keys_gained", "keys_lost")),
-            _right(ratio_text(row)),
+            *(number(row[name]) for name in ("models", "pairs", "keys_gained", "keys_lost")),
+            right(ratio_text(row)),
             Cell(row["effect"], row["effect"]),
-            _right(f"{row['regime_down']} down, {row['regime_up']} up"),
+            right(f"{row['regime_down']} down, {row['regime_up']} up"),
         ]
-        for row in _records(table[(table["regime"] == ALL) == overall])
+        for row in records(table[(table["regime"] == ALL) == overall])
     ]
     header = [
         *(["Space"] if several else []),
@@ -157,31 +126,31 @@ def remedy_table(findings: Findings, overall: bool) -> Table:
         "Models",
         "Pairs",
     ]
-    return _table(
+    return make_table(
         [*header, "Keys gained", "Keys lost", "TN ratio (95%)", "Effect", "Regime shifts"], lines
     )
 
 
 def tweak_table(findings: Findings) -> Table:
     lines, previous = [], None
-    for row in _records(findings.tables["tweaks"].dropna(subset=["tn_before", "tn_baseline"])):
+    for row in records(findings.tables["tweaks"].dropna(subset=["tn_before", "tn_baseline"])):
         case = [
             Cell(f"{row['space']} {row['model']}", "tight"),
-            _number(row["profiling_size"]),
-            _right(tn_text(row["tn_before"])),
-            _right(tn_text(row["tn_baseline"])),
+            number(row["profiling_size"]),
+            right(tn_text(row["tn_before"])),
+            right(tn_text(row["tn_baseline"])),
         ]
         is_control = row["variant"] == Tweak.CONTROL
         outcome = [
             row["change"] or row["variant"],
-            _right(tn_text(row["tn"], row["at_least"])),
+            right(tn_text(row["tn"], row["at_least"])),
             _yes(row["repaired"]),
             Cell("is the control", "muted") if is_control else _yes(row["beats_control"]),
         ]
         lines.append([*(case if case != previous else [""] * len(case)), *outcome])
         previous = case
     before = ["Model", "Size", "TN with fewer", "TN at this size"]
-    return _table([*before, "Change", "TN", "Repaired", "Beats the control"], lines)
+    return make_table([*before, "Change", "TN", "Repaired", "Beats the control"], lines)
 
 
 def regime_table(findings: Findings, space: str) -> Table:
@@ -191,16 +160,16 @@ def regime_table(findings: Findings, space: str) -> Table:
     rows = rows.drop_duplicates(["model", "profiling_size"]).fillna({"regime": "", "behaviour": ""})
     lines = [
         [
-            _right(str(row["model"])),
-            _number(row["params"]),
-            _number(row["profiling_size"]),
+            right(str(row["model"])),
+            number(row["params"]),
+            number(row["profiling_size"]),
             Cell(row["regime"], row["regime"]),
             row["evidence"],
             row["behaviour"],
         ]
-        for row in _records(rows)
+        for row in records(rows)
     ]
-    return _table(["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines)
+    return make_table(["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines)
 
 
 def interpolation_table(findings: Findings) -> Table:
@@ -215,10 +184,10 @@ def interpolation_table(findings: Findings) -> Table:
         )
 
     lines = [
-        [row["space"], _number(row["profiling_size"]), _number(row["models"]), estimate(row)]
-        for row in _records(findings.tables["interpolation"])
+        [row["space"], number(row["profiling_size"]), number(row["models"]), estimate(row)]
+        for row in records(findings.tables["interpolation"])
     ]
-    return _table(["Space", "Profiling traces", "Models", "Interpolation point"], lines)
+    return make_table(["Space", "Profiling traces", "Models", "Interpolation point"], lines)
 
 
 def behaviour_table(findings: Findings) -> Table:
@@ -226,11 +195,11 @@ def behaviour_table(findings: Findings) -> Table:
     counts = rows.value_counts(["behaviour", "space"]).to_dict()
     spaces = list(rows["space"].unique())
     lines = [
-        [each.value, *(_number(counts.get((each, space), 0)) for space in spaces)]
+        [each.value, *(number(counts.get((each, space), 0)) for space in spaces)]
         for each in Behaviour
         if spaces
     ]
-    return _table(["Trainings without remedies", *spaces], lines)
+    return make_table(["Trainings without remedies", *spaces], lines)
 
 
 def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
@@ -243,7 +212,7 @@ def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
         else ()
     ):
         shares = " · ".join(
-            f"{row['value']}: {row['with_outcome']}/{row['models']}" for row in _records(own)
+            f"{row['value']}: {row['with_outcome']}/{row['models']}" for row in records(own)
         )
         p_value = own["p_value"].iloc[0]
         lines.append(
@@ -256,7 +225,7 @@ def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
                 ),
             ]
         )
-    return _table(
+    return make_table(
         ["Hyperparameter", f"{outcome.capitalize()} models, out of those with each value", "p"],
         lines,
     )
@@ -265,9 +234,9 @@ def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
 def observation_table(findings: Findings) -> Table:
     lines = [
         [row["observation"], Cell(row["standing"], row["standing"]), row["evidence"]]
-        for row in _records(findings.tables["observations"])
+        for row in records(findings.tables["observations"])
     ]
-    return _table(["The paper observes", "Here", "Numbers"], lines)
+    return make_table(["The paper observes", "Here", "Numbers"], lines)
 
 
 def _tn_cell(cell: Any, other: Any) -> Cell:
@@ -306,28 +275,6 @@ def _trend_cell(row: Any) -> Cell:
     if row["trend"] in REGRESSED and row["ends_better"]:
         return Cell(f"{row['trend']}, but ends better", "", note)
     return Cell(row["trend"], "hurts" if row["trend"] in REGRESSED else "", note)
-
-
-def _table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
-    """A plain string stands for a cell without style."""
-    cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    is_right = [any("right" in row[index].style for row in cells) for index in range(len(header))]
-    heads = [
-        Cell(text, "right" if right else "") for text, right in zip(header, is_right, strict=True)
-    ]
-    return Table(heads, cells)
-
-
-def _records(table: pd.DataFrame) -> Iterable[Any]:
-    return table.to_dict("records")
-
-
-def _right(text: str) -> Cell:
-    return Cell(text, "right")
-
-
-def _number(value: Any, decimals: int = 0) -> Cell:
-    return _right("" if pd.isna(value) else f"{value:,.{decimals}f}")
 
 
 def _yes(value: bool) -> Cell:

@@ -35,10 +35,6 @@ def build_network(architecture: Architecture, samples: int, classes: int) -> nn.
     return network
 
 
-def count_parameters(network: nn.Module) -> int:
-    return sum(parameter.numel() for parameter in network.parameters() if parameter.requires_grad)
-
-
 def _initialise(weight: Tensor, initializer: Initializer) -> None:
     if initializer is Initializer.GLOROT_UNIFORM:
         nn.init.xavier_uniform_(weight)

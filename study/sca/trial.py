@@ -11,16 +11,15 @@ import numpy as np
 import torch
 from torch import nn
 
-from study import __version__
 from study.records.rows import Result, Status
 from study.sca.aes import Bytes
 from study.sca.configuration import Configuration
 from study.sca.evaluation import Attack, LogProbs, class_log_prior, output_status
-from study.sca.networks import count_parameters
 from study.seeds import stable_seed
-from study.training.devices import PRECISION, default_device, device_name, isolated
+from study.training.devices import default_device, isolated, provenance
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.fit import Performance, fit, measure, predict, trained_count
+from study.training.weights import count_parameters, stored_weights
 
 EpochMetrics = Mapping[str, float | None]
 
@@ -101,10 +100,7 @@ def train(
         "running_accuracy": epochs[-1]["train_accuracy"],
         "halfway_pi": halfway_pi,
         "epochs_trained": len(epochs),
-        "seconds": round(time.perf_counter() - started, 3),
-        "device": device_name(device),
-        "precision": PRECISION,
-        "release": __version__,
+        **provenance(device, started),
     }
     epoch_curves = {name: [epoch[name] for epoch in epochs] for name in epochs[0]}
     curves = {"epochs": epoch_curves, "attack": attack_curve}
@@ -163,12 +159,8 @@ class _Trial:
         return columns, evaluation.curve
 
     def weights(self) -> dict[str, Any]:
-        state = self._network.state_dict()
         return {
-            **{
-                f"network.{name}": tensor.cpu().contiguous().numpy()
-                for name, tensor in state.items()
-            },
+            **stored_weights(self._network),
             **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
             "log_prior": self._log_prior,
         }

@@ -1,16 +1,11 @@
 """Public data sets, downloaded once and verified."""
 
-import os
-import sys
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from shutil import copyfileobj
 
-import pooch
-import requests
-
-from study.errors import InputError
+from study.downloads import data_folder, published_file, verified
 
 _ASCAD = "https://www.data.gouv.fr/api/1/datasets/r/"
 
@@ -66,47 +61,17 @@ CATALOGUE = {
 }
 
 
-def data_folder() -> Path:
-    return Path(os.environ.get("STUDY_DATA_DIR") or pooch.os_cache("capacity-study"))
-
-
 def fetch(dataset: PublicDataset) -> Path:
     """The verified file, which is downloaded only if it is not in the data folder."""
     path = data_folder() / dataset.file
+    if not dataset.zip_sha256:
+        return published_file(dataset.file, dataset.address, dataset.sha256)
     if not path.exists():
-        if dataset.zip_sha256:
-            archive = _download(dataset, f"{path.stem}.zip", dataset.zip_sha256)
-            _extract(archive, path)
-            archive.unlink()
-        else:
-            return _download(dataset, dataset.file, dataset.sha256)
-    if dataset.sha256 and pooch.file_hash(str(path)) != dataset.sha256:
-        raise InputError(
-            f"{path} is not the published file: its SHA-256 differs. Delete it, and repeat the"
-            " command."
-        )
-    return path
-
-
-def _download(dataset: PublicDataset, name: str, sha256: str | None) -> Path:
-    pooch.get_logger().setLevel("ERROR")
-    folder = data_folder()
-    print(f"Downloading {name} to {folder}", file=sys.stderr)
-    try:
-        return Path(
-            pooch.retrieve(dataset.address, sha256, name, folder, progressbar=sys.stderr.isatty())
-        )
-    except (requests.RequestException, ValueError) as error:
-        cause = (
-            "came with another SHA-256"
-            if type(error) is ValueError
-            else f"failed ({type(error).__name__})"
-        )
-        inside = f", take {dataset.file} out of the zip" if dataset.zip_sha256 else ""
-        raise InputError(
-            f"The download {cause}. Fetch {dataset.address} by other means{inside}, and put it at "
-            f"{folder / dataset.file}. STUDY_DATA_DIR moves that folder."
-        ) from error
+        by_hand = f"take {dataset.file} out of the zip, and put it at {path}"
+        archive = published_file(f"{path.stem}.zip", dataset.address, dataset.zip_sha256, by_hand)
+        _extract(archive, path)
+        archive.unlink()
+    return verified(path, dataset.sha256)
 
 
 def _extract(archive: Path, path: Path) -> None:

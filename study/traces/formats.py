@@ -1,12 +1,11 @@
 """Opens a trace file or folder. To add a format, write its reader and list it in `FORMATS`."""
 
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from study.errors import InputError
+from study.errors import InputError, reading
 from study.traces import chipwhisperer, hdf5, inspector, matlab, numpy_files
 from study.traces.arrays import Arrays, StoredArray
 from study.traces.roles import assemble, has_role
@@ -39,20 +38,6 @@ def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSo
     with reading(str(path)):
         arrays = _read_folder(path.resolve()) if path.is_dir() else _read_file(path.resolve())
         return assemble(path.resolve().name, arrays, choices or {})
-
-
-@contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Whatever goes wrong with a file's content becomes a message that names the file."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from error
-    except Exception as error:
-        # On damaged files, the libraries raise errors of almost any kind.
-        raise InputError(
-            f"{name} cannot be read, and may be damaged or cut short: {error!r:.300}"
-        ) from error
 
 
 def _read_file(path: Path) -> Arrays:

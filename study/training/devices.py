@@ -1,15 +1,34 @@
 """The device that a training runs on, and the global state that it needs."""
 
+import ctypes
+import platform
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
+from study import __version__
+
 PRECISION = "float32"
+
+_MALLOC_OPTIONS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
+"""M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD."""
 
 
 def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def dedicate_process() -> None:
+    """Set a process up to do nothing but train."""
+    # Rows would differ in their last digits with the number of threads.
+    torch.set_num_threads(1)
+    if platform.libc_ver()[0] == "glibc":
+        # Otherwise every step returns its activations to the kernel, and faults them in again.
+        for option, size in _MALLOC_OPTIONS.items():
+            ctypes.CDLL(None).mallopt(option, size)
 
 
 def smallest_gpu_memory() -> int:
@@ -20,8 +39,14 @@ def smallest_gpu_memory() -> int:
     return min(int(torch.cuda.get_device_properties(card).total_memory) for card in cards)
 
 
-def device_name(device: torch.device) -> str:
-    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+def provenance(device: torch.device, started: float) -> dict[str, Any]:
+    """The columns that say how a row came about. `started` is on the performance counter."""
+    return {
+        "seconds": round(time.perf_counter() - started, 3),
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "precision": PRECISION,
+        "release": __version__,
+    }
 
 
 @contextmanager

@@ -113,6 +113,20 @@ class Examples(Protocol):
     def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]: ...
 
 
+def batch_sizes(count: int, batch_size: int) -> list[int]:
+    """A lone last example joins the batch before it: batch normalisation needs two.
+
+    >>> batch_sizes(10, 4), batch_sizes(9, 4)
+    ([4, 4, 2], [4, 5])
+    """
+    sizes, rest = [batch_size] * (count // batch_size), count % batch_size
+    if rest == 1 and sizes:
+        sizes[-1] += 1
+    elif rest:
+        sizes.append(rest)
+    return sizes
+
+
 class ScaledExamples:
     """Scales rows as they are needed, so that no float copy of the data ever exists."""
 
@@ -127,13 +141,7 @@ class ScaledExamples:
         self._scale = torch.tensor(scaler.scale, device=device)
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
-        """A lone last example joins the batch before it: batch normalisation needs two."""
-        sizes = [batch_size] * (len(rows) // batch_size)
-        rest = len(rows) % batch_size
-        if rest == 1 and sizes:
-            sizes[-1] += 1
-        elif rest:
-            sizes.append(rest)
+        sizes = batch_sizes(len(rows), batch_size)
         device_rows = torch.from_numpy(rows).to(self.device)
         per_gather = max(1, _GATHER_VALUES // (batch_size * self._mean.numel()))
         for first in range(0, len(sizes), per_gather):

@@ -14,10 +14,11 @@ from study.sca.architecture import (
     Pooling,
 )
 from study.sca.configuration import Configuration
-from study.sca.networks import build_network, count_parameters
+from study.sca.networks import build_network
 from study.sca.split import AttackSets
 from study.sca.trial import train
 from study.spaces.files import load_space, shipped_names
+from study.training.weights import count_parameters
 from tests.builders import dataset, mlp
 
 

@@ -5,15 +5,14 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from study.cli.messages import print_fields
-from study.cli.tn_table import print_tn_table
+from study.cli.side_channel.tn_table import print_tn_table
 from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName, Search
 from study.records.rows import Row
 from study.report import wording
 from study.report.build import Report
 from study.sca.scores import Score
-from study.sca.verdict import Finding, Verdict, decide_per_target, describe_training, explain
-from study.words import counted
+from study.sca.verdict import Finding, Verdict, decide_per_target, explain
 
 _STYLES = {Finding.RECOVERED: "bold red", Finding.LEAKS: "bold yellow", Finding.NO_EVIDENCE: "bold"}
 
@@ -43,18 +42,6 @@ def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
     ]
     console.print()
     print_fields(console, lines)
-
-
-def print_failures(console: Console, failed: Sequence[Row]) -> None:
-    if not failed:
-        return
-    console.print(
-        f"\n{counted(len(failed), 'training')} crashed. Crashes are no part of any verdict, "
-        "and repeating the command retries them.",
-        style="red",
-    )
-    for row in list({row["error"]: row for row in failed}.values())[:3]:
-        console.print(f"  {describe_training(row)}: {row['error']}")
 
 
 def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:

@@ -2,20 +2,17 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
+from study.cli.messages import print_table
 from study.records.rows import BASELINE, Row, Status
 from study.sca.scores import NOTABLE_RATIO, Score, all_sets
 from study.sca.tweaks import Tweak
 from study.words import counted
 
 _MOST_LINES = 40
-_NAME_COLUMNS = 3
-_COLUMN_GAP = 3
 
 
 def print_tn_table(
@@ -41,8 +38,7 @@ def print_tn_table(
         )
     title = f"{rows[0]['space']}: attack traces needed (TN) per profiling size, {score} score"
     console.print(f"\n{title}", style="bold")
-    for table in _fitted(cells, console.width):
-        console.print(table)
+    print_table(console, cells)
     statuses = Counter(
         row["status"] for row in rows if row["screening"] and row["status"] != Status.OK
     )
@@ -60,23 +56,6 @@ def print_tn_table(
         "does notably better.",
         style="dim",
     )
-
-
-def _fitted(cells: list[list[str]], width: int) -> Iterator[Table]:
-    """As many tables as it takes to show every size without folding a cell."""
-    widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True)]
-    room = width + _COLUMN_GAP - sum(widths[:_NAME_COLUMNS])
-    per_table = max(room // max(widths[_NAME_COLUMNS:]), 1)
-    for start in range(_NAME_COLUMNS, len(widths), per_table):
-        header, *lines = (line[:_NAME_COLUMNS] + line[start : start + per_table] for line in cells)
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-        for name in header:
-            table.add_column(
-                name, justify="left" if name == "Variant" else "right", overflow="fold"
-            )
-        for line in lines:
-            table.add_row(*line)
-        yield table
 
 
 def _merit(row: Row) -> tuple[float, float]:

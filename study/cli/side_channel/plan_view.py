@@ -2,21 +2,16 @@
 
 from rich.console import Console
 
-from study.cli.machine import this_machine
-from study.cli.messages import duration, print_fields
-from study.engine.resources import Limits
-from study.engine.startup import in_job
-from study.protocol.campaign import Outlook
+from study.cli.messages import print_fields
 from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName, Search
 from study.protocol.subject import Subject
+from study.records.outlook import Outlook
 from study.sca.leakage import key_name
 from study.words import counted
 
 
-def print_plan(
-    console: Console, plan: Plan, outlook: Outlook, limits: Limits, address: str | None
-) -> None:
+def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[str, str]]) -> None:
     settings, data = plan.settings, plan.data
     if data.simulated:
         spaces = ",".join(subject.space.name for subject in plan.subjects)
@@ -39,19 +34,10 @@ def print_plan(
         ("Screen", _screen(plan)),
         ("Sweep", _sweep(plan)),
         ("Trainings", _trainings(plan, outlook)),
-        ("Hardware", _hardware(limits, address)),
-        ("Watch", f"tensorboard --logdir {plan.run.tensorboard_path}"),
+        *last,
     ]
     print_fields(console, lines)
     console.print()
-
-
-def print_estimate(console: Console, seconds: float, workers: int) -> None:
-    console.print(
-        f"About {duration(seconds / workers)} on this machine with {workers} at a time "
-        f"({duration(seconds)} of training), timed on a few of the models. It depends on which "
-        "turn out good, and tweaks come on top. Nothing was written."
-    )
 
 
 def _attack(plan: Plan) -> str:
@@ -100,11 +86,3 @@ def _trainings(plan: Plan, outlook: Outlook) -> str:
         return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
     left = f"about {outlook.trainings:,} to go" if outlook.trainings else "none left to do"
     return f"{left}, continuing {plan.run.folder}, whose settings can only grow"
-
-
-def _hardware(limits: Limits, address: str | None) -> str:
-    if address or in_job():
-        return f"the Ray cluster {f'at {address}' if address else 'of this job'}"
-    machine = this_machine()
-    gpus = machine.gpus if limits.gpus_per_training != 0 else 0
-    return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"

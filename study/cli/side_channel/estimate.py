@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from study.engine.resources import Limits
-from study.protocol.campaign import Outlook
 from study.protocol.plan import Plan
 from study.protocol.subject import Subject
 from study.protocol.trainer import Labels
+from study.records.outlook import Outlook
 from study.sca.configuration import Configuration
 from study.training.devices import default_device, isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler

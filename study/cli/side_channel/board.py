@@ -18,7 +18,7 @@ _SIZE_METRICS = (
 _DESCRIBING = ("space", "model", "variant", "repeat", "params", "strength")
 
 
-class StudyBoard:
+class SideChannelBoard:
     def __init__(self, folder: Path, stored: Iterable[Row]) -> None:
         self._board = Board(folder)
         self._by_size: dict[str, dict[int, Row]] = defaultdict(dict)
@@ -26,17 +26,7 @@ class StudyBoard:
             self._by_size[_series(RowKey.of(row))][row["profiling_size"]] = row
 
     def add_epochs(self, key: RowKey, epochs: Sequence[EpochMetrics]) -> None:
-        run = f"epochs/{_series(key)}/{key.profiling_size}"
-        if epochs[0]["epoch"] == 1:
-            self._board.restart(run)
-        points = [
-            (
-                int(each["epoch"] or 0),
-                {f"epoch/{name}": each[name] for name in each if name != "epoch"},
-            )
-            for each in epochs
-        ]
-        self._board.add(run, points)
+        self._board.add_epochs(f"epochs/{_series(key)}/{key.profiling_size}", epochs)
 
     def add_row(self, row: Row) -> None:
         """Sizes finish in any order, so the model's whole curve is written anew."""

@@ -1,0 +1,224 @@
+"""What capacity does to robustness, from the rows of one robustness space."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from study.analysis.outcomes import ALPHA
+from study.analysis.regimes import Regime
+from study.records.rows import Row
+from study.robustness.curves import WORST, area, broken, epsilons, unresolved
+
+INTERPOLATES_BELOW = 0.005
+"""A training error this low counts as none: Adam's last epoch leaves a few images wrong."""
+_FEWEST_IMAGES = 20
+
+
+class Standing(StrEnum):
+    SUPPORTED = "supported"
+    CONTRADICTED = "contradicted"
+    UNDECIDED = "undecided"
+
+
+@dataclass(frozen=True)
+class Difference:
+    """In the area under the worst-case curve: wider networks less narrower ones."""
+
+    narrow: float
+    wide: float
+    low: float
+    high: float
+    images: int
+    hinges_on_failures: bool
+    """The sign is in doubt if the images on which an indicator still fires can be broken."""
+
+    @property
+    def standing(self) -> Standing:
+        if self.hinges_on_failures or self.images < _FEWEST_IMAGES or self.low <= 0 <= self.high:
+            return Standing.UNDECIDED
+        return Standing.SUPPORTED if self.high < 0 else Standing.CONTRADICTED
+
+
+@dataclass(frozen=True)
+class Claim:
+    """That over-parameterized networks are more robust than under-parameterized ones."""
+
+    narrow: Sequence[int]
+    wide: Sequence[int]
+    by_regime: bool
+    """If the widths do not span both regimes, the narrowest and the widest are compared."""
+    seeds: int
+    overall: Difference
+    among_correct: Difference
+
+    @property
+    def standing(self) -> Standing:
+        """A gain that is only one of clean accuracy is no robustness."""
+        agree = self.overall.standing is self.among_correct.standing
+        return self.overall.standing if agree and self.by_regime else Standing.UNDECIDED
+
+
+@dataclass(frozen=True)
+class Capacity:
+    rows: Sequence[Row]
+    """Of one space, each of them attacked."""
+
+    @cached_property
+    def attacks(self) -> list[str]:
+        """Those that every row has."""
+        return [
+            name for name in self.rows[0]["attacks"] if all(name in r["attacks"] for r in self.rows)
+        ]
+
+    @cached_property
+    def always_correct(self) -> NDArray[np.bool_]:
+        """The test images that every width and seed gets right."""
+        return np.asarray(~np.any([broken(row, WORST)[0] for row in self.rows], axis=0))
+
+    @cached_property
+    def widths(self) -> pd.DataFrame:
+        """A row per width: its regime, errors and areas, with 95% intervals across seeds."""
+        records = []
+        for row in self.rows:
+            record = {
+                key: row[key] for key in ("space", "width", "params", "train_error", "test_error")
+            }
+            record |= {f"area_{name}": area(row, broken(row, name)).mean() for name in self.attacks}
+            areas = self._areas(row)
+            records.append(
+                record
+                | {
+                    "area": areas.mean(),
+                    "area_among_correct": _mean(areas[self.always_correct]),
+                }
+            )
+        table = _over_seeds(pd.DataFrame(records), ["space", "width", "params"])
+        fits = table["train_error"] <= INTERPOLATES_BELOW
+        regimes = np.where(fits, Regime.OVER.value, Regime.UNDER.value).astype(object)
+        if fits.any() and not fits.iloc[0]:
+            regimes[fits.argmax()] = Regime.CRITICAL.value
+        table.insert(3, "regime", regimes)
+        return table
+
+    @property
+    def interpolation_point(self) -> float | None:
+        """The parameters of the narrowest width that fits its training set, if a narrower fails."""
+        critical = self.widths.loc[self.widths["regime"] == Regime.CRITICAL, "params"]
+        return float(critical.iloc[0]) if len(critical) else None
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """A row per width, attack and budget, the worst case among the attacks."""
+        records = []
+        for row in self.rows:
+            for name in (*self.attacks, WORST):
+                is_broken, doubted = self._broken(row, name), unresolved(row, name).any(axis=(0, 2))
+                records += [
+                    {
+                        **{key: row[key] for key in ("space", "width", "params")},
+                        "attack": name,
+                        "epsilon": epsilon,
+                        "error_rate": is_broken[step].mean(),
+                        "error_among_correct": _mean(is_broken[step, self.always_correct]),
+                        "unreliable_seeds": doubted[step],
+                    }
+                    for step, epsilon in enumerate(epsilons(row))
+                ]
+        keys, frame = ["space", "width", "params", "attack", "epsilon"], pd.DataFrame(records)
+        doubts = frame.groupby(keys)["unreliable_seeds"].sum().reset_index()
+        return _over_seeds(frame.drop(columns="unreliable_seeds"), keys).merge(doubts)
+
+    @cached_property
+    def claim(self) -> Claim | None:
+        """None with a single width."""
+        widths = self.widths["width"].tolist()
+        narrow, wide = (
+            self.widths.loc[self.widths["regime"] == regime, "width"].tolist()
+            for regime in (Regime.UNDER, Regime.OVER)
+        )
+        # A wide network that happens not to fit is no small one.
+        narrow = [width for width in narrow if width < min(wide, default=0)]
+        by_regime = bool(narrow and wide)
+        if not by_regime:
+            narrow, wide = widths[:1], widths[-1:]
+        if narrow == wide:
+            return None
+        groups = [[row for row in self.rows if row["width"] in each] for each in (narrow, wide)]
+        seeds = min(sum(row["width"] == width for row in self.rows) for width in narrow + wide)
+        overall, among_correct = (
+            self._difference(groups, images, seeds)
+            for images in (np.ones_like(self.always_correct), self.always_correct)
+        )
+        return Claim(narrow, wide, by_regime, seeds, overall, among_correct)
+
+    def _broken(self, row: Row, name: str) -> NDArray[np.bool_]:
+        """While a run gains an attack, some rows have it already. They must not look weaker."""
+        return broken({**row, "attacks": self.attacks}, name)
+
+    def _areas(self, row: Row, with_doubted: bool = False) -> NDArray[np.float64]:
+        is_broken = self._broken(row, WORST)
+        if with_doubted:
+            is_broken |= np.logical_or.accumulate(unresolved(row, WORST).any(axis=0))
+        return area(row, is_broken)
+
+    def _difference(
+        self, groups: Sequence[Sequence[Row]], images: NDArray[np.bool_], seeds: int
+    ) -> Difference:
+        """Images are paired across the groups. With several seeds, their variance is added."""
+        count = int(images.sum())
+        if count < 2:
+            return Difference(math.nan, math.nan, -math.inf, math.inf, count, False)
+
+        def per_width(rows: Sequence[Row], with_doubted: bool) -> list[NDArray[np.float64]]:
+            """Each shaped (seeds, images)."""
+            return [
+                np.array(
+                    [self._areas(r, with_doubted)[images] for r in rows if r["width"] == width]
+                )
+                for width in sorted({row["width"] for row in rows})
+            ]
+
+        def interval(doubt_narrow: bool, doubt_wide: bool) -> tuple[float, float, float, float]:
+            sides = per_width(groups[0], doubt_narrow), per_width(groups[1], doubt_wide)
+            narrow, wide = (np.mean([each.mean(axis=0) for each in side], axis=0) for side in sides)
+            parts = [((wide - narrow).var(ddof=1) / count, count - 1)]
+            parts += [
+                (each.mean(axis=1).var(ddof=1) / len(each) / len(side) ** 2, len(each) - 1)
+                for side in sides
+                for each in side
+                if seeds > 1
+            ]
+            variance = sum(part for part, _ in parts)
+            # Welch and Satterthwaite's degrees of freedom.
+            freedom = variance**2 / sum(part**2 / own for part, own in parts) if variance else 1
+            reach = stats.t.isf(ALPHA / 2, freedom) * math.sqrt(variance)
+            middle = wide.mean() - narrow.mean()
+            return narrow.mean(), wide.mean(), middle - reach, middle + reach
+
+        narrow, wide, low, high = interval(False, False)
+        hinges = (high < 0 <= interval(False, True)[3]) or (low > 0 >= interval(True, False)[2])
+        return Difference(narrow, wide, low, high, count, hinges)
+
+
+def _mean(values: NDArray[np.generic]) -> float:
+    return float(np.mean(values.astype(float))) if len(values) else math.nan
+
+
+def _over_seeds(records: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    """Each other column's mean, and its t interval as `_low` and `_high`: null with one seed."""
+    grouped = records.groupby(keys)
+    means, seeds = grouped.mean(), grouped.size()
+    reach = grouped.sem().mul(stats.t.isf(ALPHA / 2, seeds - 1), axis=0)
+    table = seeds.to_frame("seeds")
+    for name in means:
+        table[name] = means[name]
+        table[f"{name}_low"] = (means[name] - reach[name]).clip(0, 1)
+        table[f"{name}_high"] = (means[name] + reach[name]).clip(0, 1)
+    return table.reset_index()

@@ -1,0 +1,1 @@
+"""How the robustness study is run and shown."""

@@ -1,0 +1,50 @@
+"""The time estimate of --dry-run: a few real steps of each width, scaled up."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+
+from study.cli.machine import timing_device
+from study.engine.resources import Limits
+from study.robustness.networks import build_network
+from study.robustness.pgd import Pgd
+from study.robustness.plan import Plan
+from study.robustness.queue import PASSES, TYPICAL_STANDING, WidthTraining
+from study.robustness.threat import Ball
+
+_TIMED_STEPS = 3
+_MOST_TIMED_IMAGES = 100
+_TRAINING_OVER_ATTACK = 1.5
+"""A training step also needs the weights' gradients."""
+
+
+def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Limits) -> float:
+    """Of these trainings, one after the other."""
+    device = timing_device(limits)
+    subjects = {subject.name: subject for subject in plan.subjects}
+
+    @cache
+    def per_pass(space: str, width: int, count: int) -> float:
+        subject, timed = subjects[space], min(count, _MOST_TIMED_IMAGES)
+        network = build_network(subject.design.network, width, subject.input_shape, 10)
+        network.to(device).eval().requires_grad_(False)
+        images = torch.rand(timed, *subject.input_shape, device=device)
+        labels = network(images).argmax(dim=1)
+        attack, ball = Pgd(steps=_TIMED_STEPS - 1, keep_best=False), Ball(subject.design.norm, 0.1)
+        for _ in range(2):  # the first pays for allocations
+            started = time.perf_counter()
+            attack.run(network, images, labels, ball).losses.cpu()
+        return (time.perf_counter() - started) / _TIMED_STEPS * count / timed
+
+    seconds = 0.0
+    for training in trainings:
+        design, (space, width, _) = training.design, training.key
+        steps = design.epochs * design.train_images / design.batch_size
+        seconds += _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
+        passes = len(design.budgets) * sum(PASSES[name] for name in training.attacks)
+        seconds += passes * per_pass(
+            space, width, max(int(design.test_images * TYPICAL_STANDING), 1)
+        )
+    return seconds

@@ -1,0 +1,89 @@
+"""The robustness study, as the command runs it."""
+
+from collections.abc import Collection
+from typing import Any
+
+from rich.console import Console
+
+from study.cli.messages import print_fields
+from study.cli.robustness.board import RobustnessBoard
+from study.cli.robustness.estimate import estimate_seconds
+from study.cli.robustness.summary import print_findings
+from study.engine.contract import Cargo
+from study.engine.resources import Limits
+from study.records.outlook import Outlook
+from study.records.rows import Row, WidthKey
+from study.records.writer import RunWriter
+from study.report.robustness.build import build_report
+from study.robustness.curves import WORST, area, broken, run_tables
+from study.robustness.plan import Subject, make_plan
+from study.robustness.queue import Labels, WidthQueue, WidthTraining, image_arrays
+from study.robustness.request import RobustnessRequest
+from study.words import counted, listed
+
+
+class RobustnessStudy:
+    def __init__(self, request: RobustnessRequest) -> None:
+        self.plan = plan = make_plan(request)
+        self.run, self.previous = plan.run, plan.previous
+        self.spaces: Collection[str] = [subject.name for subject in plan.subjects]
+
+    def queue(self) -> WidthQueue:
+        return WidthQueue(self.plan, self.run.rows().values())
+
+    def cargo(self) -> Cargo[WidthTraining]:
+        arrays = image_arrays(self.plan)
+        nbytes = sum(block.nbytes for read in arrays.values() for block in read())
+        return Cargo(arrays, nbytes, Labels.of(self.plan).trainer)
+
+    def open_writer(self) -> RunWriter[WidthKey]:
+        return RunWriter(self.run, self.plan.manifest, self.merit, run_tables)
+
+    def open_board(self, stored: Collection[Row]) -> RobustnessBoard:
+        return RobustnessBoard(self.run.tensorboard_path, stored)
+
+    def columns(self, job: WidthTraining) -> dict[str, Any]:
+        return job.columns
+
+    def describe(self, row: Row) -> str:
+        repeat = f" (repeat {row['repeat']})" if row["repeat"] else ""
+        return f"{row['space']} width {row['width']}{repeat}"
+
+    def outcome(self, row: Row) -> str:
+        return f"error {row['test_error']:.1%} clean, {self.merit(row):.1%} over the budgets"
+
+    def merit(self, row: Row) -> float:
+        return float(area(row, broken(row, WORST)).mean())
+
+    def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
+        settings = self.plan.settings
+        place = f"continuing {self.run.folder}" if self.previous else f"into {self.run.folder}"
+        work = f"{outlook.trainings:,} to go" if outlook.trainings else "none left to do"
+        seeds = f"{counted(settings.repeats, 'seed')} per width, from seed {settings.seed}"
+        lines = [line for subject in self.plan.subjects for line in _describe(subject)]
+        lines += [("Attacks", listed(settings.attacks)), ("Trainings", f"{work}, {seeds}; {place}")]
+        print_fields(console, [*lines, *last])
+        console.print()
+
+    def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
+        caveat = "It depends on how many images withstand each budget."
+        return estimate_seconds(self.plan, self.queue().ready, limits), caveat
+
+    def conclude(self, console: Console, writer: RunWriter[WidthKey]) -> None:
+        print_findings(console, build_report([self.run.folder]))
+
+
+def _describe(subject: Subject) -> list[tuple[str, str]]:
+    design = subject.design
+    images = (
+        f"{subject.data_name}: {design.train_images:,} training and {design.test_images:,} test"
+        f" images in {len(subject.images.class_names)} classes, as"
+        f" {' × '.join(map(str, subject.input_shape))}"
+    )
+    widths = ", ".join(map(str, subject.widths))
+    return [
+        ("Space", f"{subject.name}: widths {widths}; {counted(design.epochs, 'epoch')}"),
+        ("Data", images),
+        *(("", note) for note in subject.notes),
+        ("Budgets", f"{design.norm}: {', '.join(f'{each:g}' for each in design.budgets)}"),
+    ]

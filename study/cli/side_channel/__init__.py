@@ -1,0 +1,1 @@
+"""How the side-channel study is run and shown."""

@@ -1,0 +1,23 @@
+"""What may change when a run goes on."""
+
+from typing import Any, TypeVar
+
+from study.errors import InputError
+
+_Value = TypeVar("_Value")
+
+
+def unchanged(option: str, asked: _Value | None, stored: Any, default: _Value) -> _Value:
+    """A setting that stays as it is for the life of a run."""
+    if stored is None:
+        return default if asked is None else asked
+    if asked is not None and asked != stored:
+        raise incomparable(f"{option} is {stored} in this run, and is now {asked}")
+    kept: _Value = stored
+    return kept
+
+
+def incomparable(change: str) -> InputError:
+    return InputError(
+        f"{change}. New rows could not be compared with the old: undo that, or give another --out."
+    )

@@ -1,0 +1,59 @@
+"""Tables as cells of plain text, which the templates escape."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+MOST_ROWS = 500
+"""Of a table on the page. Its CSV file has all."""
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    style: str = ""
+    note: str = ""
+    """Smaller, below the text."""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[Cell]
+    rows: Sequence[Sequence[Cell]]
+
+    @property
+    def shown(self) -> Sequence[Sequence[Cell]]:
+        return self.rows[:MOST_ROWS]
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def frame(self) -> pd.DataFrame:
+        return pd.DataFrame(
+            [[cell.text for cell in row] for row in self.rows],
+            columns=[cell.text for cell in self.header],
+        )
+
+
+def make_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
+    """A plain string stands for a cell without style."""
+    cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
+    is_right = [any("right" in row[index].style for row in cells) for index in range(len(header))]
+    heads = [
+        Cell(text, "right" if flag else "") for text, flag in zip(header, is_right, strict=True)
+    ]
+    return Table(heads, cells)
+
+
+def records(table: pd.DataFrame) -> Iterable[Any]:
+    return table.to_dict("records")
+
+
+def right(text: str) -> Cell:
+    return Cell(text, "right")
+
+
+def number(value: Any, decimals: int = 0) -> Cell:
+    return right("" if pd.isna(value) else f"{value:,.{decimals}f}")

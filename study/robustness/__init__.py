@@ -1,0 +1,1 @@
+"""Adversarial robustness: images, networks, attacks, indicators of attack failure, one trial."""

@@ -1,0 +1,33 @@
+"""The standard AutoAttack: APGD-CE, targeted APGD, targeted FAB and Square."""
+
+import logging
+import sys
+
+import torch
+from pyautoattack import AutoAttack
+from torch import Tensor, nn
+
+from study.robustness.terms import Norm
+from study.robustness.threat import Ball
+
+_MOST_TARGETS = 9
+
+
+def autoattack(model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, seed: int) -> Tensor:
+    """Candidates, still to be checked. The model needs at least four classes."""
+    logging.getLogger("auto-attack").setLevel(logging.ERROR)
+    norm = "L2" if ball.norm is Norm.L2 else "Linf"
+    suite = AutoAttack(model, device=images.device, eps=ball.radius, norm=norm, seed=seed)
+    with torch.no_grad():
+        targets = min(model(images[:1]).shape[1] - 1, _MOST_TARGETS)
+    suite.apgd_targeted.n_target_classes = suite.fab.n_target_classes = targets
+    # The library reseeds torch, and removes a debugger's or coverage tool's trace function.
+    trace = sys.gettrace()
+    try:
+        with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
+            candidates: Tensor = suite.run_standard_evaluation(
+                images, labels, batch_size=len(images)
+            )[0]
+    finally:
+        sys.settrace(trace)
+    return candidates

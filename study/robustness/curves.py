@@ -1,0 +1,81 @@
+"""Security evaluation curves, from the per-image outcomes in journal rows."""
+
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from study.records.rows import Row, Status, WidthKey
+from study.records.table import rows_frame
+from study.robustness.terms import Indicator
+
+WORST = "worst"
+"""In place of an attack: per image, whichever breaks it first."""
+
+_COLUMNS = (
+    *("space", "width", "params", "repeat", "attack", "norm", "epsilon", "images"),
+    *("error_rate", "worst_error_rate", "reliable", "unresolved"),
+    *(f"{indicator}{suffix}" for indicator in Indicator for suffix in ("", "_fired")),
+)
+
+
+def epsilons(row: Row) -> NDArray[np.float64]:
+    return np.array([0.0, *row["budgets"]])
+
+
+def broken(row: Row, attack: str) -> NDArray[np.bool_]:
+    """Shaped (epsilons, images)."""
+    names = row["attacks"] if attack == WORST else [attack]
+    falls_at = np.min([row[f"{name}_falls_at"] for name in names], axis=0)
+    return np.asarray(falls_at <= np.arange(len(epsilons(row)))[:, None])
+
+
+def unresolved(row: Row, attack: str) -> NDArray[np.bool_]:
+    """Shaped (indicators, epsilons, images): what still fires where the attack has failed."""
+    standing = ~broken(row, attack)
+    flags = np.zeros((len(Indicator), *standing.shape), bool)
+    for position, indicator in enumerate(Indicator):
+        for budget, images in enumerate(row[f"{indicator}_unresolved"]):
+            flags[position, budget, images] = True
+    return flags & standing
+
+
+def area(row: Row, is_broken: NDArray[np.bool_]) -> NDArray[np.float64]:
+    """Per image: the area under its curve over the largest budget. The mean is the mean error."""
+    budgets = epsilons(row)
+    return np.asarray(np.trapezoid(is_broken.astype(float), budgets, axis=0) / budgets[-1])
+
+
+def run_tables(rows: Collection[Row]) -> dict[str, pd.DataFrame]:
+    return {"trials": rows_frame(rows, WidthKey._fields), "curves": curve_table(rows)}
+
+
+def curve_table(rows: Collection[Row]) -> pd.DataFrame:
+    """A row per model, attack and budget. docs/results.md describes the columns."""
+    attacked = sorted((row for row in rows if row["status"] == Status.OK), key=WidthKey.of)
+    return pd.DataFrame([point for row in attacked for point in _points(row)], columns=_COLUMNS)
+
+
+def _points(row: Row) -> Iterator[dict[str, Any]]:
+    model = {name: row[name] for name in ("space", "width", "params", "repeat", "norm")}
+    worst = broken(row, WORST).mean(axis=1)
+    for attack in row["attacks"]:
+        errors, flags = broken(row, attack).mean(axis=1), unresolved(row, attack)
+        for budget, epsilon in enumerate(epsilons(row)):
+            doubted = int(flags[:, budget].any(axis=0).sum())
+            point = {
+                **model,
+                "attack": str(attack),
+                "epsilon": epsilon,
+                "images": row["test_images"],
+                "error_rate": errors[budget],
+                "worst_error_rate": worst[budget],
+                "reliable": not doubted,
+                "unresolved": doubted,
+            }
+            for position, indicator in enumerate(Indicator):
+                point[indicator] = int(flags[position, budget].sum())
+                point[f"{indicator}_fired"] = row[f"{indicator}_fired"][budget]
+            yield point

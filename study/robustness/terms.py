@@ -1,0 +1,37 @@
+"""The names that the robustness study's options, rows and report share."""
+
+from enum import StrEnum
+
+
+class Norm(StrEnum):
+    L2 = "l2"
+    LINF = "linf"
+
+
+class AttackName(StrEnum):
+    PGD = "pgd"
+    AUTOATTACK = "autoattack"
+
+
+class Family(StrEnum):
+    """A kind of network whose size one width sets."""
+
+    CNN = "cnn"
+    FC = "fc"
+    RESNET = "resnet"
+
+
+class Indicator(StrEnum):
+    """The indicators of attack failure of Pintor et al. (2022)."""
+
+    UNAVAILABLE_GRADIENTS = "unavailable_gradients"
+    UNSTABLE_PREDICTIONS = "unstable_predictions"
+    SILENT_SUCCESS = "silent_success"
+    INCOMPLETE_OPTIMIZATION = "incomplete_optimization"
+    TRANSFER_FAILURE = "transfer_failure"
+    UNCONSTRAINED_FAILURE = "unconstrained_failure"
+
+
+MOST_WIDTH = 4096
+MOST_BUDGETS = 50
+FEWEST_AUTOATTACK_CLASSES = 4

@@ -1,0 +1,137 @@
+"""One training and the attacks on it, as a plain function of data, design, width and seed."""
+
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from study.records.rows import Result, Status
+from study.robustness.design import Design
+from study.robustness.examples import ImageExamples, resized, unit_range
+from study.robustness.networks import build_network
+from study.robustness.security import Step, security_curve
+from study.robustness.terms import AttackName, Indicator
+from study.robustness.threat import Ball
+from study.seeds import stable_seed
+from study.training.devices import default_device, isolated, provenance
+from study.training.examples import BlockArray
+from study.training.fit import fit, measure, predict
+from study.training.recipe import Optimizer, Recipe
+from study.training.weights import count_parameters, stored_weights
+
+_SHOWN_IMAGES = 12
+_EVALUATION_BATCH = 250
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Images are shaped (count, channels, height, width): bytes, or float32 in [0, 1]."""
+
+    train_images: BlockArray
+    train_labels: NDArray[np.int64]
+    test_images: BlockArray
+    test_labels: NDArray[np.int64]
+    classes: int
+
+
+def train(
+    data: Dataset,
+    design: Design,
+    width: int,
+    seed: int,
+    attacks: Sequence[AttackName] = tuple(AttackName),
+    on_progress: Callable[[Mapping[str, float | None]], None] = lambda _: None,
+    device: torch.device | None = None,
+) -> Result:
+    """`on_progress` gets each `epoch`, and then each `budget`, counted from 0."""
+    started = time.perf_counter()
+    device = device or default_device()
+    recipe = Recipe(Optimizer.ADAM, design.learning_rate, design.batch_size, design.epochs)
+    images = resized(unit_range(data.test_images.resident(device)), design.crop)
+    test = ImageExamples(BlockArray([images.cpu().numpy()]), data.test_labels, device, None)
+    augmented, plain = (
+        ImageExamples(data.train_images, data.train_labels, device, design.crop, each)
+        for each in (True, False)
+    )
+    train_rows, test_rows = np.arange(design.train_images), np.arange(design.test_images)
+    with isolated(device, stable_seed("weights", seed)):
+        network = build_network(design.network, width, tuple(images.shape[1:]), data.classes)
+        network.to(device)
+        epochs = []
+        for running in fit(network, augmented, len(train_rows), recipe, stable_seed("order", seed)):
+            tested = measure(network, test, test_rows, _EVALUATION_BATCH)
+            epochs.append(
+                {
+                    "epoch": len(epochs) + 1,
+                    "train_loss": running.loss,
+                    "train_error": 1 - running.accuracy,
+                    "test_loss": tested.loss,
+                    "test_error": 1 - tested.accuracy,
+                }
+            )
+            on_progress(epochs[-1])
+        trained = measure(network, plain, train_rows, _EVALUATION_BATCH)
+        status = _status(trained.loss, predict(network, test, test_rows, _EVALUATION_BATCH))
+        row: dict[str, Any] = {
+            "params": count_parameters(network),
+            "status": status.value,
+            "train_loss": trained.loss,
+            "train_error": 1 - trained.accuracy,
+            "test_loss": tested.loss,
+            "test_error": 1 - tested.accuracy,
+        }
+        curves: dict[str, Any] = {"epochs": {key: [e[key] for e in epochs] for key in epochs[0]}}
+        if status is Status.OK:
+            labels = torch.tensor(data.test_labels, device=device)
+            balls = [Ball(design.norm, radius) for radius in design.budgets]
+            network.requires_grad_(False)
+            steps = []
+            for step in security_curve(network, images, labels, balls, attacks, seed % 2**32):
+                errors = {str(name): float(m.float().mean()) for name, m in step.broken.items()}
+                on_progress({"budget": len(steps), **errors})
+                steps.append(step)
+            row |= _attack_columns(steps)
+            curves["samples"] = _samples(network, images, labels, steps[-1].examples)
+    row |= provenance(device, started)
+    return Result(row, curves, stored_weights(network) if status is Status.OK else {})
+
+
+def _status(loss: float, log_probs: Tensor) -> Status:
+    """A network that gives every image one class cannot be fooled, and is not robust for that."""
+    if not math.isfinite(loss) or not log_probs.isfinite().all():
+        return Status.DIVERGED
+    return Status.COLLAPSED if len(log_probs.argmax(dim=1).unique()) == 1 else Status.OK
+
+
+def _attack_columns(steps: Sequence[Step]) -> dict[str, Any]:
+    """docs/results.md describes them."""
+    columns: dict[str, Any] = {"rejected": sum(step.rejected for step in steps)}
+    for name in steps[0].broken:
+        columns[f"{name}_falls_at"] = torch.stack([~s.broken[name] for s in steps]).sum(0).tolist()
+    for position, indicator in enumerate(Indicator):
+        columns[f"{indicator}_fired"] = [int(step.fired[:, position].sum()) for step in steps]
+        columns[f"{indicator}_unresolved"] = [
+            step.unresolved[:, position].nonzero()[:, 0].tolist() for step in steps
+        ]
+    return columns
+
+
+@torch.no_grad()
+def _samples(
+    network: nn.Module, images: Tensor, labels: Tensor, examples: Tensor
+) -> dict[str, Any]:
+    def as_bytes(values: Tensor) -> Any:
+        return (values[:_SHOWN_IMAGES] * 255).round().byte().tolist()
+
+    return {
+        "images": as_bytes(images),
+        "examples": as_bytes(examples),
+        "labels": labels[:_SHOWN_IMAGES].tolist(),
+        "predictions": network(examples[:_SHOWN_IMAGES]).argmax(dim=1).tolist(),
+    }
