@@ -22,7 +22,8 @@ from study.seeds import stable_seed
 from study.training.devices import default_device, isolated, provenance
 from study.training.examples import BlockArray
 from study.training.fit import fit, measure, predict
-from study.training.recipe import Optimizer, Recipe
+from study.training.optimizers import Optimizer
+from study.training.recipe import Recipe
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12

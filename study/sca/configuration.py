@@ -15,7 +15,8 @@ from study.sca.architecture import (
     Pooling,
 )
 from study.sca.networks import build_network
-from study.training.recipe import Optimizer, Recipe
+from study.training.optimizers import Optimizer
+from study.training.recipe import Recipe
 from study.training.regularizers import Regularizer
 
 _COMMON = ("network", "optimizer", "learning_rate", "batch_size", "epochs")

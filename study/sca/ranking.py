@@ -1,14 +1,14 @@
 """Key ranking, compiled. Guess 0 is the key; ranks are 1-based and ties share their mean rank."""
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
 from study.sca.scores import GUESSES, RECOVERED_BELOW
+from study.training.compiled import kernel
 
 
-@numba.njit(cache=True)
+@kernel
 def guess_scores(class_scores: NDArray[np.float32], hypotheses: Bytes) -> NDArray[np.float32]:
     """Scores per (trace, guess), from scores per (trace, class) and labels per (trace, guess)."""
     scores = np.empty(hypotheses.shape, np.float32)
@@ -18,7 +18,7 @@ def guess_scores(class_scores: NDArray[np.float32], hypotheses: Bytes) -> NDArra
     return scores
 
 
-@numba.njit(cache=True)
+@kernel
 def key_rank(totals: NDArray[np.float64]) -> float:
     """1 + guesses that beat the key + half of those that tie with it.
 
@@ -28,13 +28,13 @@ def key_rank(totals: NDArray[np.float64]) -> float:
     return _rank(int((totals < totals[0]).sum() + (totals <= totals[0]).sum()))
 
 
-@numba.njit(cache=True, inline="always")
+@kernel
 def _rank(beaten_halves: int) -> float:
     """Counted up from last place, so that a NaN never helps the key."""
     return GUESSES + 0.5 - beaten_halves / 2
 
 
-@numba.njit(cache=True)
+@kernel
 def run_attacks(
     scores: NDArray[np.float32], draws: NDArray[np.int32]
 ) -> tuple[NDArray[np.float64], float]:

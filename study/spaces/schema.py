@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from study.sca.architecture import Activation, Initializer, Padding, Pooling
-from study.training.recipe import Optimizer
+from study.training.optimizers import Optimizer
 
 MOST_VALUES = 10_000
 

@@ -1,15 +1,20 @@
-"""A dense layer whose large products go through oneDNN on x86 CPUs.
+"""A dense layer whose large products go through oneDNN on AMD processors.
 
-torch sends them to MKL, which runs at half the speed on AMD processors.
+torch sends them to MKL, which runs at half the speed there. On Intel's, MKL is the faster.
 """
 
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from llvmlite.binding import get_host_cpu_name
 from torch import Tensor, nn
 
-_HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+USES_ONEDNN = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.mkl.is_available()
+    and get_host_cpu_name().startswith("znver")
+)
 _SMALLEST_PRODUCT = 2_000_000
 """Below this many multiplications, the call costs more than it saves."""
 
@@ -17,7 +22,7 @@ _SMALLEST_PRODUCT = 2_000_000
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         is_large = input.ndim == 2 and len(input) * self.weight.numel() >= _SMALLEST_PRODUCT
-        if _HAS_ONEDNN and input.is_cpu and is_large:
+        if USES_ONEDNN and input.is_cpu and is_large:
             linear: Callable[..., Tensor] = _OneDnnLinear.apply
             return linear(input, self.weight, self.bias)
         return super().forward(input)

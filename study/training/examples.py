@@ -8,11 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from study.training.compiled import kernel
+
 Indices = NDArray[np.int64]
 Batch = tuple[torch.Tensor, torch.Tensor]
 
-_GATHER_VALUES = 1 << 19
+_GATHER_VALUES = 1 << 17
 """Batches are gathered together up to this many values: few calls, yet still in the cache."""
+_GPU_GATHER_VALUES = 1 << 24
 _RANGE_ROWS = 2000
 
 
@@ -25,11 +28,11 @@ class BlockArray:
 
     def __init__(self, blocks: Sequence[NDArray[Any]]) -> None:
         self.blocks = blocks
-        self._starts = np.cumsum([0, *(len(block) for block in blocks)])
+        self.starts = np.cumsum([0, *(len(block) for block in blocks)])
         self._resident: torch.Tensor | None = None
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return int(self.starts[-1])
 
     @property
     def row_shape(self) -> tuple[int, ...]:
@@ -40,10 +43,10 @@ class BlockArray:
         if len(self.blocks) == 1:
             return self.blocks[0].take(rows, axis=0)
         taken = np.empty((len(rows), *self.row_shape), self.blocks[0].dtype)
-        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        owners = np.searchsorted(self.starts, rows, side="right") - 1
         for owner in np.unique(owners):
             owned = owners == owner
-            taken[owned] = self.blocks[owner][rows[owned] - self._starts[owner]]
+            taken[owned] = self.blocks[owner][rows[owned] - self.starts[owner]]
         return taken
 
     def resident(self, device: torch.device) -> torch.Tensor:
@@ -54,7 +57,7 @@ class BlockArray:
             dtype = np.dtype(np.float32) if stored.kind == "u" and stored.itemsize > 1 else stored
             like = torch.from_numpy(np.empty(0, dtype))
             self._resident = like.new_empty((len(self), *self.row_shape), device=device)
-            for start, block in zip(self._starts, self.blocks, strict=False):
+            for start, block in zip(self.starts, self.blocks, strict=False):
                 self._resident[start : start + len(block)] = torch.from_numpy(block.astype(dtype))
         return self._resident
 
@@ -136,21 +139,44 @@ class ScaledExamples:
         self.device = device
         self._inputs = inputs
         self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
-        self._range = [torch.tensor(each, device=device) for each in (scaler.low, scaler.high)]
-        self._mean = torch.tensor(scaler.mean, device=device)
-        self._scale = torch.tensor(scaler.scale, device=device)
+        self._scaler = np.array([scaler.low, scaler.high, scaler.mean, scaler.scale], np.float32)
+        self._device_scaler = torch.tensor(self._scaler, device=device)
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
         sizes = batch_sizes(len(rows), batch_size)
         device_rows = torch.from_numpy(rows).to(self.device)
-        per_gather = max(1, _GATHER_VALUES // (batch_size * self._mean.numel()))
+        values = _GATHER_VALUES if self.device.type == "cpu" else _GPU_GATHER_VALUES
+        per_gather = max(1, values // (batch_size * self._scaler.shape[1]))
         for first in range(0, len(sizes), per_gather):
             group = sizes[first : first + per_gather]
             chosen = device_rows[first * batch_size :][: sum(group)]
-            inputs = self._gather(chosen).clamp_(*self._range).sub_(self._mean).mul_(self._scale)
+            inputs = self._scaled(chosen)
             yield from zip(inputs.split(group), self._labels[chosen].split(group), strict=True)
 
-    def _gather(self, rows: torch.Tensor) -> torch.Tensor:
-        if self.device.type == "cpu":
-            return torch.from_numpy(self._inputs.take(rows.numpy()).astype(np.float32, copy=False))
-        return self._inputs.resident(self.device)[rows].float()
+    def _scaled(self, rows: torch.Tensor) -> torch.Tensor:
+        inputs = self._inputs
+        if self.device.type != "cpu":
+            return self._scale_with_torch(inputs.resident(self.device)[rows])
+        if inputs.blocks[0].dtype == np.float16:  # which numba lacks
+            return self._scale_with_torch(torch.from_numpy(inputs.take(rows.numpy())))
+        values = torch.empty(len(rows), *inputs.row_shape)
+        wanted, scaled = rows.numpy(), values.numpy()
+        for start, block in zip(inputs.starts.tolist(), inputs.blocks, strict=False):
+            _gather_scaled(block, start, wanted, self._scaler, scaled)
+        return values
+
+    def _scale_with_torch(self, values: torch.Tensor) -> torch.Tensor:
+        low, high, mean, scale = self._device_scaler
+        return values.float().clamp_(low, high).sub_(mean).mul_(scale)
+
+
+@kernel
+def _gather_scaled(block: Any, start: int, rows: Indices, scaler: Any, scaled: Any) -> None:
+    """Fills in those of the rows that lie in this block."""
+    low, high, mean, scale = scaler[0], scaler[1], scaler[2], scaler[3]
+    for index, row in enumerate(rows):
+        if 0 <= row - start < len(block):
+            source, target = block[row - start], scaled[index]
+            for sample in range(len(source)):
+                value = min(max(np.float32(source[sample]), low[sample]), high[sample])
+                target[sample] = (value - mean[sample]) * scale[sample]

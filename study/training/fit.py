@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.training.examples import Examples, Indices
+from study.training.graphs import GraphedStep, Step
+from study.training.optimizers import make_optimizer
 from study.training.recipe import Recipe
 
 
@@ -22,13 +24,20 @@ class Performance:
 
 
 def fit(
-    network: nn.Module, examples: Examples, count: int, recipe: Recipe, order_seed: int
+    network: nn.Module,
+    examples: Examples,
+    count: int,
+    recipe: Recipe,
+    order_seed: int,
+    graphed: bool = False,
 ) -> Iterator[Performance]:
     """Train on the first `count` examples, yielding each epoch's running performance.
 
-    It ends early on a non-finite loss, or when the regularizer says so.
+    It ends early on a non-finite loss, or when the regularizer says so. `graphed` replays the step
+    as a CUDA graph, on a GPU.
     """
-    optimizer = recipe.make_optimizer(network)
+    tally = _Tally(examples.device)
+    step = _make_step(network, recipe, tally, graphed and examples.device.type == "cuda")
     shuffler = np.random.default_rng(order_seed)
     trained = trained_count(count, recipe)
     held_out_losses: list[float] = []
@@ -36,7 +45,10 @@ def fit(
     for _ in range(recipe.epochs):
         # Shuffled before the held-out rows are removed, so that every variant sees one order.
         order = shuffler.permutation(count)
-        epoch = _train_epoch(network, examples, order[order < trained], recipe, optimizer)
+        network.train()
+        for inputs, labels in examples.batches(order[order < trained], recipe.batch_size):
+            step(inputs, labels)
+        epoch = tally.collect(trained)
         yield epoch
         if not math.isfinite(epoch.loss):
             break
@@ -72,27 +84,22 @@ def measure(network: nn.Module, examples: Examples, rows: Indices, batch_size: i
     for inputs, labels in examples.batches(rows, batch_size):
         log_probs = _log_probs(network, inputs)
         tally.add(functional.nll_loss(log_probs, labels), log_probs, labels)
-    return tally.performance()
+    return tally.collect(len(rows))
 
 
-def _train_epoch(
-    network: nn.Module,
-    examples: Examples,
-    order: Indices,
-    recipe: Recipe,
-    optimizer: torch.optim.Optimizer,
-) -> Performance:
-    network.train()
-    regularizer = recipe.regularizer
-    tally = _Tally(examples.device)
-    for inputs, labels in examples.batches(order, recipe.batch_size):
+def _make_step(network: nn.Module, recipe: Recipe, tally: "_Tally", graphed: bool) -> Step:
+    regularizer, parameters = recipe.regularizer, list(network.parameters())
+    optimizer = make_optimizer(recipe.optimizer, parameters, recipe.learning_rate, graphed)
+
+    def step(inputs: Tensor, labels: Tensor) -> None:
         log_probs = _log_probs(network, regularizer.perturb(inputs))
         loss = functional.nll_loss(log_probs, labels)
         optimizer.zero_grad()
         regularizer.objective(loss, log_probs, labels, network).backward()
         optimizer.step()
         tally.add(loss.detach(), log_probs.detach(), labels)
-    return tally.performance()
+
+    return GraphedStep(step, recipe.batch_size) if graphed else step
 
 
 def _log_probs(network: nn.Module, inputs: Tensor) -> Tensor:
@@ -105,12 +112,20 @@ class _Tally:
     def __init__(self, device: torch.device) -> None:
         self._loss = torch.zeros((), dtype=torch.float64, device=device)
         self._correct = torch.zeros((), dtype=torch.int64, device=device)
-        self._count = 0
 
     def add(self, mean_loss: Tensor, log_probs: Tensor, labels: Tensor) -> None:
         self._loss.add_(mean_loss, alpha=len(labels))
-        self._correct.add_((log_probs.argmax(dim=1) == labels).sum())
-        self._count += len(labels)
+        # torch's argmax is not vectorised on a CPU.
+        guesses = (
+            torch.from_numpy(log_probs.numpy().argmax(1))
+            if log_probs.is_cpu
+            else log_probs.argmax(1)
+        )
+        self._correct.add_((guesses == labels).sum())
 
-    def performance(self) -> Performance:
-        return Performance(self._loss.item() / self._count, self._correct.item() / self._count)
+    def collect(self, count: int) -> Performance:
+        """Of the `count` examples since the last time. Zeroes in place, for a CUDA graph."""
+        performance = Performance(self._loss.item() / count, self._correct.item() / count)
+        self._loss.zero_()
+        self._correct.zero_()
+        return performance

@@ -1,0 +1,129 @@
+"""Training speed on the panel, on one core: ours beside Keras, or beside each plain path.
+
+python -m benchmarks.training [--keras PYTHON] [--fast-paths]
+"""
+
+import os
+import tempfile
+import time
+from itertools import pairwise
+from statistics import geometric_mean, median
+from unittest import mock
+
+import numpy as np
+import torch
+
+from benchmarks.panel import PANEL, SAMPLES, classes_of
+from benchmarks.rival import ask_keras, parser_with_keras
+from study.sca.configuration import Configuration
+from study.sca.convolutions import Convolutions
+from study.training import dense, fit, optimizers
+from study.training.devices import dedicate_process, isolated
+from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.weights import count_parameters
+
+EPOCHS = 4
+"""The first pays for compiling and allocating, on both sides, and is not counted."""
+EPOCH_SECONDS = 0.7
+STALL_SECONDS = 180
+CPU = torch.device("cpu")
+TRACES = np.random.default_rng(0).normal(0, 25, (54_000, SAMPLES)).astype(np.int8)
+INPUTS = BlockArray(np.array_split(TRACES, 3))
+SCALER = Scaler.fit(INPUTS, 5000)
+
+
+def plain_scaling(self, rows):
+    return self._scale_with_torch(torch.from_numpy(self._inputs.take(rows.numpy())))
+
+
+PLAIN_PATHS = {
+    "fused blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
+    "one-pass optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
+    "fused scaling": mock.patch.object(ScaledExamples, "_scaled", plain_scaling),
+    "oneDNN": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
+}
+
+
+def labels_for(classes):
+    return np.random.default_rng(1).integers(classes, size=len(TRACES))
+
+
+def our_speed(drawn, classes, count):
+    """Traces per second, and the parameters."""
+    configuration = Configuration(drawn | {"epochs": EPOCHS})
+    examples = ScaledExamples(INPUTS, labels_for(classes), SCALER, CPU)
+    with isolated(CPU, 0):
+        network = configuration.build(SAMPLES, classes)
+        ends = [
+            time.perf_counter() for _ in fit.fit(network, examples, count, configuration.recipe, 0)
+        ]
+    return count / median(np.diff(ends)), count_parameters(network)
+
+
+def keras_speed(python, drawn, classes, count, params):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = {name: f"{folder}/{name}.npy" for name in ("traces", "labels")}
+        np.save(paths["traces"], (TRACES[:count] - SCALER.mean) * SCALER.scale)
+        np.save(paths["labels"], labels_for(classes)[:count])
+        task = {"task": "speed", "drawn": drawn, "classes": classes, "epochs": EPOCHS, **paths}
+        answer = ask_keras(python, STALL_SECONDS, **task)
+    assert not answer or answer["params"] == params
+    return answer and count / median(answer["seconds"])
+
+
+def operations(drawn, classes):
+    """Per trace, in the products that must be computed: the first layer has no input gradient."""
+    architecture = Configuration(drawn).architecture
+    products = [
+        min(pooling.outputs * pooling.size, window.outputs)
+        * min(window.size, window.length)
+        * channels
+        * block.filters
+        for channels, block, window, pooling in architecture.windows(SAMPLES)
+    ]
+    products += [a * b for a, b in pairwise(architecture.dense_widths(SAMPLES, classes))]
+    return 6 * sum(products) - 2 * products[0]
+
+
+def product_limit():
+    """Operations per second of a large matrix product, by the faster library."""
+    layer, inputs, seconds = dense.Dense(1024, 1024), torch.randn(1024, 1024), []
+    for forward in [dense.Dense.forward, torch.nn.Linear.forward] * 10:
+        started = time.perf_counter()
+        forward(layer, inputs)
+        seconds.append(time.perf_counter() - started)
+    return 2 * 1024**3 / min(seconds)
+
+
+def main():
+    parser = parser_with_keras(__doc__)
+    parser.add_argument("--fast-paths", action="store_true", help="turn each off in turn")
+    arguments = parser.parse_args()
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
+    dedicate_process()
+    limit, ratios = product_limit(), []
+    print(f"The limit is {limit / 1e9:.0f} GFLOP/s")
+    for (space, model), drawn in PANEL.items():
+        classes, batch = classes_of(space), drawn["batch_size"]
+        rough, params = our_speed(drawn, classes, batch)
+        count = min(max(round(rough * EPOCH_SECONDS / batch), 6) * batch, len(TRACES))
+        ours = our_speed(drawn, classes, count)[0]
+        line = f"{space} {model}: {params:,} parameters, {ours:,.0f} traces/s"
+        line += f", {ours * operations(drawn, classes) / limit:.0%} of the limit"
+        if arguments.keras:
+            theirs = keras_speed(arguments.keras, drawn, classes, count, params)
+            ratios += [ours / theirs] if theirs else []
+            line += f"; Keras {theirs:,.0f}, {ratios[-1]:.2f}×" if theirs else "; Keras stalled"
+        for name, plain in PLAIN_PATHS.items() if arguments.fast_paths else ():
+            with plain:
+                line += f"; {name} {ours / our_speed(drawn, classes, count)[0]:.2f}×"
+        print(line, flush=True)
+    if ratios:
+        print(
+            f"Geometric mean of {len(ratios)}: {geometric_mean(ratios):.2f}×, least"
+            f" {min(ratios):.2f}×"
+        )
+
+
+if __name__ == "__main__":
+    main()
