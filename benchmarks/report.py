@@ -14,14 +14,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from study.spaces.files import load_space, shipped_names
+from study.space_files import is_robustness_space, shipped_names
+from study.spaces.files import load_space
 
 BUDGET = 5000
 
 
 def campaign_table(swept_share: float) -> pd.DataFrame:
     rng, rows = np.random.default_rng(0), []
-    for space in map(load_space, shipped_names()):
+    for space in map(load_space, itertools.filterfalse(is_robustness_space, shipped_names())):
         sizes = range(50_000, (400_000 if space.leakage == "hd" else 200_000) + 1, 50_000)
         classes = 256 if space.leakage == "id" else 9
         for model in range(500):

@@ -24,6 +24,8 @@ MLP = {
     "epochs": 2,
 }
 
+PAPER_SPACES = ["cnn_hd", "cnn_hw", "cnn_id", "mlp_hd", "mlp_hw", "mlp_id"]
+
 
 def mlp(regularizer=None, **changes):
     return Configuration(MLP | changes, regularizer or Regularizer())

@@ -152,7 +152,7 @@ def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
     for name, value in refused.items():
         with pytest.raises(InputError, match=f"--{name.replace('_', '-')} is"):
             missing(**{name: value})
-    with pytest.raises(InputError, match="images of own.npz differ"):
+    with pytest.raises(InputError, match=r"images of own\.npz differ"):
         missing(images=IMAGES // 2)
 
 

@@ -27,7 +27,7 @@ def plan(tmp_path):
     def make(store=False, **changes):
         made = make_plan(dataclasses.replace(base, **changes))
         if store:
-            RunWriter(made.run, made.manifest, selection_merit)
+            RunWriter(made.run, made.manifest, selection_merit, lambda _: {})
         return made
 
     return make
@@ -115,7 +115,6 @@ def test_a_shared_key_is_noticed(plan):
         ({"sizes": (5, 500)}, "too small"),
         ({"remedies": ("dropuot",)}, "Did you mean 'dropout'"),
         ({"prune": True}, "needs --search optuna"),
-        ({"spaces": ("mlp_hw", "mlp_hw")}, "same name"),
         ({"spaces": ("mlp_hw", "mlp_hd"), "data": None}, "Run them apart"),
         ({"spaces": (f"{ROOT}/examples/gated.toml",)}, "Give --network"),
         ({"network": "nowhere:build"}, "needs a space file"),

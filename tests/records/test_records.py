@@ -9,6 +9,7 @@ import safetensors.numpy
 from study.errors import InputError
 from study.records.rows import Result, RowKey
 from study.records.run import Run
+from study.records.table import rows_frame
 from study.records.writer import RunWriter, check_folder, locked
 from study.sca.scores import selection_merit
 from tests.builders import row
@@ -16,20 +17,25 @@ from tests.builders import row
 
 @pytest.fixture
 def run(tmp_path):
-    return Run(tmp_path / "run")
+    return Run(tmp_path / "run", RowKey)
 
 
-def writer(run):
-    return RunWriter(run, {"format_version": 1}, selection_merit)
+def writer(run, version=1):
+    return RunWriter(
+        run,
+        {"format_version": version},
+        selection_merit,
+        lambda rows: {"trials": rows_frame(rows, RowKey._fields)},
+    )
 
 
 def test_the_last_line_per_key_wins_and_the_journal_is_strict_json(run):
     records = writer(run)
     for each in (row(status="failed"), row(model=1, val_loss=math.nan, tn=None), row([5, None])):
         records.add(Result(each))
-    records.write_table()
+    records.write_tables()
     assert b"NaN" not in run.journal_path.read_bytes()
-    table = pd.read_parquet(run.table_path)
+    table = pd.read_parquet(run.folder / "trials.parquet")
     assert table["status"].tolist() == ["ok", "ok"] and table["tn"].dtype == float
     np.testing.assert_equal(table["set_tn"][0], [5, np.nan])
 
@@ -79,6 +85,6 @@ def test_a_folder_that_holds_something_else_is_refused(run):
 
 
 def test_a_newer_format_is_refused(run):
-    RunWriter(run, {"format_version": 2}, selection_merit)
+    writer(run, version=2)
     with pytest.raises(InputError, match="Upgrade"):
         run.manifest()

@@ -17,9 +17,9 @@ from study.sca.configuration import Configuration
 from study.sca.networks import build_network
 from study.sca.split import AttackSets
 from study.sca.trial import train
-from study.spaces.files import load_space, shipped_names
+from study.spaces.files import load_space
 from study.training.weights import count_parameters
-from tests.builders import dataset, mlp
+from tests.builders import PAPER_SPACES, dataset, mlp
 
 
 def parameters(layers, neurons, classes):
@@ -72,7 +72,7 @@ def test_a_convolution_block_equals_a_naive_one(seed):
         1, 5, Activation.ELU, Initializer.HE_UNIFORM, False, blocks, stride, padding
     )
     network = build_network(architecture, length, 9)
-    trace, taps = rng.normal(size=length), network[1].weight.detach().numpy()[0, 0]
+    trace, taps = rng.normal(size=length), network[0].plain[1].weight.detach().numpy()[0, 0]
     convolved = np.array(
         [
             sum(taps[tap] * trace[at] for tap, at in window)
@@ -85,7 +85,7 @@ def test_a_convolution_block_equals_a_naive_one(seed):
         pool([activated[at] for _, at in window])
         for window in naive_windows(len(activated), size, step, padding)
     ]
-    actual = network[:5](torch.tensor(trace[None], dtype=torch.float32))
+    actual = network[0](torch.tensor(trace[None], dtype=torch.float32))
     np.testing.assert_allclose(actual.detach()[0], expected, atol=1e-5)
 
 
@@ -103,7 +103,7 @@ def test_initialisers_have_keras_limits(initializer, limit):
     assert not layer.bias.any()
 
 
-@pytest.mark.parametrize("name", shipped_names())
+@pytest.mark.parametrize("name", PAPER_SPACES)
 def test_any_draw_builds_and_trains(name):
     space = load_space(name)
     lengths = (1, 7, 130)

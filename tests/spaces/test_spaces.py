@@ -3,7 +3,9 @@ from collections import Counter
 import pytest
 
 from study.errors import InputError
-from study.spaces.files import load_space, shipped_names
+from study.space_files import is_robustness_space, shipped_names
+from study.spaces.files import load_space
+from tests.builders import PAPER_SPACES
 
 
 @pytest.fixture
@@ -16,8 +18,8 @@ def space_from(tmp_path):
 
 
 def test_the_six_spaces_have_the_papers_ranges():
-    assert shipped_names() == ["cnn_hd", "cnn_hw", "cnn_id", "mlp_hd", "mlp_hw", "mlp_id"]
-    for name in shipped_names():
+    assert [name for name in shipped_names() if not is_robustness_space(name)] == PAPER_SPACES
+    for name in PAPER_SPACES:
         space = load_space(name)
         assert f"{space.network}_{space.leakage}" == name
         assert space.ranges["batch_size"] == list(range(100, 1001, 100))

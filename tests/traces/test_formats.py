@@ -248,7 +248,7 @@ def test_a_second_device_gives_the_attack_traces(tmp_path):
 
 def test_a_run_keeps_its_window(tmp_path):
     first = plan(npz(tmp_path), window=(2, 12), average=2)
-    RunWriter(first.run, first.manifest, selection_merit)
+    RunWriter(first.run, first.manifest, selection_merit, lambda _: {})
     assert plan(tmp_path / "a.npz").data.fingerprint == first.data.fingerprint
     with pytest.raises(InputError, match="--window is 2:12 in this run, and is now 2:16"):
         plan(tmp_path / "a.npz", window=(2, None))

@@ -3,9 +3,11 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from study.training import dense
 from study.training.dense import Dense
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.fit import fit
+from study.training.optimizers import Optimizer, make_optimizer, plain_optimizer
 from study.training.regularizers import REGULARIZERS
 from tests.builders import mlp
 
@@ -70,15 +72,36 @@ def test_optimisers_use_keras_constants(optimizer):
     layer = torch.nn.Linear(1, 1, bias=False)
     torch.nn.init.zeros_(layer.weight)
     layer.weight.grad = torch.full((1, 1), 1e-7)
-    mlp(optimizer=optimizer, learning_rate=1.0).recipe.make_optimizer(layer).step()
+    make_optimizer(Optimizer(optimizer), [layer.weight], 1.0).step()
     expected = 1 / 2 if optimizer == "adam" else 1 / (0.1**0.5 + 1)
     assert layer.weight.item() == pytest.approx(-expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("kind", Optimizer)
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_one_pass_optimisers_follow_torchs(kind, layout):
+    torch.manual_seed(0)
+    start, targets = torch.randn(5, 3, 4, 7), torch.randn(30, 5, 3, 4, 7)
+
+    def descend(make, layout):
+        weights = start.clone(memory_format=layout).requires_grad_()
+        optimizer = make(kind, [weights], 0.01)
+        for target in targets:
+            optimizer.zero_grad()
+            (weights - target).sin().sum().backward()
+            optimizer.step()
+        return weights
+
+    plain = descend(plain_optimizer, torch.contiguous_format)
+    torch.testing.assert_close(descend(make_optimizer, layout), plain)
+    assert (plain - start).abs().mean() > 0.03
 
 
 @pytest.mark.parametrize(
     ("batch", "inputs", "outputs"), [(100, 700, 300), (333, 1401, 9), (2, 1000, 1000), (5, 7, 3)]
 )
-def test_the_dense_layer_equals_torchs(batch, inputs, outputs):
+def test_the_dense_layer_equals_torchs(batch, inputs, outputs, monkeypatch):
+    monkeypatch.setattr(dense, "USES_ONEDNN", torch.backends.mkldnn.is_available())
     torch.manual_seed(0)
     layer, values = Dense(inputs, outputs), torch.randn(batch, inputs, requires_grad=True)
     ours, plain = layer(values), torch.nn.functional.linear(values, layer.weight, layer.bias)
