@@ -8,21 +8,19 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from rich.console import Console
 
 from study.cli.progress import StudyProgress
-from study.cli.work import SideChannelWork
-from study.engine.contract import Cargo
+from study.cli.side_channel.study import SideChannelStudy
+from study.cli.work import StudyWork
 from study.engine.resources import Limits
 from study.engine.startup import prepare_environment, ray_session
 from study.protocol.campaign import Campaign
-from study.protocol.plan import make_plan
 from study.protocol.request import StudyRequest
-from study.protocol.trainer import Labels, trace_arrays
-from study.records.writer import RunWriter
-from study.sca.scores import selection_merit
+from study.records.rows import Result
 from study.training.devices import default_device
 from study.training.examples import BlockArray
 
@@ -31,28 +29,25 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     """Seconds from the first row to the last, per training."""
     from study.engine.tuner import run_work
 
-    plan = make_plan(
+    study = SideChannelStudy(
         StudyRequest(("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",))
     )
-    measurements = plan.data.measurements
-    labels = Labels.of(plan)
-    arrays = {name: BlockArray(list(read())) for name, read in trace_arrays(measurements).items()}
+    plan, cargo = study.plan, study.cargo()
+    arrays = {name: BlockArray(list(read())) for name, read in cargo.arrays.items()}
     # One real result, which every training then returns.
     epochs: list = []
     first = Campaign(plan.subjects, plan.settings, []).take(1)
-    result = labels.trainer(arrays)(first, default_device(), epochs.append)
-    result.weights.clear()
+    real = cargo.make_trainer(arrays)(first, default_device(), epochs.append)
+    result = Result(real.row, real.curves)
 
     def trivial(training, device, on_epoch):
         on_epoch(epochs[0])
         return result
 
     campaign = Campaign(plan.subjects, plan.settings, [])
-    writer = RunWriter(plan.run, plan.manifest, selection_merit)
-    progress = StudyProgress(Console(file=io.StringIO()), plan, campaign, [])
-    work = SideChannelWork(plan, labels, campaign, writer, progress)
-    cargo = Cargo(trace_arrays(measurements), measurements.nbytes, lambda _: trivial)
-    run_work(work, cargo, Limits(), scratch)
+    progress = StudyProgress(Console(file=io.StringIO()), study, campaign, [])
+    work = StudyWork(study, campaign, study.open_writer(), progress)
+    run_work(work, replace(cargo, make_trainer=lambda _: trivial), Limits(), scratch)
     assert len(plan.run.rows()) == models
     written = [path.stat().st_mtime for path in out.glob("curves/*/*.json")]
     return (max(written) - min(written)) / (models - 1)

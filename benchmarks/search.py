@@ -44,7 +44,7 @@ def both_searches(request: StudyRequest) -> tuple[list[Row], list[Row]]:
     plan = make_plan(request)
     measurements, (subject,) = plan.data.measurements, plan.subjects
     name, seed = subject.space.name, plan.settings.seed
-    arrays = {key: BlockArray(list(read())) for key, read in trace_arrays(measurements).items()}
+    arrays = {key: BlockArray(list(read())) for key, read in trace_arrays(plan).items()}
     trainer = Labels.of(plan).trainer(arrays)
     sets = measurements.sets
     context = {

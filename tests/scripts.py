@@ -69,10 +69,9 @@ def wait_until(condition, seconds=180):
 
 
 def assert_same_rows(first, second):
-    tables = [
-        pd.read_parquet(out / "trials.parquet").drop(columns="seconds") for out in (first, second)
-    ]
-    pd.testing.assert_frame_equal(*tables, check_exact=True)
+    for name in ("trials.parquet", "attacks.parquet"):
+        tables = [pd.read_parquet(out / name).drop(columns="seconds") for out in (first, second)]
+        pd.testing.assert_frame_equal(*tables, check_exact=True, check_like=True)
 
 
 def processes():

@@ -127,7 +127,7 @@ class Capacity:
                         "epsilon": epsilon,
                         "error_rate": is_broken[step].mean(),
                         "error_among_correct": _mean(is_broken[step, self.always_correct]),
-                        "unreliable_seeds": doubted[step],
+                        "unreliable_seeds": np.asarray(doubted)[step],
                     }
                     for step, epsilon in enumerate(epsilons(row))
                 ]

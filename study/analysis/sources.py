@@ -12,7 +12,7 @@ import pyarrow
 from study.analysis.csv_table import column_name, read_cells
 from study.analysis.schema import KEYS, normalised, typed
 from study.errors import InputError
-from study.records.rows import RowKey
+from study.records.rows import Row, RowKey
 from study.records.run import Run, run_folder
 from study.records.table import rows_frame
 from study.sca.scores import Score
@@ -30,6 +30,7 @@ class Source:
     run: Run[RowKey] | None
     manifest: Mapping[str, Any]
     """Empty for a plain table."""
+    side_attacks: Sequence[Row] = ()
 
 
 def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:
@@ -89,7 +90,8 @@ def _load(path: Path, name: str) -> Source:
         manifest, rows = run.manifest(), run.rows()
         if not rows:
             raise InputError(f"{path} has no finished training yet. Try again when it has.")
-        return Source(name, path, normalised(rows_frame(rows.values(), KEYS)), run, manifest)
+        trials = normalised(rows_frame(rows.values(), KEYS))
+        return Source(name, path, trials, run, manifest, list(run.side_attacks().values()))
     try:
         return Source(name, path, normalised(_read_table(path)), None, {})
     except InputError as error:

@@ -1,40 +1,81 @@
 """The verdicts of each source that has what they need."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from study.analysis.sources import Source, load_sources
+from study.records.rows import Method
 from study.sca.columns import VERDICT_COLUMNS
-from study.sca.scores import Score, confirmation_sets
-from study.sca.verdict import Verdict, decide_per_target, explain
+from study.sca.comparison import quoted_sets, strongest_by_size, tn_interval
+from study.sca.explanation import explain
+from study.sca.scores import Score, better_score, confirmation_sets
+from study.sca.verdict import Verdict, decide_per_target
+
+NamedVerdicts = Sequence[tuple[str, Verdict]]
 
 
-def verdicts(trials: pd.DataFrame) -> list[tuple[str, Verdict]]:
+def verdict_table(*paths: str | Path) -> pd.DataFrame:
+    """A row per source and key byte. It reads the sources: a verdict needs more than the trials."""
+    return tabulate(verdicts(load_sources([Path(path) for path in paths])))
+
+
+def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
     """With the name of each one's source. A table of means alone supports no claim."""
-    if not set(VERDICT_COLUMNS) <= set(trials):
-        return []
     found = []
-    for name, own in trials.dropna(subset=list(VERDICT_COLUMNS)).groupby("run"):
-        rows: list[Any] = own.to_dict("records")
-        found += [(str(name), verdict) for verdict in decide_per_target(rows)]
+    for source in sources:
+        rows: list[Any] = []
+        if set(VERDICT_COLUMNS) <= set(source.trials):
+            trials = source.trials.drop(columns="method", errors="ignore")
+            rows = trials.dropna(subset=list(VERDICT_COLUMNS)).to_dict("records")
+        found += [(source.name, each) for each in decide_per_target([*rows, *source.side_attacks])]
     return found
 
 
-def verdict_table(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row per source and key byte, with the quoted attack on the confirmation sets."""
+def attack_table(named: NamedVerdicts) -> pd.DataFrame:
+    """The best attack of each kind, per key byte and profiling size."""
     rows = []
-    for name, verdict in verdicts(trials):
+    for name, verdict in named:
+        for size, best in strongest_by_size(verdict).items():
+            for method, row in best.items():
+                sets, score = quoted_sets(row), better_score(row)
+                low, high = tn_interval(row, score) or (None, None)
+                rows.append(
+                    {"run": name, "target": verdict.target, "profiling_size": size}
+                    | {
+                        "method": method.value,
+                        **{key: row[key] for key in ("space", "model", "variant")},
+                    }
+                    | {
+                        "score": score.value,
+                        "tn": sets.tn,
+                        "tn_low": low,
+                        "tn_high": high,
+                        "ge": sets.ge,
+                    }
+                )
+    return pd.DataFrame(rows)
+
+
+def tabulate(named: NamedVerdicts) -> pd.DataFrame:
+    """With the quoted attack on the confirmation sets."""
+    rows = []
+    for name, verdict in named:
         attack = verdict.attack
         row = {
             "run": name,
             "target": verdict.target,
             "verdict": verdict.label,
             "score": verdict.score.value,
+            "method": Method.of(attack).value,
         }
         row |= {
             key: attack[key] for key in ("space", "model", "variant", "repeat", "profiling_size")
         }
         figures: dict[str, Any] = {"luck": verdict.luck, "bits_left": verdict.bits_left}
+        figures["tn_low"], figures["tn_high"] = tn_interval(attack, verdict.score) or (None, None)
         for score in Score:
             sets = confirmation_sets(attack, score)
             values = {

@@ -17,7 +17,10 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_
 
 @app.callback()
 def _commands() -> None:
-    """Analyse saved runs and trace files, and write simulated traces."""
+    """Report on saved runs, attack with their models, and look into or simulate traces."""
+
+
+_Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
 @app.command()
@@ -61,7 +64,7 @@ def traces(
     attack_key: trace_options.AttackKey = None,
     field: trace_options.Field = None,
     plot: Annotated[Path | None, typer.Option(help="A .png or .pdf. Default: under runs/.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON instead.")] = False,
+    as_json: _Json = False,
 ) -> None:
     """Show what a file holds and where it leaks, and give the command that studies it."""
     from study.cli.survey_view import show_traces
@@ -71,6 +74,68 @@ def traces(
             raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
         options = trace_options.read_options(window, average, key, attack_key, field)
         show_traces(file.expanduser(), options, plot, as_json)
+
+
+@app.command()
+def attack(
+    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    data: Annotated[Path, typer.Option(help="Traces of one key, which need not be known.")],
+    plaintext: Annotated[
+        str | None, typer.Option(metavar="HEX", help="To verify the key, if the file lacks a text.")
+    ] = None,
+    ciphertext: Annotated[
+        str | None, typer.Option(metavar="HEX", help="That plaintext's ciphertext.")
+    ] = None,
+    network: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
+    labels: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
+    field: trace_options.Field = None,
+    as_json: _Json = False,
+) -> None:
+    """Attack new traces with a run's best models, without knowing their key."""
+    from study.cli.attack_view import show_attack
+
+    with reporting_errors():
+        options = trace_options.read_options(None, None, None, None, field)
+        texts = plaintext, ciphertext
+        show_attack(run.expanduser(), data.expanduser(), options, texts, network, labels, as_json)
+
+
+@app.command()
+def rank(
+    predictions: Annotated[
+        Path, typer.Option(help="A .npy of probabilities or logits, with a row per attack trace.")
+    ],
+    data: Annotated[Path, typer.Option(help="The traces' file, for their texts and key.")],
+    leakage: Annotated[
+        Leakage | None, typer.Option(help="What the classes are. Default: id, for 256 of them.")
+    ] = None,
+    byte: Annotated[
+        int | None,
+        typer.Option(
+            min=0, max=15, help="Default: that of the stored labels, else 2, or 11 for hd."
+        ),
+    ] = None,
+    attack_sets: Annotated[
+        int | None, typer.Option(min=1, max=1000, help="Default: 10, fewer on a small file.")
+    ] = None,
+    attack_traces: Annotated[
+        int | None, typer.Option(min=1, help="Per attack. Default: 5000, or half a smaller set.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="Of the attacks' draws.")] = 0,
+    key: trace_options.Key = None,
+    attack_key: trace_options.AttackKey = None,
+    field: trace_options.Field = None,
+    as_json: _Json = False,
+) -> None:
+    """Score another framework's outputs: guessing entropy, success rate and traces needed."""
+    from study.attack.predictions import score_predictions
+    from study.cli.rank_view import show_rank
+
+    with reporting_errors():
+        options = trace_options.read_options(None, None, key, attack_key, field)
+        files = predictions.expanduser(), data.expanduser()
+        scored = score_predictions(*files, options, leakage, byte, attack_sets, attack_traces, seed)
+        show_rank(scored, as_json)
 
 
 @app.command()

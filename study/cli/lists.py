@@ -57,3 +57,16 @@ def budgets(text: str | None) -> tuple[float, ...] | None:
             f" {text!r}."
         )
     return values
+
+
+def key_bytes(text: str | None) -> tuple[int | None, bool]:
+    """The byte to study, and whether the others follow.
+
+    >>> key_bytes("5"), key_bytes("all"), key_bytes("5,all"), key_bytes(None)
+    ((5, False), (None, True), (5, True), (None, False))
+    """
+    words = () if text is None else items("--byte", text.lower())
+    numbers = [word for word in words if word != "all"]
+    if len(numbers) > 1 or not set(numbers) <= set(map(str, range(16))):
+        raise InputError(f"--byte takes one number from 0 to 15, all, or both, and got {text!r}.")
+    return int(numbers[0]) if numbers else None, "all" in words

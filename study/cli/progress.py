@@ -12,7 +12,7 @@ from rich.text import Text
 
 from study.cli.messages import duration
 from study.cli.study import Job, Queue, Study
-from study.records.rows import Row, Status
+from study.records.rows import Method, Row, Status, is_side_attack
 
 _REFRESH_SECONDS = 0.5
 _WARM_UP_SECONDS = 20.0
@@ -25,10 +25,8 @@ class StudyProgress:
     ) -> None:
         self._console, self._study, self._queue = console, study, queue
         own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
-        self._done = len(own)
-        self._best = min(
-            (row for row in own if row["status"] == Status.OK), key=study.merit, default=None
-        )
+        self._done = sum(not is_side_attack(row) for row in own)
+        self._best = min(filter(_can_be_best, own), key=study.merit, default=None)
         self._cost_done = self._seconds_done = 0.0
         self._cost_in_flight: dict[object, float] = {}
         self._workers = 0
@@ -49,11 +47,12 @@ class StudyProgress:
         self._cost_in_flight[training.key] = share * training.cost
 
     def on_row(self, training: Job, row: Row) -> None:
-        self._done += 1
+        self._done += not is_side_attack(row)
         self._cost_in_flight.pop(training.key, None)
         if row["status"] == Status.OK:
             self._cost_done += training.cost
             self._seconds_done += row["seconds"]
+        if _can_be_best(row):
             self._best = min(self._best or row, row, key=self._study.merit)
         if not self._console.is_terminal:
             best = ", the best so far" if row is self._best else ""
@@ -70,10 +69,13 @@ class StudyProgress:
 
     def _render(self) -> Group:
         total = self._done + self._queue.outlook().trainings
+        ending = "" if total > self._done else ", and now the side attacks"
         line = Table.grid(padding=(0, 1))
         line.add_row(
             ProgressBar(total, self._done, width=24),
-            Text(f"{self._count()} trainings, {self._workers} at a time. {self._time_left()}"),
+            Text(
+                f"{self._count()} trainings{ending}, {self._workers} at a time. {self._time_left()}"
+            ),
         )
         best = self._line(self._best) if self._best else "none yet"
         return Group(line, Text(f"Best so far: {best}"))
@@ -94,3 +96,7 @@ class StudyProgress:
     def _line(self, row: Row) -> str:
         outcome = self._study.outcome(row) if row["status"] == Status.OK else row["status"]
         return f"{self._study.describe(row)}: {outcome}"
+
+
+def _can_be_best(row: Row) -> bool:
+    return row["status"] == Status.OK and Method.of(row) is not Method.WRONG_KEY

@@ -11,8 +11,8 @@ from study.records.run import Kind, read_manifest, run_folder
 from study.report import wording
 from study.report.build import Report, build_report
 from study.report.robustness import build as robustness
+from study.sca.explanation import explain
 from study.sca.scores import Score
-from study.sca.verdict import explain
 
 
 def show_report(
@@ -41,6 +41,7 @@ def _print_side_channel(built: Report) -> None:
                 f"{name}, {verdict.target}: {verdict.label}. {' '.join(explain(verdict))}",
             )
         )
+    lines += [("Whole key", f"{name}: {whole.summary()}") for name, whole in findings.whole_keys]
     judged = {name for name, _ in findings.verdicts}
     unjudged = [source for source in findings.sources if source.name not in judged]
     lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]

@@ -51,12 +51,11 @@ def run(
         ),
     ] = None,
     byte: Annotated[
-        int | None,
+        str | None,
         _option(
             trace_options.PANEL,
-            "The key byte, from 0. Default: that of the stored labels, else 2, or 11 for hd.",
-            min=0,
-            max=15,
+            "The key byte, from 0. Default: that of the stored labels, else 2, or 11 for hd. With"
+            " all, or 5,all, its best network goes on to the other bytes.",
         ),
     ] = None,
     out: Annotated[Path | None, _option(_WHAT, "The run's folder. Default: under runs/.")] = None,
@@ -109,6 +108,14 @@ def run(
         typer.Option(
             "--prune",
             help="With optuna: give up the weaker half of the models halfway.",
+            rich_help_panel=_PROTOCOL,
+        ),
+    ] = False,
+    cuda_graphs: Annotated[
+        bool,
+        typer.Option(
+            "--cuda-graphs",
+            help="On a GPU, replay each step as a CUDA graph. This has never run on one.",
             rich_help_panel=_PROTOCOL,
         ),
     ] = False,
@@ -204,12 +211,14 @@ def run(
             plan: Any = partial(RobustnessStudy, images)
             folder = images.folder
         else:
+            studied_byte, whole_key = lists.key_bytes(byte)
             request = StudyRequest(
                 spaces,
                 out,
                 data,
                 trace_options.read_options(window, average, key, attack_key, field, attack_data),
-                byte=byte,
+                byte=studied_byte,
+                whole_key=whole_key,
                 sizes=lists.whole_numbers("--sizes", sizes, "5000,10000"),
                 attack_sets=attack_sets,
                 attack_traces=attack_traces,
@@ -223,6 +232,7 @@ def run(
                 prune=prune or None,
                 network=network,
                 labels=labels,
+                cuda_graphs=cuda_graphs,
             )
             from study.cli.side_channel.study import SideChannelStudy
 

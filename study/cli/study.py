@@ -8,7 +8,7 @@ from rich.console import Console
 from study.engine.contract import Cargo, EpochMetrics, Sized
 from study.engine.resources import Limits
 from study.records.outlook import Outlook
-from study.records.rows import Row
+from study.records.rows import Result, Row
 from study.records.run import Run
 from study.records.writer import RunWriter
 
@@ -60,8 +60,8 @@ class Study(Protocol):
 
     def open_board(self, stored: Collection[Row]) -> StudyBoard: ...
 
-    def columns(self, job: Any) -> dict[str, Any]:
-        """The part of a job's row that is known before it runs."""
+    def complete(self, job: Any, result: Result) -> Sequence[Result]:
+        """What to store, with all that was known before the job ran. Its own row comes last."""
 
     def describe(self, row: Row) -> str:
         """Which training this is."""

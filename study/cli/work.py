@@ -1,6 +1,5 @@
 """A study as the engine sees it: each result goes to the journal, the board and the screen."""
 
-import dataclasses
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -40,11 +39,14 @@ class StudyWork:
         self._progress.on_progress(training, training.share_done(epochs[-1]))
 
     def on_result(self, training: Job, result: Result) -> None:
-        row = {**self._study.columns(training), "error": None, **result.row}
-        self._board.add_row(row)
-        self._writer.add(dataclasses.replace(result, row=row))
-        self._queue.record(row)
-        self._progress.on_row(training, row)
+        results = self._study.complete(training, result)
+        for each in results:
+            self._board.add_row(each.row)
+            self._writer.add(each)
+        # Only now is it settled which weights are kept, and the queue reads them.
+        for each in results:
+            self._queue.record(each.row)
+        self._progress.on_row(training, results[-1].row)
         if time.monotonic() - self._tables_written_at > _TABLE_SECONDS:
             self._writer.write_tables()
             self._tables_written_at = time.monotonic()

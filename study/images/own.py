@@ -77,7 +77,7 @@ def _labels(name: str, values: NDArray[Any]) -> NDArray[np.int64]:
     is_numeric = values.dtype.kind in "buif"
     if is_numeric and values.ndim == 2 and values.shape[1] > 1:
         if np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():
-            return values.argmax(axis=1).astype(np.int64)
+            return np.asarray(values.argmax(axis=1), np.int64)
     elif is_numeric and values.ndim in (1, 2) and (values == np.trunc(values * 1.0)).all():
         return values.reshape(-1).astype(np.int64)
     raise InputError(f"{name} must hold a whole number per image, or one-hot rows.")

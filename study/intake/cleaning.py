@@ -27,10 +27,16 @@ class Cleaned:
     identities: NDArray[np.uint64]
     """Of samples and text: coarse traces can be equal by chance, and their texts are not."""
     notes: tuple[str, ...]
+    kept: Sequence[NDArray[np.bool_]]
+    """Per group, which of its original traces remain."""
+
+    def same_rows_of(self, other: TraceSource) -> TraceSource:
+        pairs = zip(other.groups, self.kept, strict=True)
+        return other.with_groups([each if keep.all() else each.only(keep) for each, keep in pairs])
 
 
 def cleaned(source: TraceSource) -> Cleaned:
-    groups, hashes, notes = [], [], []
+    groups, hashes, notes, kept = [], [], [], []
     for role, group in zip(("profiling", "attack"), source.groups, strict=False):
         where = f" of the {role} group" if source.attack else ""
         scanned = scan(group)
@@ -52,6 +58,7 @@ def cleaned(source: TraceSource) -> Cleaned:
         if scanned.constant_samples and role == "profiling":
             notes.append(f"{counted(scanned.constant_samples, 'constant sample')} will count as 0.")
         groups.append(group if keep.all() else group.only(keep))
+        kept.append(keep)
         hashes.append(scanned.row_hashes[keep])
     digest = hashlib.sha256(np.concatenate(hashes).data)
     for group in groups:
@@ -66,6 +73,7 @@ def cleaned(source: TraceSource) -> Cleaned:
         np.concatenate(hashes),
         identities,
         tuple(notes),
+        kept,
     )
 
 

@@ -20,8 +20,13 @@ class Opened:
 
     source: TraceSource
     window: tuple[int, int]
-    stored_samples: int
+    uncut: TraceSource
+    """The same traces, with every stored sample."""
     public: PublicDataset | None
+
+    @property
+    def stored_samples(self) -> int:
+        return self.uncut.profiling.samples
 
 
 def open_data(data: Path, options: ReadOptions) -> Opened:
@@ -41,8 +46,8 @@ def open_data(data: Path, options: ReadOptions) -> Opened:
             attack = completed(source.attack, options.attack_key, "--attack-key")
             groups.append(with_key_of(groups[0], attack))
         window = _window(groups, options)
-    groups = [group.window(*window, options.average or 1) for group in groups]
-    return Opened(source.with_groups(groups), window, source.profiling.samples, public)
+    cut = [group.window(*window, options.average or 1) for group in groups]
+    return Opened(source.with_groups(cut), window, source.with_groups(groups), public)
 
 
 def check_fits_in_memory(source: TraceSource) -> None:

@@ -93,21 +93,25 @@ class Survey:
         return max(pairs, key=lambda pair: pair[0].peak * pair[1].peak, default=None)
 
 
-def survey(group: TraceGroup, on_progress: Callable[[float], None] = lambda _: None) -> Survey:
+def survey(
+    group: TraceGroup,
+    on_progress: Callable[[float], None] = lambda _: None,
+    key_bytes: Sequence[int] = range(BLOCK),
+) -> Survey:
     """The traces must have a key and a text."""
     fields = group.fields
     labellings: dict[tuple[str, int | None, int | None], Bytes] = {
         (leakage.value, byte, None): target.true_labels(fields)
         for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
-        for byte in range(BLOCK)
+        for byte in key_bytes
         if has_aes_fields(fields, target := AesTarget(leakage, byte))
         and fields[target.text_field].any()
     }
-    if "masks" in fields and (Leakage.ID, 0, None) in labellings:
+    if "masks" in fields and (Leakage.ID, key_bytes[0], None) in labellings:
         masks = fields["masks"]
         for column in range(masks.shape[1]):
             labellings[MASK, None, column] = np.bitwise_count(masks[:, column])
-        for byte in range(BLOCK):
+        for byte in key_bytes:
             # ASCAD's files start at byte 0 or at byte 2, and end with a mask for all S-box outputs.
             for column in sorted({byte, byte - 2, masks.shape[1] - 1} & set(range(masks.shape[1]))):
                 if np.ptp(masks[:, column]):

@@ -2,7 +2,7 @@
 
 import dataclasses
 import heapq
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Protocol
@@ -10,10 +10,11 @@ from typing import Any, Protocol
 from study.protocol.schedule import SpaceSchedule
 from study.protocol.selection import pruning_bar
 from study.protocol.settings import Settings
+from study.protocol.side_attacks import SideSchedule
 from study.protocol.subject import Subject
-from study.protocol.training import Training
+from study.protocol.training import Job, Training
 from study.records.outlook import Outlook
-from study.records.rows import Row, RowKey
+from study.records.rows import Row, RowKey, is_side_attack
 
 _TYPICAL_MODELS = 32
 """Random draws whose mean cost stands for models that are not yet known."""
@@ -36,18 +37,23 @@ class Campaign:
         settings: Settings,
         stored: Collection[Row],
         guides: Mapping[str, Guide] | None = None,
+        sides: Mapping[str, SideSchedule] | None = None,
     ) -> None:
+        """`guides` and `sides` are by space. Without `sides` there are no side attacks."""
+        self._sides = sides or {}
+        self._open_trainings: Counter[str] = Counter()
         self._settings = settings
         self._guides = guides or {}
         self._schedules = {each.space.name: SpaceSchedule(each, settings) for each in subjects}
-        self._ready: list[tuple[int, float, RowKey, Training]] = []
+        self._ready: list[tuple[int, float, RowKey, Job]] = []
         self._open: dict[RowKey, float] = {}
         self._open_cost = 0.0
         self._unproposed: dict[str, deque[int]] = {}
         self._guided_in_flight = 0
         self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
         for name, schedule in self._schedules.items():
-            self._add(schedule.resume(row for row in stored if row["space"] == name))
+            own = [row for row in stored if row["space"] == name]
+            self._add(schedule.resume(row for row in own if not is_side_attack(row)))
             missing = [model for model in range(settings.models) if model not in schedule.screened]
             if name in self._guides:
                 self._unproposed[name] = deque(missing)
@@ -58,6 +64,9 @@ class Campaign:
                 self._add(
                     schedule.screening(model, draw(settings.seed, model)) for model in missing
                 )
+            if name in self._sides:
+                self._add(self._sides[name].resume(own))
+                self._close(name)
 
     @property
     def finished(self) -> bool:
@@ -68,7 +77,7 @@ class Campaign:
         """How many trainings `take` could return now."""
         return len(self._ready) + sum(map(len, self._unproposed.values()))
 
-    def take(self, workers: int) -> Training | None:
+    def take(self, workers: int) -> Job | None:
         """The next training, or None until more results are in.
 
         A guide learns nothing from trainings in flight, so it has at most `workers` of them.
@@ -78,21 +87,37 @@ class Campaign:
         return heapq.heappop(self._ready)[-1] if self._ready else None
 
     def record(self, row: Row) -> None:
+        """Takes the row of a job that `take` gave out, after any extras that came with it."""
         key = RowKey.of(row)
-        self._open_cost -= self._open.pop(key)
+        self._open_cost -= self._open.pop(key, 0.0)
+        if key.space in self._sides:
+            self._add(self._sides[key.space].record(row))
+        if is_side_attack(row):
+            return
+        self._open_trainings[key.space] -= 1
         if row["screening"] and key.space in self._guides:
             self._guided_in_flight -= 1
             self._guides[key.space].observe(row)
         self._add(self._schedules[key.space].record(row))
+        self._close(key.space)
 
     def outlook(self) -> Outlook:
-        trainings, cost = len(self._open), max(self._open_cost, 0.0)
+        """Side attacks add to the cost once they are ready, and are not counted as trainings."""
+        trainings, cost = self._open_trainings.total(), max(self._open_cost, 0.0)
         for name, schedule in self._schedules.items():
             screen, sweep = self._typical[name]
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
             cost += screens * screen.cost + sweeps * sweep.cost
         return Outlook(trainings, cost)
+
+    def largest_cost(self) -> float:
+        """Of what is left, if every model that has yet to be screened turns out good."""
+        cost = self.outlook().cost
+        for name, schedule in self._schedules.items():
+            unscreened = self._settings.models - len(schedule.screened)
+            cost += max(unscreened - schedule.expected_sweeps(), 0) * self._typical[name][1].cost
+        return cost
 
     def _propose(self, space: str) -> None:
         schedule, model = self._schedules[space], self._unproposed[space].popleft()
@@ -103,8 +128,14 @@ class Campaign:
         self._guided_in_flight += 1
         self._add([training])
 
-    def _add(self, trainings: Iterable[Training]) -> None:
+    def _close(self, space: str) -> None:
+        is_trained = not self._open_trainings[space] and not self._unproposed.get(space)
+        if is_trained and space in self._sides:
+            self._add(self._sides[space].closing())
+
+    def _add(self, trainings: Iterable[Job]) -> None:
         for training in trainings:
+            self._open_trainings[training.key.space] += isinstance(training, Training)
             self._open[training.key] = training.cost
             self._open_cost += training.cost
             heapq.heappush(self._ready, (training.stage, -training.cost, training.key, training))

@@ -29,7 +29,8 @@ class StudyData:
     name: str
     simulated: bool
     fingerprint: str
-    measurements: Measurements
+    uncut: Measurements
+    """With every stored sample."""
     attack_start: int | None
     """Where attack traces begin in a file that has no group for them."""
     profiling_available: int
@@ -37,6 +38,13 @@ class StudyData:
     average: int = 1
     notes: tuple[str, ...] = ()
     second_device: bool = False
+
+    @property
+    def measurements(self) -> Measurements:
+        return self.cut(self.window)
+
+    def cut(self, window: tuple[int, int]) -> Measurements:
+        return self.uncut.window(*window, self.average)
 
 
 def simulated_data(
@@ -114,15 +122,17 @@ def measured_data(
     sets = _stored_sets(request, stored) or AttackSets.fit(
         attackable, request.attack_sets, request.attack_traces
     )
-    measurements = Measurements.split(source, settings.sizes[-1], attack_start, sets)
+    uncut = Measurements.split(
+        content.same_rows_of(opened.uncut), settings.sizes[-1], attack_start, sets
+    )
     with reading(source.name):
-        check_split(content, measurements, available)
+        check_split(content, uncut, available)
     average = source.profiling.values_per_sample
     return StudyData(
         source.name,
         False,
         content.fingerprint,
-        measurements,
+        uncut,
         attack_start,
         available,
         opened.window,

@@ -53,7 +53,7 @@ def resolve_settings(
     defaults: Defaults,
     default_sizes: Sequence[int],
 ) -> Settings:
-    """Models, sizes, repeats and remedies only grow. `stored` is empty for a new run."""
+    """Models, sizes, repeats, remedies and bytes only grow. `stored` is empty for a new run."""
     sizes = sorted({*stored.get("sizes", ()), *(request.sizes or ())} or default_sizes)
     remedies = {*stored.get("remedies", ()), *_remedies(request.remedies or ())}
     if not stored and request.remedies is None:
@@ -71,6 +71,7 @@ def resolve_settings(
         ),
         search=Search(unchanged("--search", request.search, stored.get("search"), Search.RANDOM)),
         prune=unchanged("--prune", request.prune, stored.get("prune"), False),
+        whole_key=request.whole_key or stored.get("whole_key", False),
     )
     if settings.prune and settings.search is not Search.OPTUNA:
         raise InputError("--prune needs --search optuna: a random sample is only fair in full.")

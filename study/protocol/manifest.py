@@ -1,7 +1,7 @@
 """The content of study.json, and whether a run can go on from what it holds."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from study.protocol.data import StudyData
@@ -16,7 +16,11 @@ from study.training.regularizers import REGULARIZERS
 
 
 def space_entry(
-    subject: Subject, settings: Settings, data: StudyData, network: Plugin | None
+    subject: Subject,
+    others: Sequence[Subject],
+    settings: Settings,
+    data: StudyData,
+    network: Plugin | None,
 ) -> dict[str, Any]:
     space, target = subject.space, subject.target
     definition = {
@@ -39,6 +43,13 @@ def space_entry(
         "fingerprint": fingerprint(definition),
         "finished_rows": None,
         "key_byte": data.measurements.attack_key_byte(target),
+        "other_bytes": {
+            str(each.target.byte): {
+                "window": each.window,
+                "key_byte": data.measurements.attack_key_byte(each.target),
+            }
+            for each in others
+        },
         "remedies": {
             name: {"strength": strength, "fingerprint": fingerprint([name, strength])}
             for name, strength in strengths.items()

@@ -13,6 +13,7 @@ from study.intake.metadata import check_aes_fields, key_notes, labelled_byte
 from study.intake.soundness import check_texts
 from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
 from study.protocol.manifest import continued, make_manifest, space_entry
+from study.protocol.other_bytes import other_subjects
 from study.protocol.plugins import load_plugin
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
@@ -34,6 +35,8 @@ class Plan:
     settings: Settings
     data: StudyData
     subjects: tuple[Subject, ...]
+    others: tuple[Subject, ...]
+    """With --byte all, each space with each of the other key bytes."""
     manifest: Mapping[str, Any]
     """The content of study.json."""
     previous: Mapping[str, Any]
@@ -56,22 +59,24 @@ def make_plan(request: StudyRequest) -> Plan:
         name: {**entry, "finished_rows": None if is_extended else entry["finished_rows"]}
         for name, entry in stored_spaces.items()
     }
-    subjects = []
+    subjects, others = [], []
     for space, each in zip(spaces, targets, strict=True):
         own = network if space.network is Network.CUSTOM else None
-        subject = Subject(
-            space, each, data.measurements.profiling.samples, own.function if own else None
-        )
+        samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
+        subject = Subject(space, each, data.window, samples, own.function if own else None)
         if own:
             _try_network(subject, settings)
-        entry = space_entry(subject, settings, data, own)
-        entries[space.name] = continued(space.name, stored_spaces.get(space.name), entry)
+        placed = before["other_bytes"] if before else {}
+        rest = other_subjects(subject, data, placed) if settings.whole_key else []
+        entry = space_entry(subject, rest, settings, data, own)
+        entries[space.name] = continued(space.name, before, entry)
         subjects.append(subject)
+        others += rest
     manifest = make_manifest(
         settings, data, entries, stored.get("versions") or package_versions("optuna")
     )
     modules = network.modules if network else ()
-    return Plan(run, settings, data, tuple(subjects), manifest, stored, modules)
+    return Plan(run, settings, data, tuple(subjects), tuple(others), manifest, stored, modules)
 
 
 def _load_spaces(request: StudyRequest) -> Sequence[Space]:

@@ -29,6 +29,8 @@ class StudyRequest:
     """module:function"""
     labels: str | None = None
     """module:function"""
+    whole_key: bool = False
+    cuda_graphs: bool = False
 
     @property
     def folder(self) -> Path:

@@ -29,3 +29,5 @@ class Settings:
     protocol: ProtocolName = ProtocolName.STANDARD
     search: Search = Search.RANDOM
     prune: bool = False
+    whole_key: bool = False
+    """The best configuration goes on to the other key bytes."""

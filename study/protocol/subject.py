@@ -17,8 +17,15 @@ from study.training.regularizers import REGULARIZERS, Regularizer
 class Subject:
     space: Space
     target: Target
+    window: tuple[int, int]
+    """Of the stored samples."""
     samples: int
+    """After averaging."""
     custom_network: Callable[..., nn.Module] | None = None
+
+    @property
+    def name(self) -> tuple[str, int]:
+        return self.space.name, self.target.byte
 
     def configuration(self, drawn: Mapping[str, Any], epochs: int) -> Configuration:
         return Configuration({**drawn, "epochs": epochs}, custom_network=self.custom_network)

@@ -1,22 +1,25 @@
-"""One unit of work, which leaves one row."""
+"""The units of work, which leave one row each."""
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import Any
 
-from study.records.rows import RowKey
+from study.records.models import StoredModel
+from study.records.rows import Method, RowKey
 from study.sca.configuration import Configuration
 
 
 class Stage(IntEnum):
     """Of the work that is ready, earlier stages start first."""
 
-    SCREEN = 0
-    SWEEP = 1
-    REGULARIZE = 2
-    TWEAK = 3
+    CLASSICAL = 0
+    SCREEN = 1
+    SWEEP = 2
+    REGULARIZE = 3
+    TWEAK = 4
+    CLOSING = 5
 
 
 @dataclass(frozen=True)
@@ -44,3 +47,35 @@ class Training:
             **self.configuration.hyperparameters,
             "strength": self.configuration.regularizer.strength,
         }
+
+
+@dataclass(frozen=True)
+class SideAttack:
+    """Work for the verdict alone."""
+
+    key: RowKey
+    stage: Stage
+    method: Method
+    cost: float
+    memory: int = 0
+    wrong_key: bool = False
+    configuration: Configuration | None = None
+    """Of a network."""
+    seed: int = 0
+    candidates: Mapping[str, StoredModel] = field(default_factory=dict)
+    """For an ensemble, the best first."""
+
+    def share_done(self, latest: Mapping[str, Any]) -> float:
+        return 0.0
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        return {
+            **self.key._asdict(),
+            "method": (Method.WRONG_KEY if self.wrong_key else self.method).value,
+            **(self.configuration.hyperparameters if self.configuration else {}),
+            **({"candidates": list(self.candidates)} if self.candidates else {}),
+        }
+
+
+Job = Training | SideAttack

@@ -1,6 +1,6 @@
 """The row that one training leaves. docs/results.md describes each column."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
@@ -8,6 +8,9 @@ from typing import Any, NamedTuple, TypeVar
 Row = Mapping[str, Any]
 
 BASELINE = "baseline"
+"""The variant of a model without any remedy."""
+NO_MODEL = -1
+"""The `model` of an attack that is not one of the space's networks."""
 
 
 class Status(StrEnum):
@@ -16,6 +19,35 @@ class Status(StrEnum):
     DIVERGED = "diverged"
     PRUNED = "pruned"
     FAILED = "failed"
+
+
+class Method(StrEnum):
+    """What made a side-channel row. The protocol's own trainings have no such column."""
+
+    NETWORK = "network"
+    BEST_EPOCH = "best_epoch"
+    ENSEMBLE = "ensemble"
+    TEMPLATE = "template"
+    CORRELATION = "correlation"
+    WRONG_KEY = "wrong_key"
+    """A control: one of the others, fitted to a wrong key's labels and scored on that key."""
+
+    @classmethod
+    def of(cls, row: Row) -> "Method":
+        return cls(row.get("method", cls.NETWORK))
+
+    @property
+    def is_network(self) -> bool:
+        return self in (Method.NETWORK, Method.BEST_EPOCH)
+
+    @property
+    def is_classical(self) -> bool:
+        return self in (Method.TEMPLATE, Method.CORRELATION)
+
+
+def is_side_attack(row: Row) -> bool:
+    """Such rows count for the verdict, and stay out of the paper's tables and the statistics."""
+    return "method" in row
 
 
 class RowKey(NamedTuple):
@@ -35,15 +67,22 @@ class RowKey(NamedTuple):
     @property
     def file_stem(self) -> str:
         """A relative path that is unique within a run."""
-        return (
-            f"{self.space}/byte{self.byte}-model{self.model}-{self.variant}"
-            f"-repeat{self.repeat}-size{self.profiling_size}"
-        )
+        name = f"model{self.model}-{self.variant}-repeat{self.repeat}"
+        name = self.variant if self.model == NO_MODEL else name
+        return f"{self.space}/byte{self.byte}-{name}-size{self.profiling_size}"
 
     @property
     def rivals(self) -> Hashable:
         """Shared by the rows among which only the best keep their weights."""
-        return self.space, self.byte, self.profiling_size
+        return self if self.model == NO_MODEL else (self.space, self.byte, self.profiling_size)
+
+    @property
+    def origin(self) -> "RowKey":
+        """The row that this one is the best epoch or the control of, or else itself."""
+        return self._replace(variant=self.variant.partition("+")[0])
+
+    def derived(self, method: Method) -> "RowKey":
+        return self._replace(variant=f"{self.origin.variant}+{method}")
 
 
 class WidthKey(NamedTuple):
@@ -65,6 +104,10 @@ class WidthKey(NamedTuple):
     def rivals(self) -> Hashable:
         return self
 
+    @property
+    def origin(self) -> "WidthKey":
+        return self
+
 
 Key = TypeVar("Key", RowKey, WidthKey)
 
@@ -77,3 +120,7 @@ class Result:
     curves: Mapping[str, Any] = field(default_factory=dict)
     weights: Mapping[str, Any] = field(default_factory=dict)
     """NumPy arrays by name."""
+    description: Mapping[str, Any] = field(default_factory=dict)
+    """What it takes to use the weights. It is stored in their file."""
+    extras: Sequence["Result"] = ()
+    """Further rows from the same work."""

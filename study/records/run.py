@@ -8,6 +8,7 @@ from typing import Any, Generic
 
 from study.errors import InputError
 from study.records.journal import read_journal
+from study.records.models import StoredModel, read_model
 from study.records.rows import Key, Row, RowKey, WidthKey
 
 FORMAT_VERSION = 1
@@ -65,6 +66,11 @@ class Run(Generic[Key]):
         return self.folder / "journal.jsonl"
 
     @property
+    def attacks_path(self) -> Path:
+        """A second journal, for the side attacks."""
+        return self.folder / "attacks.jsonl"
+
+    @property
     def tensorboard_path(self) -> Path:
         return self.folder / "tensorboard"
 
@@ -77,6 +83,9 @@ class Run(Generic[Key]):
 
     def weights_path(self, key: Key) -> Path:
         return self.folder / "models" / f"{key.file_stem}.safetensors"
+
+    def snr_path(self, space: str) -> Path:
+        return self.folder / "snr" / f"{space}.json"
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
@@ -94,11 +103,26 @@ class Run(Generic[Key]):
     def rows(self) -> dict[Key, Row]:
         return read_journal(self.journal_path, self.key)
 
+    def side_attacks(self) -> dict[Key, Row]:
+        return read_journal(self.attacks_path, self.key)
+
+    def model(self, key: Key) -> StoredModel | None:
+        """None if its weights were not kept."""
+        path = self.weights_path(key)
+        return read_model(path) if path.is_file() else None
+
     def curves(self, key: Key) -> dict[str, Any]:
         """A training's epoch and GE curves; empty if it has none."""
-        path = self.curves_path(key)
-        try:
-            curves: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}
-        except ValueError as error:
-            raise InputError(f"{path} is damaged. Delete it: only a figure needs it.") from error
-        return curves
+        return _figure_data(self.curves_path(key))
+
+    def snr(self, space: str) -> dict[str, Any]:
+        """A value per sample, for the labels and for any shares; empty if there is none."""
+        return _figure_data(self.snr_path(space))
+
+
+def _figure_data(path: Path) -> dict[str, Any]:
+    try:
+        content: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged. Delete it: only a figure needs it.") from error
+    return content

@@ -7,16 +7,16 @@ from typing import Any, Generic
 
 import filelock
 import pandas as pd
-import safetensors.numpy
 
 from study.errors import InputError
 from study.records.files import PARTIAL_SUFFIX, to_json, write_atomically
 from study.records.journal import append_row, mend_last_line
-from study.records.rows import Key, Result, Row, Status
+from study.records.models import write_model
+from study.records.rows import Key, Method, Result, Row, Status, is_side_attack
 from study.records.run import Run
 
-KEPT_MODELS = 3
-"""Per space and profiling size."""
+KEPT_MODELS = 5
+"""Networks per space, byte and profiling size."""
 
 _LOCK = ".lock"
 
@@ -63,39 +63,42 @@ class RunWriter(Generic[Key]):
     ) -> None:
         """`merit` sorts first the rows whose weights to keep. `tables` are by file name."""
         self.run: Run[Key] = run
-        self.rows: dict[Key, Row] = run.rows()
+        self.rows: dict[Key, Row] = run.rows() | run.side_attacks()
+        """Of both journals."""
         self._manifest, self._merit, self._tables = manifest, merit, tables
         self._best: dict[Hashable, list[Key]] = defaultdict(list)
         write_atomically(run.manifest_path, to_json(manifest, indent=2))
         mend_last_line(run.journal_path)
+        mend_last_line(run.attacks_path)
         for row in self.rows.values():
             self._rank(row)
         # A kill can leave the weights of a training that never reached the journal.
         kept = {run.weights_path(key) for keys in self._best.values() for key in keys}
-        for path in set(run.folder.glob("models/*/*-repeat*.safetensors*")) - kept:
-            path.unlink()
+        for ending in ("size", "repeat"):
+            for path in set(run.folder.glob(f"models/*/*-{ending}*.safetensors*")) - kept:
+                path.unlink()
 
     def add(self, result: Result) -> None:
         """The journal line comes last, so a row never lacks its files."""
-        key = self.run.key.of(result.row)
-        self.rows[key] = result.row
+        run, row = self.run, result.row
+        key = run.key.of(row)
+        self.rows[key] = row
         try:
-            displaced = self._rank(result.row)
+            displaced = self._rank(row)
             if result.curves:
-                write_atomically(self.run.curves_path(key), to_json(result.curves))
+                write_atomically(run.curves_path(key), to_json(result.curves))
             if result.weights and displaced != key:
-                weights = safetensors.numpy.save(dict(result.weights))
-                write_atomically(self.run.weights_path(key), weights)
-            append_row(self.run.journal_path, result.row)
+                write_model(run.weights_path(key), result)
+            append_row(run.attacks_path if is_side_attack(row) else run.journal_path, row)
         except OSError:
             del self.rows[key]
             raise
         if displaced:
-            self.run.weights_path(displaced).unlink(missing_ok=True)
+            run.weights_path(displaced).unlink(missing_ok=True)
 
     def mark_finished(self, spaces: Iterable[str]) -> None:
         entries = self._manifest["spaces"]
-        counts = Counter(key.space for key in self.rows)
+        counts = Counter(key.space for key, row in self.rows.items() if not is_side_attack(row))
         finished = entries | {
             name: {**entries[name], "finished_rows": counts[name]} for name in spaces
         }
@@ -104,14 +107,20 @@ class RunWriter(Generic[Key]):
         )
 
     def write_tables(self) -> None:
-        for name, table in self._tables(self.run.rows().values()).items():
+        stored = self.run.rows() | self.run.side_attacks()
+        for name, table in self._tables(stored.values()).items():
             write_atomically(self.run.folder / f"{name}.parquet", table.to_parquet(index=False))
 
     def _rank(self, row: Row) -> Key | None:
         """Enters the row among the best, and returns the one that this pushes out."""
-        if row["status"] != Status.OK:
+        if row["status"] != Status.OK or Method.of(row) is Method.WRONG_KEY:
             return None
-        key = self.run.key.of(row)
-        best = self._best[key.rivals]
+        key: Any = self.run.key.of(row)
+        best: list[Any] = self._best[key.rivals]
         best[:] = sorted({*best, key}, key=lambda each: (self._merit(self.rows[each]), each))
-        return best.pop() if len(best) > KEPT_MODELS else None
+        # Of a training's last and best epoch, only the better is kept.
+        twins = [each for each in best if each.origin == key.origin]
+        if len(twins) == 1 and len(best) <= KEPT_MODELS:
+            return None
+        displaced: Key = best.pop(best.index(twins[-1]) if len(twins) > 1 else -1)
+        return displaced

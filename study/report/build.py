@@ -12,7 +12,9 @@ from study.analysis.outcomes import scored
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.sources import load_sources
 from study.report import page_tables, wording
-from study.report.drawing import Picture, report_style
+from study.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
+from study.report.cells import text_table
+from study.report.drawing import report_style
 from study.report.export import to_csv
 from study.report.findings import Findings
 from study.report.folder import write_report_files
@@ -25,12 +27,15 @@ from study.report.population_figures import (
     remedy_figure,
     size_figure,
 )
+from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
+from study.sca.explanation import explain
 from study.sca.scores import NOTABLE_RATIO, Score
-from study.sca.verdict import explain
+from study.sca.verdict import Verdict
 
 # What fits on a page. The CSV files have every column.
 _LATEX_COLUMNS = {
     "verdicts": "target verdict space model variant profiling_size tn tn_posterior",
+    "attacks": "target profiling_size method tn tn_low tn_high ge",
     "sizes": "space model variant profiling_size seeds_recovered tn tn_low tn_high",
     "regimes": "space model variant repeat profiling_size params fit regime",
     "trends": "space model variant trend tn_path",
@@ -61,13 +66,26 @@ def build_report(
     with report_style():
         spaces = [_space_section(findings, space, other_sizes) for space in findings.spaces]
         remedies = remedy_figure(findings)
-    files = {"index.html": _render(findings, spaces, remedies, not other_sizes.empty).encode()}
+        targets = [_target_section(findings, *named) for named in findings.verdicts]
+        key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
+    page = _render(
+        findings,
+        spaces=spaces,
+        targets=targets,
+        key_ranks=key_ranks,
+        remedy_figure=remedies,
+        both_scores=not other_sizes.empty,
+    )
+    files = {"index.html": page.encode()}
     files["methods.txt"] = "".join(f"{methods(source, rule)}\n" for source in sources).encode()
     files["trials.csv"] = to_csv(
         findings.trials.drop(columns=["regime", "fit", "run", "score"])
     ).encode()
     tables = {name: table for name, table in findings.tables.items() if len(table)}
     pictures = {"remedies": remedies}
+    pictures |= {f"key-rank-{number}": each for number, each in enumerate(key_ranks, start=1)}
+    for number, section in enumerate(targets, start=1):
+        pictures |= {f"{kind}-{number}": section[kind] for kind in ("attacks", "attribution")}
     for number, section in enumerate(spaces, start=1):
         stem = f"{number}-{file_name(section['name'])}"
         pictures |= {
@@ -116,15 +134,22 @@ def _space_section(findings: Findings, space: str, other_sizes: pd.DataFrame) ->
     }
 
 
-def _render(
-    findings: Findings, spaces: list[dict[str, Any]], remedies: Picture | None, both_scores: bool
-) -> str:
+def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "name": f"{name}, {verdict.target}",
+        "table": text_table(side_by_side(verdict)),
+        "attacks": methods_figure(verdict),
+        "attribution": attribution_figure(findings.source(name), verdict),
+    }
+
+
+def _render(findings: Findings, **sections: Any) -> str:
     return render(
         "page.html",
         findings=findings,
-        spaces=spaces,
-        remedy_figure=remedies,
-        both_scores=both_scores,
+        **sections,
+        text_table=text_table,
+        side_by_side_note=SIDE_BY_SIDE_NOTE,
         wording=wording,
         methods=methods,
         tables=page_tables,

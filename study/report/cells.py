@@ -47,6 +47,14 @@ def make_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     return Table(heads, cells)
 
 
+def text_table(lines: Sequence[Sequence[str]]) -> Table:
+    """From a header and its lines, as the terminal shows them: the third column is a word."""
+    header, *rows = lines
+    return make_table(
+        header, [[*map(right, row[:2]), row[2], *map(right, row[3:])] for row in rows]
+    )
+
+
 def records(table: pd.DataFrame) -> Iterable[Any]:
     return table.to_dict("records")
 

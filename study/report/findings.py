@@ -10,8 +10,8 @@ from study.analysis.outcomes import outcomes
 from study.analysis.regimes import RegimeRule
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source, combine
-from study.analysis.verdicts import verdicts
-from study.sca.verdict import Verdict
+from study.analysis.verdicts import NamedVerdicts, attack_table, tabulate, verdicts
+from study.analysis.whole_key import WholeKey, whole_keys
 
 
 def select(table: pd.DataFrame, **values: str) -> pd.DataFrame:
@@ -28,7 +28,9 @@ class Findings:
     trials: pd.DataFrame
     attacked: pd.DataFrame
     """The rows of `outcomes`, with their `regime` and `fit`."""
-    verdicts: Sequence[tuple[str, Verdict]]
+    verdicts: NamedVerdicts
+    """On the bytes that were studied."""
+    whole_keys: Sequence[tuple[str, WholeKey]]
     tables: dict[str, pd.DataFrame]
     """By file name. A table is empty if the columns do not allow it."""
 
@@ -36,8 +38,18 @@ class Findings:
     def of(cls, sources: Sequence[Source], rule: RegimeRule, score: str | None) -> "Findings":
         trials = combine(sources, score)
         regimes = analysis.classify_regimes(trials, rule)
+        named = verdicts(sources)
+        keys = [
+            (source.name, whole)
+            for source in sources
+            if source.run
+            for whole in whole_keys(source.run, [v for name, v in named if name == source.name])
+        ]
+        ranks = [whole.ranks.assign(run=name, key=whole.secret) for name, whole in keys]
         tables = {
-            "verdicts": analysis.verdict_table(trials),
+            "verdicts": tabulate(named),
+            "attacks": attack_table(named),
+            "key_rank": pd.concat(ranks) if ranks else pd.DataFrame(),
             "sizes": analysis.size_summary(trials, rule),
             "regimes": regimes if "train_accuracy" in trials else regimes.iloc[:0],
             "interpolation": analysis.interpolation_points(trials, rule),
@@ -49,7 +61,8 @@ class Findings:
             "observations": analysis.paper_observations(trials, rule),
         }
         trials = trials.assign(regime=regimes["regime"], fit=regimes["fit"])
-        return cls(sources, rule, trials, outcomes(trials), verdicts(trials), tables)
+        studied = [(name, verdict) for name, verdict in named if verdict.is_studied]
+        return cls(sources, rule, trials, outcomes(trials), studied, keys, tables)
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)

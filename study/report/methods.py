@@ -64,6 +64,10 @@ def methods(source: Source, rule: RegimeRule) -> str:
         ),
         "GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2.",
         (
+            "The verdict also weighs a Gaussian template after LDA, a correlation attack, each"
+            " network's best epoch and, given several sets, an ensemble."
+        ),
+        (
             "A verdict needs a lead over the wrong guesses that luck gives in at most"
             f" {FALSE_CLAIM_RATE:.0%} of studies."
         ),

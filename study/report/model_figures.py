@@ -11,6 +11,7 @@ from study.records.rows import BASELINE, RowKey
 from study.report.drawing import BLUE, GREY, ORANGE, Picture, log_scale, panels, saved, short
 from study.report.findings import Findings, select
 from study.report.population_figures import size_axis, size_colours
+from study.sca.explanation import describe_attack
 from study.sca.scores import (
     CHANCE_RANK,
     RECOVERED_BELOW,
@@ -20,7 +21,6 @@ from study.sca.scores import (
     is_attacked,
     selection_merit,
 )
-from study.sca.verdict import describe_training
 
 _MOST_CURVES = 5
 
@@ -58,7 +58,7 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
     for axes, score in zip(all_axes, Score, strict=True):
         for row, curve in curves:
             if curve:
-                label = describe_training({**row, "space": ""}).strip().removesuffix(" traces")
+                label = describe_attack({**row, "space": ""}).strip().removesuffix(" traces")
                 axes.plot(curve["traces"], curve[score.column("ge")], label=label)
         axes.axhline(RECOVERED_BELOW, color=GREY, linestyle=":", linewidth=1)
         axes.set(title=f"{score.capitalize()} score", xlabel="Attack traces", ylim=(0.9, 280))

@@ -14,10 +14,11 @@ from study.analysis.trends import REGRESSED, Regression, Trend
 from study.records.rows import BASELINE, Status
 from study.report.findings import Findings, select
 from study.sca.columns import VERDICT_COLUMNS
+from study.sca.explanation import describe_attack
 from study.sca.leakage import key_name
 from study.sca.scores import Score
 from study.sca.tweaks import Tweak
-from study.sca.verdict import Finding, Verdict, describe_training
+from study.sca.verdict import Finding, Verdict
 from study.words import counted, listed
 
 _MOST_REMEDIES = 3
@@ -51,7 +52,8 @@ def notices(findings: Findings) -> list[str]:
                 f"{name}The study is unfinished. The trainings to come may break what these did"
                 " not."
             )
-        if failed := (source.trials["status"] == Status.FAILED).sum():
+        failed = sum(row["status"] == Status.FAILED for row in source.side_attacks)
+        if failed := failed + (source.trials["status"] == Status.FAILED).sum():
             notes.append(
                 f"{name}{counted(failed, 'training')} crashed. Crashes count neither for nor"
                 " against the device. Repeat the study's command."
@@ -91,7 +93,7 @@ def _attacked(source: Source) -> str:
 def quoted(verdict: Verdict) -> str:
     params = verdict.attack.get("params", math.nan)
     size = "" if math.isnan(params) else f", with {params:,.0f} parameters"
-    model = f"These figures are of {describe_training(verdict.attack)}{size}."
+    model = f"These figures are of {describe_attack(verdict.attack)}{size}."
     if verdict.single_set:
         return model
     return f"{model} It was chosen on the selection sets, and is quoted on the confirmation sets."
@@ -125,8 +127,8 @@ def best_without_verdict(findings: Findings, source: Source) -> str:
     best: Any = rows[rows["recovered"]].sort_values("effort").iloc[0]
     figure = "" if math.isnan(best["effort"]) else f", with {best['effort']:,.0f} attack traces"
     return (
-        f"{lacking} Its best row is {describe_training(best)}{figure} ({best['score']} score). "
-        "The best of many flatters itself."
+        f"{lacking} Its best row is {describe_attack(best.drop('method', errors='ignore'))}{figure}"
+        f" ({best['score']} score). The best of many flatters itself."
     )
 
 

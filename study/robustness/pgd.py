@@ -70,6 +70,8 @@ class Pgd:
     steps: int = STEPS
     step: float | None = None
     """Default: 2.5 radii in 100 steps."""
+    random_start: bool = False
+    """Otherwise it starts at the image."""
     keep_best: bool = True
     """Otherwise the last iterate is returned."""
     leaky: bool = False
@@ -80,7 +82,7 @@ class Pgd:
     """Gives the gradients in the model's place."""
 
     def run(self, model: Model, images: Tensor, labels: Tensor, ball: Ball) -> Path:
-        points = images
+        points = ball.random_points(images) if self.random_start else images
         step = self.step or default_step(ball)
         examples, lowest = points.clone(), images.new_full((len(images),), math.inf)
         losses = images.new_full((self.steps + 1, len(images)), math.nan)
@@ -134,7 +136,7 @@ class Pgd:
             gradient = torch.zeros_like(points)
             if loss.requires_grad:
                 (gradient,) = torch.autograd.grad(loss.sum(), points, materialize_grads=True)
-        return loss.detach(), gradient.nan_to_num_(0, 0, 0), logits.detach()
+        return loss.detach(), gradient.nan_to_num(0, 0, 0), logits.detach()
 
 
 class _LeakyGradients(TorchFunctionMode):

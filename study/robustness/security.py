@@ -12,7 +12,7 @@ from study.robustness.pgd import Loss, Pgd
 from study.robustness.terms import AttackName, Indicator
 from study.robustness.threat import Ball, adversarial, misclassified
 
-PGD_SUITE = (Pgd(Loss.MARGIN), Pgd(Loss.CROSS_ENTROPY))
+PGD_SUITE = (Pgd(Loss.MARGIN), Pgd(Loss.CROSS_ENTROPY), Pgd(Loss.CROSS_ENTROPY, random_start=True))
 
 _BATCH = 250
 

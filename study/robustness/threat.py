@@ -41,6 +41,15 @@ class Ball:
             change.clamp_(-self.radius, self.radius)
         return (originals + change).clamp_(0, 1)
 
+    def random_points(self, originals: Tensor) -> Tensor:
+        """From torch's global generator."""
+        if self.norm is Norm.LINF:
+            return self.project(
+                originals + self.radius * (2 * torch.rand_like(originals) - 1), originals
+            )
+        direction = torch.randn_like(originals)
+        return self.project(originals + self.radius * direction / self.size(direction), originals)
+
     def descent(self, gradient: Tensor, points: Tensor) -> Tensor:
         """The step of size 1 that lowers the loss most."""
         if self.norm is Norm.LINF:

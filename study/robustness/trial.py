@@ -64,7 +64,7 @@ def train(
     with isolated(device, stable_seed("weights", seed)):
         network = build_network(design.network, width, tuple(images.shape[1:]), data.classes)
         network.to(device)
-        epochs = []
+        epochs: list[dict[str, float]] = []
         for running in fit(network, augmented, len(train_rows), recipe, stable_seed("order", seed)):
             tested = measure(network, test, test_rows, _EVALUATION_BATCH)
             epochs.append(
@@ -92,7 +92,7 @@ def train(
             labels = torch.tensor(data.test_labels, device=device)
             balls = [Ball(design.norm, radius) for radius in design.budgets]
             network.requires_grad_(False)
-            steps = []
+            steps: list[Step] = []
             for step in security_curve(network, images, labels, balls, attacks, seed % 2**32):
                 errors = {str(name): float(m.float().mean()) for name, m in step.broken.items()}
                 on_progress({"budget": len(steps), **errors})

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 BLOCK = 16
-ROUNDS = 10
+_ROUND_CONSTANTS = (0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1B, 0x36)
 SHIFT_ROWS = (5 * np.arange(BLOCK)) % BLOCK
 """Byte j after ShiftRows is byte SHIFT_ROWS[j] before it."""
 
@@ -41,14 +41,27 @@ def round_keys(key: Bytes) -> list[Bytes]:
     'd014f9a8c9ee2589e13f0cc8b6630ca6'
     """
     keys = [key]
-    constant = np.ones(1, np.uint8)
-    for _ in range(ROUNDS):
+    for constant in _ROUND_CONSTANTS:
         words = keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
         words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
         words[..., 0, :1] ^= constant
         keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
-        constant = _double(constant)
     return keys
+
+
+def master_key(last_round_key: Bytes) -> Bytes:
+    """The key schedule, backwards.
+
+    >>> last = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
+    >>> master_key(last).tobytes().hex()
+    '2b7e151628aed2a6abf7158809cf4f3c'
+    """
+    words = last_round_key.reshape(*last_round_key.shape[:-1], 4, 4).copy()
+    for constant in reversed(_ROUND_CONSTANTS):
+        words[..., 1:, :] ^= words[..., :-1, :].copy()
+        words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
+        words[..., 0, 0] ^= constant
+    return words.reshape(last_round_key.shape)
 
 
 def encrypt(plaintext: Bytes, key: Bytes) -> Bytes:

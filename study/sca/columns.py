@@ -16,6 +16,9 @@ RECORD_COLUMNS = (
     *("seconds", "device", "precision", "release"),
 )
 
+SIDE_COLUMNS = ("method", "best_epoch", "members", "candidates", "points", "key_offset")
+"""Of the side attacks only."""
+
 VERDICT_COLUMNS = (
     *("byte", "leakage", "classes", "shared_key", "lead", "pooled_traces"),
     *("attack_traces", "attack_sets", "selection_sets"),

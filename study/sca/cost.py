@@ -1,5 +1,6 @@
 """A rough cost per training, to start long ones first and to scale measured times."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 from study.sca.configuration import Configuration
@@ -31,6 +32,15 @@ def training_cost(configuration: Configuration, samples: int, classes: int, size
     layers = len(widths) + 3 * len(architecture.blocks)
     per_step = layers * _PER_LAYER_STEP + weights * _PER_WEIGHT_UPDATE
     return _EVALUATION + recipe.epochs * size * (per_trace + per_step / recipe.batch_size)
+
+
+def classical_cost(samples: int, size: int) -> float:
+    return _EVALUATION + size * (10 * samples * _PER_INPUT + min(samples, 1024) ** 2 * 2e-11)
+
+
+def ensemble_cost(member_costs: Sequence[float], epochs: int) -> float:
+    """About an epoch of each member."""
+    return _EVALUATION + sum(member_costs) / epochs
 
 
 def training_memory(configuration: Configuration, samples: int, classes: int) -> int:

@@ -34,7 +34,10 @@ class CustomTarget(Target):
                 " never come first. Labels must depend on all eight bits of the guess: take the"
                 " output of an S-box, or of two if they have four bits."
             )
-        self._text = self._find_text(probed)
+        self.text_field, self.text_position = self._find_text(probed)
+
+    def for_byte(self, byte: int, groups: Sequence[Fields]) -> Target:
+        return CustomTarget(self._function, byte, groups)
 
     def key_bytes(self, fields: Fields) -> Bytes:
         pick = getattr(self._function, "key_byte", lambda fields, byte: fields["key"][:, byte])
@@ -49,10 +52,6 @@ class CustomTarget(Target):
         if hypotheses.max() >= getattr(self, "classes", 256):
             raise InputError("--labels gives a label so rare that it was not counted as a class.")
         return hypotheses
-
-    def text_bytes(self, fields: Fields) -> Bytes:
-        name, position = self._text
-        return fields[name][:, position]
 
     def _find_text(self, fields: Fields) -> tuple[str, int]:
         """A text byte that the labels depend on, at the key byte's position if possible."""

@@ -1,6 +1,6 @@
 """From a model's outputs on the attack traces to the attack columns of its row."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from study.records.rows import Status
 from study.sca.aes import Bytes
-from study.sca.information import perceived_information
+from study.sca.information import Information, perceived_information, separation
 from study.sca.lead import key_lead
 from study.sca.ranking import guess_scores, key_rank, run_attacks, traces_needed
 from study.sca.scores import GUESSES, Score, SetResults
@@ -21,6 +21,7 @@ LogProbs = NDArray[np.float32]
 _COLLAPSED_BELOW = 1e-4
 """No log-probability varies more than this over the traces. Working models are far above it."""
 _CURVE_POINTS = 100
+_TOTALS_POINTS = 24
 
 
 def class_log_prior(labels: Bytes, classes: int) -> LogProbs:
@@ -61,15 +62,41 @@ class Attack:
     def _draws(self) -> list[NDArray[np.int32]]:
         return [self.sets.draws(self.seed, index) for index in range(self.sets.sets)]
 
-    def information(self, log_probs: LogProbs) -> float:
-        """Perceived information, from outputs on the first attack traces."""
+    def information(self, log_probs: LogProbs) -> Information:
+        """From outputs on the first attack traces."""
         if output_status(log_probs) is not Status.OK:
-            return 0.0
-        # Over all guesses, labels have their exact distribution. Against the noisy frequencies of
-        # the profiling set, a model that has learnt nothing would seem to gain.
-        hypotheses = self.hypotheses[: len(log_probs)]
-        log_prior = class_log_prior(hypotheses[:1000].ravel(), log_probs.shape[1])
-        return perceived_information(log_probs, hypotheses[:, 0], log_prior)
+            return Information(0.0, 0.0)
+        labels, prior = self.labels[: len(log_probs)], self.exact_prior(log_probs.shape[1])
+        # Under one key some `hd` labels have a distribution of their own, which is no leakage.
+        own_prior = np.log(np.exp(log_probs).mean(axis=0) + np.float32(1e-30))
+        return perceived_information(log_probs + (prior - own_prior), labels, prior)
+
+    def separation(self, log_probs: LogProbs) -> float:
+        """From outputs on the first attack traces."""
+        labels = self.labels[: len(log_probs)]
+        return separation(log_probs, labels, self.exact_prior(log_probs.shape[1]))
+
+    def exact_prior(self, classes: int) -> LogProbs:
+        """Over all guesses, labels have their exact distribution.
+
+        Against the noisy frequencies of the profiling set, a model that has learnt nothing would
+        seem to gain.
+        """
+        rows = min(self.sets.monitored, 1000)
+        return class_log_prior(self.hypotheses[:rows].ravel(), classes)
+
+    def under_wrong_key(self, offset: int) -> "Attack":
+        """As if the key were its own value XOR `offset`."""
+        hypotheses = self.hypotheses.take(np.arange(GUESSES) ^ offset, axis=1)
+        return replace(self, hypotheses=hypotheses)
+
+    def running_totals(self, class_scores: LogProbs) -> dict[str, NDArray[Any]]:
+        """Each guess's total after growing numbers of confirmation traces, in their own order."""
+        rows = self.sets.confirmation_rows
+        scores = guess_scores(class_scores[rows], self.hypotheses[rows])
+        counts = _spread_up_to(len(scores), _TOTALS_POINTS)
+        parts = np.add.reduceat(scores, np.append(0, counts[:-1]), dtype=np.float64)
+        return {"totals.traces": counts, "totals.scores": parts.cumsum(axis=0)}
 
     def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs) -> float:
         """GE under the likelihood score, from outputs on the first traces of the first set."""
@@ -87,7 +114,7 @@ class Attack:
         sets, pooled = self.sets, self.sets.confirmation_rows
         if output_status(log_probs) is not Status.OK:
             log_probs, log_prior = np.zeros_like(log_probs), np.zeros_like(log_prior)
-        points = np.unique(np.geomspace(1, sets.attack_traces, _CURVE_POINTS).round().astype(int))
+        points = _spread_up_to(sets.attack_traces, _CURVE_POINTS)
         columns: dict[str, Any] = {}
         curve = {"traces": points.tolist()}
         for score in Score:
@@ -130,3 +157,7 @@ class Attack:
             "pooled_rank": key_rank(pooled_totals),
         }
         return metrics, np.mean(curves, axis=0)
+
+
+def _spread_up_to(last: int, points: int) -> NDArray[np.int64]:
+    return np.unique(np.geomspace(1, last, points).round().astype(np.int64))

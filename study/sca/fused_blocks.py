@@ -72,13 +72,12 @@ class FusedBlocks(torch.autograd.Function):
         kernels.to_lanes(gradient.contiguous().view(count, filters, positions).numpy(), by_outputs)
         by_parameters: list[Tensor] = []
         for number, (block, (filters, channels, taps)) in reversed(list(enumerate(ctx.blocks))):
-            inputs, weights, bias, _, sums = block
+            inputs, weights, bias, shape, sums = block
             tiles = len(inputs) if number or ctx.needs_input_grad[0] else 0
             by_inputs = torch.zeros(tiles, *inputs.shape[1:]).numpy()
             by_weights, by_bias = np.zeros_like(weights), np.zeros_like(bias)
-            kernels.backward(
-                *block, by_outputs, _empty(*sums.shape), by_weights, by_bias, by_inputs
-            )
+            slopes = (by_outputs, _empty(*sums.shape), by_weights, by_bias, by_inputs)
+            kernels.backward(inputs, weights, bias, shape, sums, *slopes)
             by_filter = by_weights.reshape(-1, taps, channels, GROUP).transpose(0, 3, 2, 1)
             by_parameters[:0] = [
                 torch.from_numpy(by_filter.reshape(-1, channels, taps)[:filters]),

@@ -1,6 +1,7 @@
 """Perceived information: how much a model tells about the label, key recovered or not."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,9 +9,15 @@ from numpy.typing import NDArray
 from study.sca.aes import Bytes
 
 
+class Information(NamedTuple):
+    bits: float
+    beta: float
+    """Times the model's log-likelihoods, it makes them as sure as they deserve to be."""
+
+
 def perceived_information(
     log_probs: NDArray[np.float32], labels: Bytes, log_prior: NDArray[np.float32]
-) -> float:
+) -> Information:
     """Bits per trace that the model gains over the prior, after temperature scaling.
 
     With q(y | trace) ∝ prior(y) × (p(y | trace) / prior(y))^β, this is the largest mean of
@@ -22,7 +29,7 @@ def perceived_information(
 
     >>> certain = np.log(np.array([[0.99, 0.01], [0.01, 0.99]], np.float32))
     >>> even = np.log(np.array([0.5, 0.5], np.float32))
-    >>> round(perceived_information(certain, np.array([0, 1], np.uint8), even), 2)
+    >>> round(perceived_information(certain, np.array([0, 1], np.uint8), even).bits, 2)
     1.0
     """
     ratios = log_probs - log_prior
@@ -51,4 +58,18 @@ def perceived_information(
             beta, best, step = beta + step, gain, next_step
         else:
             step /= 2
-    return math.copysign((best - rounding) / math.log(2), beta)
+    return Information(math.copysign((best - rounding) / math.log(2), beta), beta)
+
+
+def separation(
+    log_probs: NDArray[np.float32], labels: Bytes, log_prior: NDArray[np.float32]
+) -> float:
+    """How far one trace moves the key ahead of a wrong guess, in standard deviations.
+
+    Under weak leakage it orders models as `perceived_information` does, at a tenth of the cost.
+    """
+    centred, prior = log_probs - log_probs.mean(axis=0), np.exp(log_prior)
+    expected = centred @ prior
+    variance = float((np.square(centred) @ prior - expected**2).mean())
+    gain = float((centred[np.arange(len(labels)), labels] - expected).mean())
+    return gain / math.sqrt(variance) if variance > 0 else 0.0

@@ -1,7 +1,7 @@
 """Leakage models: the label of a trace under each guess of one key byte."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 
 import numpy as np
@@ -28,10 +28,13 @@ class Leakage(StrEnum):
         return 11 if self is Leakage.HD else 2
 
 
-def key_name(leakage: str, byte: int) -> str:
+def secret_name(leakage: str) -> str:
     """Custom labels may attack any round's key, so theirs is a secret of its own."""
-    key = {Leakage.HD.value: "last round key", CUSTOM_LEAKAGE: "custom key"}.get(leakage, "key")
-    return f"{key} byte {byte}"
+    return {Leakage.HD.value: "last round key", CUSTOM_LEAKAGE: "custom key"}.get(leakage, "key")
+
+
+def key_name(leakage: str, byte: int) -> str:
+    return f"{secret_name(leakage)} byte {byte}"
 
 
 class Target(ABC):
@@ -41,6 +44,13 @@ class Target(ABC):
     classes: int
     leakage: str
     """The name in the `leakage` column."""
+    text_field: str
+    text_position: int
+    """Where the byte is that the key byte is mixed with."""
+
+    @abstractmethod
+    def for_byte(self, byte: int, groups: Sequence[Fields]) -> "Target":
+        """The same labels for another key byte. `groups` holds the fields of all traces."""
 
     @abstractmethod
     def key_bytes(self, fields: Fields) -> Bytes:
@@ -50,9 +60,8 @@ class Target(ABC):
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         """Each trace's label if its key byte were `key_bytes`."""
 
-    @abstractmethod
     def text_bytes(self, fields: Fields) -> Bytes:
-        """The byte of each trace's text that the key byte is mixed with."""
+        return fields[self.text_field][:, self.text_position]
 
     def true_labels(self, fields: Fields) -> Bytes:
         return self.labels(fields, self.key_bytes(fields))
@@ -82,6 +91,10 @@ class AesTarget(Target):
         self.leakage, self.byte = leakage, byte
         self.classes = 256 if leakage is Leakage.ID else 9
         self.text_field = "ciphertext" if leakage is Leakage.HD else "plaintext"
+        self.text_position = byte
+
+    def for_byte(self, byte: int, groups: Sequence[Fields]) -> Target:
+        return AesTarget(Leakage(self.leakage), byte)
 
     def key_bytes(self, fields: Fields) -> Bytes:
         key = round_keys(fields["key"])[-1] if self.leakage is Leakage.HD else fields["key"]
@@ -94,6 +107,3 @@ class AesTarget(Target):
         else:
             leaked = SBOX[keyed]
         return np.asarray(leaked if self.leakage is Leakage.ID else np.bitwise_count(leaked))
-
-    def text_bytes(self, fields: Fields) -> Bytes:
-        return fields[self.text_field][:, self.byte]

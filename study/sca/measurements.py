@@ -31,6 +31,10 @@ class Measurements:
             source.profiling.part(0, profiling), attack.part(start, start + sets.total), sets
         )
 
+    def window(self, start: int, stop: int, average: int) -> "Measurements":
+        profiling, attack = (g.window(start, stop, average) for g in (self.profiling, self.attack))
+        return Measurements(profiling, attack, self.sets)
+
     @property
     def nbytes(self) -> int:
         groups = (self.profiling, self.attack)

@@ -66,6 +66,10 @@ class SetResults:
         """Sorts better results first."""
         return self.censored_tn, self.ge
 
+    def text(self) -> str:
+        """TN or, if the key was not recovered, GE."""
+        return f"GE {self.ge:.1f}" if self.tn is None else self.tn_text()
+
     def tn_text(self) -> str:
         """TN as shown to users.
 

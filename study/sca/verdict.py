@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from study.records.rows import BASELINE, Row, RowKey, Status
-from study.sca.leakage import Leakage, key_name
+from study.records.rows import Method, Row, RowKey, is_side_attack
+from study.sca.leakage import key_name, secret_name
 from study.sca.scores import (
     Score,
     SetResults,
@@ -15,9 +15,7 @@ from study.sca.scores import (
     confirmation_sets,
     is_attacked,
     selection_merit,
-    selection_sets,
 )
-from study.words import counted
 
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
@@ -33,18 +31,33 @@ class Finding(StrEnum):
 class Verdict:
     finding: Finding
     attack: Row
-    """The training that is quoted: the best on the selection sets among those that support it."""
+    """The attack that is quoted: the best on the selection sets among those that support it."""
     score: Score
     luck: float
-    """An upper bound on the chance of such a lead without leakage, allowing for all `tried`."""
-    tried: int
-    working: int
-    """Trainings that neither collapsed nor diverged."""
-    largest_size: int
+    """An upper bound on the chance of such a lead without leakage, allowing for all `attacks`."""
+    attacks: Sequence[Row]
+    """All that were tried on this byte, the best on the selection sets first."""
+    controls: Mapping[RowKey, Row]
+    """The wrong-key controls, by the attack that each repeats."""
+    unconfirmed: bool = False
+    """Whether leakage of the text alone could give the same finding."""
+
+    @property
+    def secret(self) -> str:
+        return secret_name(self.attack["leakage"])
 
     @property
     def target(self) -> str:
-        return _target(self.attack)
+        return key_name(self.attack["leakage"], int(self.attack["byte"]))
+
+    @property
+    def is_studied(self) -> bool:
+        """False for a byte that only got another byte's best configuration."""
+        return not all(map(is_side_attack, self.attacks))
+
+    @property
+    def control(self) -> Row | None:
+        return self.controls.get(RowKey.of(self.attack).origin)
 
     @property
     def rank(self) -> float:
@@ -64,40 +77,34 @@ class Verdict:
         return bool(self.attack["attack_sets"] == 1)
 
     @property
-    def unconfirmed(self) -> bool:
-        """Whether leakage of the text alone could give the same finding."""
-        return self.finding is not Finding.NO_EVIDENCE and _text_suffices(self.attack)
-
-    @property
     def label(self) -> str:
-        return f"{self.finding}, unconfirmed" if self.unconfirmed else str(self.finding)
+        return "unconfirmed" if self.unconfirmed else str(self.finding)
 
 
 def decide_per_target(rows: Iterable[Row]) -> list[Verdict]:
-    """A verdict for each key byte that has an evaluated training. Rows are of one data set."""
+    """A verdict for each key byte that was attacked. Rows are of one data set."""
     by_target = defaultdict(list)
     for row in filter(is_attacked, rows):
-        by_target[_target(row)].append(row)
-    return [decide(by_target[target]) for target in sorted(by_target)]
+        by_target[secret_name(row["leakage"]), row["byte"]].append(row)
+    return [decide(by_target[target], len(by_target)) for target in sorted(by_target)]
 
 
-def decide(rows: Iterable[Row]) -> Verdict:
-    """The strongest claim that the evaluated trainings on one key byte support.
+def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
+    """The strongest claim that the attacks on one key byte support.
 
-    Without leakage, a `lead` of z has a chance of at most exp(−z² / 2). The training that the
-    selection sets put first gets half of the false-claim rate, and the other half is spread over
-    all. With a single set nothing is independent of the choice, so all share the whole rate.
+    Without leakage, a `lead` of z has a chance of at most exp(−z² / 2). The study's `targets`
+    share the false-claim rate evenly, and `_share` spreads this byte's part over its attacks.
     """
+    attacked = list(filter(is_attacked, rows))
+    controls = {RowKey.of(r).origin: r for r in attacked if Method.of(r) is Method.WRONG_KEY}
     ranked = sorted(
-        filter(is_attacked, rows), key=lambda row: (selection_merit(row), RowKey.of(row))
+        (row for row in attacked if Method.of(row) is not Method.WRONG_KEY),
+        key=lambda row: (selection_merit(row), RowKey.of(row)),
     )
-    tried = len(ranked)
-    working = sum(row["status"] == Status.OK for row in ranked)
-    largest_size = max(int(row["profiling_size"]) for row in ranked)
 
     def judge(place: int, row: Row) -> Verdict:
-        share = 1 / tried if row["attack_sets"] == 1 else ((place == 0) + 1 / tried) / 2
-        luck = min(1.0, math.exp(-(max(row["lead"], 0.0) ** 2) / 2) / share)
+        chance = math.exp(-(max(row["lead"], 0.0) ** 2) / 2)
+        luck = min(1.0, chance * targets / _share(place, row, len(ranked)))
         score = better_score(row)
         first_under = [each for each in (score, *Score) if row[each.column("pooled_rank")] == 1]
         if luck > FALSE_CLAIM_RATE:
@@ -106,96 +113,39 @@ def decide(rows: Iterable[Row]) -> Verdict:
             finding, score = Finding.RECOVERED, first_under[0]
         else:
             finding = Finding.LEAKS
-        return Verdict(finding, row, score, luck, tried, working, largest_size)
+        return Verdict(finding, row, score, luck, ranked, controls)
+
+    judged = [judge(place, row) for place, row in enumerate(ranked)]
+    claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
+    # An attack without a control of its own follows the strongest that has one.
+    vouched = next((_beats(each.attack, each.control) for each in claims if each.control), False)
+
+    def is_confirmed(claim: Verdict) -> bool:
+        if not claim.attack["shared_key"]:
+            return True
+        return _beats(claim.attack, claim.control) if claim.control else vouched
 
     return min(
-        (judge(place, row) for place, row in enumerate(ranked)),
-        key=lambda verdict: (list(Finding).index(verdict.finding), verdict.unconfirmed),
+        (replace(claim, unconfirmed=not is_confirmed(claim)) for claim in claims),
+        key=lambda claim: (list(Finding).index(claim.finding), claim.unconfirmed),
+        default=judged[0],
     )
 
 
-def explain(verdict: Verdict) -> list[str]:
-    """The verdict's evidence and limits, a sentence or two per entry."""
-    attack = verdict.attack
-    role = "attack" if verdict.single_set else "confirmation"
-    pooled = f"{int(attack['pooled_traces']):,} {role} traces"
-    if verdict.finding is Finding.NO_EVIDENCE:
-        return _explain_no_evidence(verdict, pooled)
-    luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
-    lines = [
-        f"{describe_training(verdict.attack)} {_describe_outcome(verdict, pooled)}",
-        (
-            f"The chance of such a lead by luck is {luck}, allowing for"
-            f" {counted(verdict.tried, 'training')}."
-        ),
-    ]
-    if verdict.single_set:
-        lines.append(
-            "There is a single attack set, so the model was chosen and quoted on the same traces "
-            "and its figures flatter it."
-        )
-    if verdict.unconfirmed:
-        lines.append(
-            "Profiling and attack traces share one key, so the label is a function of one text "
-            "byte, and leakage of that text alone can give this result. Confirm it with profiling "
-            "traces under other keys."
-        )
-    elif attack["shared_key"]:
-        lines.append("Profiling and attack traces share one key; another key was not tried.")
-    return lines
+def _share(place: int, row: Row, tried: int) -> float:
+    """The attack that the selection sets put first gets half, and all share the other half.
+
+    With a single set nothing is independent of a choice. All last epochs then share one half, and
+    every epoch that could have been a training's best shares the other.
+    """
+    if row["attack_sets"] > 1:
+        return ((place == 0) + 1 / tried) / 2
+    choices: int = row["epochs_trained"] if Method.of(row) is Method.BEST_EPOCH else 1
+    return 1 / (2 * tried * choices)
 
 
-def describe_training(row: Row) -> str:
-    key = RowKey.of(row)
-    variant = "" if key.variant == BASELINE else f" with {key.variant}"
-    repeat = f" (repeat {key.repeat})" if key.repeat else ""
-    return f"{key.space} model {key.model}{variant}{repeat} on {key.profiling_size:,} traces"
-
-
-def _describe_outcome(verdict: Verdict, pooled: str) -> str:
-    sets = verdict.confirmation
-    broken = f"{sets.broken} of {len(sets.set_tn)} sets broken"
-    if verdict.finding is Finding.LEAKS:
-        return (
-            f"favours the key beyond luck but ranks it {verdict.rank:g} of 256 on {pooled} "
-            f"({verdict.score} score): {verdict.bits_left:.1f} of 8 bits remain."
-        )
-    if sets.tn is None:
-        return (
-            f"puts the key first on {pooled} pooled. Attacks of {sets.budget:,} traces do not "
-            f"suffice on average (GE {sets.ge:.1f}, {verdict.score} score; {broken})."
-        )
-    return f"needs {sets.tn_text()} attack traces ({verdict.score} score; {broken})."
-
-
-def _explain_no_evidence(verdict: Verdict, pooled: str) -> list[str]:
-    lines = [
-        (
-            f"No training favours the key beyond luck, out of {verdict.tried:,} at up to "
-            f"{verdict.largest_size:,} profiling traces and {pooled}."
-        ),
-        "This does not show that the device is safe: only that these networks found nothing here.",
-    ]
-    if verdict.working < verdict.tried:
-        lines.append(f"{verdict.tried - verdict.working:,} of them collapsed or diverged.")
-    if verdict.rank <= 10:
-        lines.append(
-            f"{describe_training(verdict.attack)} ranks the key {verdict.rank:g} of 256. "
-            "Luck can do that; more attack traces would settle it."
-        )
-    elif not verdict.single_set and selection_sets(verdict.attack, verdict.score).tn is not None:
-        lines.append(
-            f"{describe_training(verdict.attack)} breaks the selection sets but not the later "
-            "ones. That is luck, or the traces changed during the acquisition: check them."
-        )
-    return lines
-
-
-def _text_suffices(row: Row) -> bool:
-    """Only `hd` labels outside the state's first row mix two text bytes."""
-    mixes_two = row["leakage"] == Leakage.HD and row["byte"] % 4 != 0
-    return bool(row["shared_key"]) and not mixes_two
-
-
-def _target(row: Row) -> str:
-    return key_name(row["leakage"], int(row["byte"]))
+def _beats(attack: Row, control: Row) -> bool:
+    """Whether the wrong key got less than half of the evidence, on either kind of set."""
+    leads_as_far = control["lead"] >= attack["lead"] / math.sqrt(2)
+    tells_as_much = control["lead"] > 1 and control["val_pi"] >= attack["val_pi"] / 2
+    return not (leads_as_far or tells_as_much)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from study.errors import InputError, unknown_name
-from study.sca.columns import RECORD_COLUMNS
+from study.sca.columns import RECORD_COLUMNS, SIDE_COLUMNS
 from study.sca.leakage import Leakage
 from study.space_files import missing, read_lineage, space_name, validated
 from study.spaces.schema import CnnRanges, MlpRanges, TrainingRanges, custom_values
@@ -73,7 +73,10 @@ def _custom_ranges(table: dict[str, Any], network: Network) -> dict[str, list[An
     for name in sorted(table):
         if name in TrainingRanges.model_fields:
             raise ValueError(f"{name!r} stands under [custom]. Move it above that line.")
-        if name in (*RECORD_COLUMNS, "network", "epochs", "samples") or not name.isidentifier():
+        if (
+            name in (*RECORD_COLUMNS, *SIDE_COLUMNS, "network", "epochs", "samples")
+            or not name.isidentifier()
+        ):
             raise ValueError(
                 f"custom.{name} needs another name: this one is taken, or no identifier."
             )

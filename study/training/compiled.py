@@ -1,7 +1,7 @@
 """numba's compiler, set up alike for every kernel."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numba
 
@@ -10,5 +10,4 @@ _Function = TypeVar("_Function", bound=Callable[..., object])
 
 def kernel(function: _Function) -> _Function:
     """Compiled at its first call, and kept on disk. Division is unchecked, so loops vectorise."""
-    compiled: _Function = numba.njit(cache=True, error_model="numpy")(function)
-    return compiled
+    return cast(_Function, numba.njit(cache=True, error_model="numpy")(function))

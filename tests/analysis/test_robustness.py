@@ -64,7 +64,7 @@ def test_a_gain_that_failed_attacks_could_explain_is_undecided():
 
 def test_seed_noise_alone_rarely_decides_the_claim():
     rng, decided = np.random.default_rng(0), 0
-    for _ in range(60):
+    for _ in range(300):
         ease = rng.normal(size=200)
         rows = [
             model(
@@ -77,4 +77,4 @@ def test_seed_noise_alone_rarely_decides_the_claim():
             for seed in range(3)
         ]
         decided += Capacity(rows).claim.standing is not Standing.UNDECIDED
-    assert decided <= 6
+    assert decided <= 24  # a true rate of 5% stays within this 99 times in 100

@@ -46,6 +46,9 @@ def test_a_run_leaves_its_documented_files_and_columns(reference):
         "study.json",
         "journal.jsonl",
         "trials.parquet",
+        "attacks.jsonl",
+        "attacks.parquet",
+        "snr",
         "curves",
         "models",
         "tensorboard",
@@ -57,8 +60,9 @@ def test_a_run_leaves_its_documented_files_and_columns(reference):
     assert set(table) == {*RECORD_COLUMNS, *MLP}
     assert len(table) == len(journal_lines(reference.out))
     documented = (ROOT / "docs/results.md").read_text()
+    side = pd.read_parquet(reference.out / "attacks.parquet")
     assert [
-        name for name in table if f"`{name.removesuffix('_posterior')}`" not in documented
+        name for name in (*table, *side) if f"`{name.removesuffix('_posterior')}`" not in documented
     ] == []
 
 

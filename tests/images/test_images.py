@@ -1,6 +1,5 @@
 import gzip
 import io
-import pickle
 import tarfile
 
 import numpy as np
@@ -118,7 +117,7 @@ def plan(tmp_path, images=IMAGES, labels=LABELS, space="mnist_fc", **options):
         ({"images": (IMAGES - 100.0) / 40}, "do not standardise"),
         ({"images": IMAGES * np.nan}, "runs from nan"),
         ({"images": IMAGES.reshape(200, -1)}, "is shaped"),
-        ({"images": np.array([pickle, pickle])}, "cannot be read"),
+        ({"images": np.array([{}, {}])}, "cannot be read"),
         ({"images": np.tile(IMAGES[:100], (2, 1, 1))}, "repeat training images"),
         ({"labels": LABELS[1:]}, "200 images and 199 labels"),
         ({"labels": LABELS / 2}, "whole number"),

@@ -19,7 +19,7 @@ SETTINGS = Settings(0, 12, 4, (100, 200, 300), 100, 1, ("dropout", "tweaks"))
 
 def subject(name):
     space = load_space(name)
-    return Subject(space, AesTarget(space.leakage, 2), 50)
+    return Subject(space, AesTarget(space.leakage, 2), (0, 50), 50)
 
 
 SUBJECTS = [subject("cnn_hw")]

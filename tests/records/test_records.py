@@ -63,12 +63,26 @@ def test_damage_inside_the_journal_is_named(run):
         run.rows()
 
 
-def test_weights_of_the_three_best_on_selection_sets_are_kept_across_restarts(run):
-    for model, tn in enumerate([50, 10, 40, 20, 60, 30]):
+def test_weights_of_the_five_best_on_selection_sets_are_kept_across_restarts(run):
+    for model, tn in enumerate([50, 10, 40, 20, 60, 30, 45]):
         writer(run).add(Result(row([tn, 100 - tn], model=model), weights={"w": np.full(2, model)}))
-    kept = [model for model in range(6) if run.weights_path(RowKey.of(row(model=model))).exists()]
-    assert kept == [1, 3, 5]
+    kept = [model for model in range(7) if run.weights_path(RowKey.of(row(model=model))).exists()]
+    assert kept == [1, 2, 3, 5, 6]
     assert safetensors.numpy.load_file(run.weights_path(RowKey.of(row(model=3))))["w"][0] == 3
+
+
+def test_side_attacks_have_their_own_journal_and_a_better_epoch_replaces_the_last(run):
+    rows = [
+        row([20, 20], variant="baseline+best_epoch", method="best_epoch"),
+        row([30, 30]),
+        row([90, 90], model=-1, variant="template", method="template"),
+        row([10, 10], variant="baseline+wrong_key", method="wrong_key"),
+    ]
+    for each in rows:
+        has_weights = each.get("method") != "wrong_key"
+        writer(run).add(Result(each, weights={"w": np.ones(1)} if has_weights else {}))
+    assert list(run.rows().values()) == [rows[1]] and len(run.side_attacks()) == 3
+    assert [bool(run.model(RowKey.of(each))) for each in rows] == [True, False, True, False]
 
 
 def test_a_second_driver_is_refused(run):

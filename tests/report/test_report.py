@@ -98,9 +98,9 @@ def test_the_verdict_survives_a_round_trip_through_csv(tmp_path):
     assert (
         "Key byte 2: recovered" in page.read_text() and "needs 90 attack traces" in page.read_text()
     )
-    assert verdict_table(load_trials(page.parent / "trials.csv"))[
-        ["verdict", "tn"]
-    ].to_numpy().tolist() == [["recovered", 90]]
+    assert verdict_table(page.parent / "trials.csv")[["verdict", "tn"]].to_numpy().tolist() == [
+        ["recovered", 90]
+    ]
 
 
 def test_a_report_replaces_an_earlier_one_and_nothing_else(full, tmp_path):

@@ -106,7 +106,9 @@ def test_a_surrogate_that_is_easier_to_fool_fails_to_transfer(sound):
         return small_cnn()(images) + 5 * images.flatten(1) @ extra
 
     outcome = attacked(small_cnn(), Pgd(surrogate=surrogate))
-    assert_mended(outcome, Indicator.TRANSFER_FAILURE, sound)
+    caught = outcome.fired[:, list(Indicator).index(Indicator.TRANSFER_FAILURE)]
+    assert caught.sum() > 5 and not outcome.unresolved.any()
+    assert torch.equal(outcome.broken[caught], sound.broken[caught]) and sound.broken[caught].any()
 
 
 def test_a_gradient_that_points_away_fails_without_any_bound():

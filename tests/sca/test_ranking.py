@@ -105,7 +105,7 @@ def test_perceived_information_ignores_overconfidence_and_orders_weak_models():
     def information(noise, confidence):
         observed = attack.labels + np.random.default_rng(5).normal(0, noise, 20_000)
         likelihood = -((observed[:, None] - np.arange(9)) ** 2) / (2 * noise**2)
-        return attack.information(log_softmax(log_prior + confidence * likelihood))
+        return attack.information(log_softmax(log_prior + confidence * likelihood)).bits
 
     assert information(4, 1) == pytest.approx(0.5 * np.log2(1 + 2 / 16), rel=0.1)
     assert information(4, 50) == pytest.approx(information(4, 1), rel=0.01)

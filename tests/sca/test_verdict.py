@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 
+from study.sca.dataset import Dataset
 from study.sca.evaluation import class_log_prior
+from study.sca.explanation import explain
 from study.sca.lead import key_lead
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.scores import Score
 from study.sca.split import AttackSets
-from study.sca.trial import Dataset, train
-from study.sca.verdict import Finding, decide, decide_per_target, explain
+from study.sca.trial import train
+from study.sca.verdict import Finding, decide, decide_per_target
 from study.training.examples import BlockArray
 from tests.builders import attack_on, log_softmax, mlp, random_fields, row
 
@@ -118,19 +120,56 @@ def test_a_key_that_is_not_first_leaks_and_either_score_can_recover_it():
     assert (verdict.finding, verdict.score) == (Finding.RECOVERED, Score.POSTERIOR)
 
 
+def side(method, set_tn, origin=None, **changes):
+    variant = f"{origin}+{method}" if origin else method
+    model = 0 if origin == "baseline" else -1
+    return row(set_tn, model=model, variant=variant, method=method, **changes)
+
+
 @pytest.mark.parametrize(
-    ("leakage", "byte", "unconfirmed"),
-    [("id", 2, True), ("hw", 2, True), ("hd", 4, True), ("hd", 5, False)],
+    ("control", "label"),
+    [
+        (None, "unconfirmed"),
+        ({"lead": 8, "val_pi": 0.1}, "unconfirmed"),
+        ({"lead": 3, "val_pi": 0.6}, "unconfirmed"),
+        ({"lead": 3, "val_pi": 0.1}, "recovered"),
+    ],
 )
-def test_a_label_of_one_text_byte_under_one_key_is_unconfirmed(leakage, byte, unconfirmed):
-    fixed = row([5, 5], lead=9, leakage=leakage, byte=byte, shared_key=True)
-    assert decide([fixed]).unconfirmed == unconfirmed
-    assert "share one key" in explain(decide([fixed]))[-1]
-    assert decide([fixed | {"shared_key": False}]).label == "recovered"
+def test_under_one_key_a_claim_must_beat_its_control(control, label):
+    fixed = row([5, 5], lead=9, val_pi=1.0, shared_key=True)
+    controls = [side("wrong_key", [50, 50], "baseline", **control)] if control else []
+    verdict = decide([fixed, *controls])
+    assert verdict.label == label and len(verdict.attacks) == 1
+    assert "share one key" in " ".join(explain(verdict))
+    assert decide([fixed | {"shared_key": False}, *controls]).label == "recovered"
+
+
+def test_a_control_that_recovers_its_wrong_key_is_no_claim():
+    control = side("wrong_key", [5, 5], "baseline", lead=20)
+    assert decide([row(), control]).finding is Finding.NO_EVIDENCE
+
+
+def test_the_verdict_rests_on_the_strongest_kind_and_says_when_that_is_no_network():
+    network, template = row([600, 520], lead=7), side("template", [400, 445], lead=8)
+    text = " ".join(explain(decide([network, template])))
+    assert text.startswith("The hw template attack on 100 traces needs 445")
+    assert "beats the networks: it needs 445 traces, and the best network needs 520" in text
+    epoch = side("best_epoch", [300, 310], "baseline", lead=9, best_epoch=7)
+    text = " ".join(explain(decide([network, template, epoch])))
+    assert "model 0 at epoch 7" in text and "beats" not in text
+
+
+def test_on_a_single_set_a_best_epoch_pays_for_every_epoch_and_bytes_share_the_rate():
+    epoch = side("best_epoch", [500], "baseline", lead=4, best_epoch=3)
+    assert decide([epoch | {"epochs_trained": 4}]).finding is Finding.RECOVERED
+    assert decide([epoch | {"epochs_trained": 200}]).finding is Finding.NO_EVIDENCE
+    rows = [row([500, 500], byte=byte, lead=3.5) for byte in range(16)]
+    assert decide_per_target(rows[:1])[0].finding is Finding.RECOVERED
+    assert {each.finding for each in decide_per_target(rows)} == {Finding.NO_EVIDENCE}
 
 
 def test_plaintext_bits_alone_recover_a_fixed_key_from_hw_labels():
-    """Why `hw` is unconfirmed too: these traces hold nothing about the key."""
+    """Why `hw` needs a control: these traces hold nothing about the key."""
     rng, target = np.random.default_rng(0), AesTarget(Leakage.HW, 2)
     profiling, attacked = (random_fields(rng, count, key=7) for count in (6000, 2000))
     inputs = [
@@ -140,12 +179,12 @@ def test_plaintext_bits_alone_recover_a_fixed_key_from_hw_labels():
     attack = attack_on(attacked, target, AttackSets(2, 1000, 500, 10))
     data = Dataset(inputs[0], target.true_labels(profiling), 9, inputs[1], attack)
     trained = row(shared_key=True) | train(data, mlp(epochs=5), 6000, 0).row
-    assert decide([trained]).label == "recovered, unconfirmed"
+    assert decide([trained]).label == "unconfirmed" and trained["pooled_rank"] == 1
 
 
 def test_crashes_are_no_evidence_of_anything():
     crashed = row(model=1, status="failed")
     assert decide_per_target([crashed]) == []
     verdict = decide([row(), crashed])
-    assert verdict.tried == 1
+    assert len(verdict.attacks) == 1
     assert "does not show that the device is safe" in " ".join(explain(verdict))

@@ -41,10 +41,9 @@ def plan(path, byte=2, sizes=(200,), **options):
 
 
 def first_row(made):
-    split = made.data.measurements
     labels = Labels.of(made)
     trainer = labels.trainer(
-        {name: BlockArray(list(read())) for name, read in trace_arrays(split).items()}
+        {name: BlockArray(list(read())) for name, read in trace_arrays(made).items()}
     )
     row = trainer(
         Campaign(made.subjects, made.settings, []).take(1), torch.device("cpu"), print

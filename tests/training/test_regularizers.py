@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import torch
 
+from study.sca.dataset import Dataset
 from study.sca.leakage import Leakage
 from study.sca.split import AttackSets
-from study.sca.trial import Dataset, train
+from study.sca.trial import train
 from study.training import regularizers
 from study.training.examples import BlockArray
 from study.training.fit import fit
@@ -33,7 +34,13 @@ def regularized(data, regularizer):
 
 
 def weights(result):
-    return np.concatenate([each.ravel() for each in result.weights.values() if each.ndim == 2])
+    return np.concatenate(
+        [
+            each.ravel()
+            for name, each in result.weights.items()
+            if name.endswith(".weight") and each.ndim == 2
+        ]
+    )
 
 
 @pytest.mark.parametrize("regularizer", [regularizers.Dropout(), regularizers.InputNoise(1.0)])

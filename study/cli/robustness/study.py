@@ -1,7 +1,7 @@
 """The robustness study, as the command runs it."""
 
 from collections.abc import Collection
-from typing import Any
+from dataclasses import replace
 
 from rich.console import Console
 
@@ -12,7 +12,7 @@ from study.cli.robustness.summary import print_findings
 from study.engine.contract import Cargo
 from study.engine.resources import Limits
 from study.records.outlook import Outlook
-from study.records.rows import Row, WidthKey
+from study.records.rows import Result, Row, WidthKey
 from study.records.writer import RunWriter
 from study.report.robustness.build import build_report
 from study.robustness.curves import WORST, area, broken, run_tables
@@ -42,8 +42,8 @@ class RobustnessStudy:
     def open_board(self, stored: Collection[Row]) -> RobustnessBoard:
         return RobustnessBoard(self.run.tensorboard_path, stored)
 
-    def columns(self, job: WidthTraining) -> dict[str, Any]:
-        return job.columns
+    def complete(self, job: WidthTraining, result: Result) -> list[Result]:
+        return [replace(result, row={**job.columns, "error": None, **result.row})]
 
     def describe(self, row: Row) -> str:
         repeat = f" (repeat {row['repeat']})" if row["repeat"] else ""

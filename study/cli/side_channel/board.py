@@ -7,7 +7,7 @@ from typing import Any
 
 from study.engine.contract import EpochMetrics
 from study.engine.tensorboard import Board, or_nan
-from study.records.rows import Row, RowKey
+from study.records.rows import Row, RowKey, is_side_attack
 from study.sca.columns import RECORD_COLUMNS
 from study.sca.scores import is_attacked
 
@@ -22,7 +22,7 @@ class SideChannelBoard:
     def __init__(self, folder: Path, stored: Iterable[Row]) -> None:
         self._board = Board(folder)
         self._by_size: dict[str, dict[int, Row]] = defaultdict(dict)
-        for row in filter(is_attacked, stored):
+        for row in filter(_is_shown, stored):
             self._by_size[_series(RowKey.of(row))][row["profiling_size"]] = row
 
     def add_epochs(self, key: RowKey, epochs: Sequence[EpochMetrics]) -> None:
@@ -30,7 +30,7 @@ class SideChannelBoard:
 
     def add_row(self, row: Row) -> None:
         """Sizes finish in any order, so the model's whole curve is written anew."""
-        if not is_attacked(row):
+        if not _is_shown(row):
             return
         series = _series(RowKey.of(row))
         rows = self._by_size[series]
@@ -42,6 +42,10 @@ class SideChannelBoard:
             for size in sorted(rows)
         ]
         self._board.add(f"sizes/{series}", points)
+
+
+def _is_shown(row: Row) -> bool:
+    return is_attacked(row) and not is_side_attack(row)
 
 
 def _series(key: RowKey) -> str:

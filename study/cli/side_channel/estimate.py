@@ -1,58 +1,96 @@
-"""The time estimate of --dry-run: short trainings of real models, scaled by their cost."""
+"""The time estimate of --dry-run: the parts of real trainings, timed and scaled up."""
 
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from study.cli.machine import timing_device
 from study.engine.resources import Limits
 from study.protocol.plan import Plan
 from study.protocol.subject import Subject
-from study.protocol.trainer import Labels
-from study.records.outlook import Outlook
 from study.sca.configuration import Configuration
-from study.training.devices import default_device, isolated
+from study.sca.evaluation import Attack
+from study.sca.split import AttackSets
+from study.training.devices import isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.fit import fit
+from study.training.fit import fit, predict
 
-_TIMED_MODELS = 12
-_TIMED_BATCHES = 4
+_TIMED_MODELS = 16
+_TIMED_BATCHES = 5
 _BUDGET_SECONDS = 20.0
+_EXAMINATIONS = 1.5
+"""About half of the trainings have a best epoch to examine as well."""
 
 
-def estimate_seconds(plan: Plan, labels: Labels, outlook: Outlook, limits: Limits) -> float:
-    """Of all remaining trainings, one after the other."""
-    torch.set_num_threads(1)
-    device = torch.device("cpu") if limits.gpus_per_training == 0 else default_device()
-    inputs = BlockArray([next(plan.data.measurements.profiling.blocks())])
+@dataclass(frozen=True)
+class _RankingSeconds:
+    per_epoch: float
+    per_examination: float
+
+
+def seconds_per_cost(plan: Plan, limits: Limits) -> float:
+    """What turns nominal costs into seconds on one worker of this machine."""
+    device, settings, sets = timing_device(limits), plan.settings, plan.data.uncut.sets
+    profiling = plan.data.measurements.profiling
+    inputs = BlockArray([next(profiling.blocks())])
     scaler = Scaler.fit(inputs, len(inputs))
+    ranking = [_time_ranking(sets, each.target.classes) for each in plan.subjects]
     deadline = time.monotonic() + _BUDGET_SECONDS
     measured = nominal = 0.0
-    for model in range(min(_TIMED_MODELS, plan.settings.models)):
-        for subject in plan.subjects:
-            classes = labels.by_space[subject.space.name].profiling_labels[: len(inputs)]
-            configuration = subject.configuration(
-                subject.space.draw_random(plan.settings.seed, model), 2
-            )
-            count = min(len(inputs), _TIMED_BATCHES * configuration.recipe.batch_size)
-            examples = ScaledExamples(inputs, np.asarray(classes), scaler, device)
-            measured += _second_epoch_seconds(subject, configuration, examples, count)
-            nominal += (subject.cost(configuration, count) - subject.cost(configuration, 0)) / 2
+    for model in range(min(_TIMED_MODELS, settings.models)):
+        for subject, ranks in zip(plan.subjects, ranking, strict=True):
+            labels = subject.target.true_labels(profiling.part(0, len(inputs)).fields)
+            drawn = subject.space.draw_random(settings.seed, model)
+            configuration = subject.configuration(drawn, settings.epochs)
+            examples = ScaledExamples(inputs, labels, scaler, device)
+            fitting, predicting = _time_network(subject, configuration, examples, len(inputs))
+            for size in (settings.screen_size, *settings.sizes):
+                epoch = size * fitting + sets.monitored * predicting + ranks.per_epoch
+                examination = (
+                    size + sets.total + sets.monitored
+                ) * predicting + ranks.per_examination
+                measured += settings.epochs * epoch + _EXAMINATIONS * examination
+                nominal += subject.cost(configuration, size)
         if time.monotonic() > deadline:
             break
-    # Each epoch also predicts its validation traces, at a third of the cost of training on them.
-    sets = labels.sets
-    validated = sets.monitored + (sets.total + np.mean(plan.settings.sizes)) / plan.settings.epochs
-    return float(
-        outlook.cost * measured / nominal * (1 + validated / 3 / np.mean(plan.settings.sizes))
+    return measured / nominal
+
+
+def _time_network(
+    subject: Subject, configuration: Configuration, examples: ScaledExamples, available: int
+) -> tuple[float, float]:
+    """Seconds per trace, to fit and to predict. The first epoch pays for allocations."""
+    recipe = configuration.changed(epochs=3).recipe
+    count = min(available, _TIMED_BATCHES * recipe.batch_size)
+    with isolated(examples.device, 0):
+        network = configuration.build(subject.samples, subject.target.classes).to(examples.device)
+        ends = [time.perf_counter() for _ in fit(network, examples, count, recipe, 0)]
+        predicting = _seconds(
+            lambda: predict(network, examples, np.arange(count), recipe.batch_size)
+        )
+    return float(min(np.diff(ends), default=0.0)) / count, predicting / count
+
+
+def _time_ranking(sets: AttackSets, classes: int) -> _RankingSeconds:
+    """On one set of random outputs."""
+    random, one = np.random.default_rng(0), AttackSets(1, sets.set_size, sets.attack_traces)
+    hypotheses = random.integers(classes, size=(one.total, 256), dtype=np.uint8)
+    attack = Attack(one, hypotheses, random.integers(256, size=one.total, dtype=np.uint8), 0)
+    log_probs = torch.randn(one.total, classes).log_softmax(dim=1).numpy()
+    prior, monitored = attack.exact_prior(classes), log_probs[: one.monitored]
+    per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
+    guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))
+    return _RankingSeconds(
+        _seconds(lambda: attack.separation(monitored)) + guessing / 5, sets.sets * per_set
     )
 
 
-def _second_epoch_seconds(
-    subject: Subject, configuration: Configuration, examples: ScaledExamples, count: int
-) -> float:
-    """The first epoch pays for allocations."""
-    with isolated(examples.device, 0):
-        network = configuration.build(subject.samples, subject.target.classes).to(examples.device)
-        ends = [time.perf_counter() for _ in fit(network, examples, count, configuration.recipe, 0)]
-    return ends[-1] - ends[0]
+def _seconds(work: Callable[[], object]) -> float:
+    """Of a second call: the first may compile."""
+    work()
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

@@ -33,6 +33,7 @@ def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[
         *(("Target", _target(plan, subject)) for subject in plan.subjects),
         ("Screen", _screen(plan)),
         ("Sweep", _sweep(plan)),
+        ("Beside", _side_attacks(plan)),
         ("Trainings", _trainings(plan, outlook)),
         *last,
     ]
@@ -79,6 +80,21 @@ def _sweep(plan: Plan) -> str:
     who = "good models" if settings.protocol is ProtocolName.PAPER else "good and promoted models"
     seeds = f", {settings.repeats} seeds each" if settings.repeats > 1 else ""
     return f"{who} at every size{seeds}; remedies: {', '.join(settings.remedies) or 'none'}"
+
+
+def _side_attacks(plan: Plan) -> str:
+    ensemble = ", an ensemble" if plan.data.uncut.sets.sets > 1 else ""
+    text = f"a template, a correlation attack{ensemble} and the best epochs, at every size"
+    if not plan.others:
+        return text
+    whole = sum(
+        each.samples == plan.data.uncut.profiling.samples // plan.data.average
+        for each in plan.others
+    )
+    return (
+        f"{text}; then the other key bytes, {len(plan.others) - whole} on windows of their own and"
+        f" {whole} on the whole trace"
+    )
 
 
 def _trainings(plan: Plan, outlook: Outlook) -> str:

@@ -1,29 +1,36 @@
 """The side-channel study, as the command runs it."""
 
 from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
+import pandas as pd
 from rich.console import Console
 
+from study.cli.messages import duration
 from study.cli.side_channel.board import SideChannelBoard
-from study.cli.side_channel.estimate import estimate_seconds
+from study.cli.side_channel.estimate import seconds_per_cost
 from study.cli.side_channel.plan_view import print_plan
 from study.cli.side_channel.summary import print_next_steps, print_results
 from study.engine.contract import Cargo
 from study.engine.resources import Limits
+from study.intake.leak_maps import leak_map
 from study.protocol.campaign import Campaign, Guide
 from study.protocol.plan import make_plan
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Search
-from study.protocol.trainer import Labels, trace_arrays
-from study.protocol.training import Training
+from study.protocol.side_attacks import SideSchedule
+from study.protocol.trainer import Labels, trace_arrays, trace_bytes
+from study.protocol.training import Job
+from study.records.files import to_json, write_atomically
 from study.records.outlook import Outlook
-from study.records.rows import Row, RowKey
+from study.records.rows import Method, Result, Row, RowKey, is_side_attack
 from study.records.table import rows_frame
 from study.records.writer import RunWriter
 from study.report.build import build_report
-from study.sca.scores import Score, better_score, selection_merit, selection_sets
-from study.sca.verdict import describe_training
+from study.sca.explanation import describe_attack
+from study.sca.scores import NOTABLE_RATIO, Score, better_score, selection_merit, selection_sets
 
 
 class SideChannelStudy:
@@ -31,7 +38,12 @@ class SideChannelStudy:
         self.plan = plan = make_plan(request)
         self.run, self.previous = plan.run, plan.previous
         self.spaces: Collection[str] = [subject.space.name for subject in plan.subjects]
-        self._labels = Labels.of(plan)
+        self._subjects = {each.name: each for each in (*plan.subjects, *plan.others)}
+        self._cuda_graphs = request.cuda_graphs
+
+    @cached_property
+    def _labels(self) -> Labels:
+        return Labels.of(self.plan, self._cuda_graphs)
 
     def queue(self) -> Campaign:
         plan = self.plan
@@ -41,60 +53,108 @@ class SideChannelStudy:
 
             seed = plan.settings.seed
             guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.subjects}
-        return Campaign(plan.subjects, plan.settings, self.run.rows().values(), guides)
+        sides = {
+            subject.space.name: SideSchedule(
+                subject,
+                [other for other in plan.others if other.space is subject.space],
+                plan.settings,
+                self.run.model,
+            )
+            for subject in plan.subjects
+        }
+        stored = self.run.rows() | self.run.side_attacks()
+        return Campaign(plan.subjects, plan.settings, stored.values(), guides, sides)
 
-    def cargo(self) -> Cargo[Training]:
-        measurements = self.plan.data.measurements
-        arrays = trace_arrays(measurements)
-        return Cargo(arrays, measurements.nbytes, self._labels.trainer, self.plan.modules)
+    def cargo(self) -> Cargo[Job]:
+        plan = self.plan
+        return Cargo(trace_arrays(plan), trace_bytes(plan), self._labels.trainer, plan.modules)
 
     def open_writer(self) -> RunWriter[RowKey]:
-        return RunWriter(
-            self.run,
-            self.plan.manifest,
-            selection_merit,
-            lambda rows: {"trials": rows_frame(rows, RowKey._fields)},
-        )
+        plan = self.plan
+        writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
+        for subject in plan.subjects:
+            if not (path := self.run.snr_path(subject.space.name)).exists():
+                ratios = leak_map(plan.data.measurements.profiling, subject.target)
+                write_atomically(path, to_json(ratios))
+        return writer
 
     def open_board(self, stored: Collection[Row]) -> SideChannelBoard:
         return SideChannelBoard(self.run.tensorboard_path, stored)
 
-    def columns(self, job: Training) -> dict[str, Any]:
-        plan, sets = self.plan, self._labels.sets
-        target = next(each.target for each in plan.subjects if each.space.name == job.key.space)
-        return {
+    def complete(self, job: Job, result: Result) -> list[Result]:
+        plan, sets, name = self.plan, self._labels.sets, (job.key.space, job.key.byte)
+        subject, labelled = self._subjects[name], self._labels.aims[name].labelled
+        target = subject.target
+        shared = {
+            "leakage": str(target.leakage),
+            "classes": target.classes,
+            "shared_key": labelled.shares_key(job.key.profiling_size),
+        }
+        columns = {
             **job.columns,
             "search": plan.settings.search.value,
             "simulated": plan.data.simulated,
-            "leakage": str(target.leakage),
-            "classes": target.classes,
-            "shared_key": self._labels.by_space[job.key.space].shares_key(job.key.profiling_size),
+            **shared,
             "attack_traces": sets.attack_traces,
             "attack_sets": sets.sets,
             "selection_sets": sets.selection_sets,
+            "error": None,
         }
+        usage = {
+            **shared,
+            "byte": target.byte,
+            "text": (target.text_field, target.text_position),
+            "window": subject.window,
+            "average": plan.data.average,
+            "stored_samples": plan.data.uncut.attack.samples,
+            "second_device": plan.data.second_device,
+        }
+        best_epoch = job.key.derived(Method.BEST_EPOCH)._asdict()
+        parts = [(extra, best_epoch) for extra in result.extras] + [(result, {})]
+        return [
+            replace(
+                each, row={**columns, **key, **each.row}, description={**usage, **each.description}
+            )
+            for each, key in parts
+        ]
 
     def describe(self, row: Row) -> str:
-        return describe_training(row)
+        is_other = (row["space"], row["byte"]) not in (each.name for each in self.plan.subjects)
+        return f"byte {row['byte']}, {describe_attack(row)}" if is_other else describe_attack(row)
 
     def outcome(self, row: Row) -> str:
         """On the selection sets, like everything that is shown before the verdict."""
         score = better_score(row)
         sets = selection_sets(row, score)
-        figure = f"GE {sets.ge:.1f}" if sets.tn is None else f"TN {sets.tn_text()}"
+        figure = sets.text() if sets.tn is None else f"TN {sets.text()}"
         return figure if score is Score.LIKELIHOOD else f"{figure} ({score})"
 
     def merit(self, row: Row) -> Any:
-        return selection_merit(row)
+        is_studied = any(row["byte"] == each.target.byte for each in self.plan.subjects)
+        return not is_studied, selection_merit(row)
 
     def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
         print_plan(console, self.plan, outlook, last)
 
     def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
-        caveat = "It depends on which models turn out good, and tweaks come on top."
-        return estimate_seconds(self.plan, self._labels, outlook, limits), caveat
+        scale, most = seconds_per_cost(self.plan, limits), self.queue().largest_cost()
+        caveat = "Tweaks come on top."
+        if most > NOTABLE_RATIO * outlook.cost:
+            caveat = (
+                f"That is if few models turn out good; if all do, it is {duration(most * scale)} of"
+                f" work. {caveat}"
+            )
+        return outlook.cost * scale, caveat
 
     def conclude(self, console: Console, writer: RunWriter[RowKey]) -> None:
         writer.mark_finished(self.spaces)
-        print_results(console, self.plan, list(writer.rows.values()))
+        rows = list(writer.rows.values())
+        print_results(console, self.plan, rows)
         print_next_steps(console, self.plan, build_report([self.run.folder]))
+
+
+def _tables(rows: Collection[Row]) -> dict[str, pd.DataFrame]:
+    return {
+        name: rows_frame([row for row in rows if is_side_attack(row) == is_side], RowKey._fields)
+        for name, is_side in (("trials", False), ("attacks", True))
+    }

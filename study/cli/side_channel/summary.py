@@ -4,15 +4,18 @@ from collections.abc import Sequence
 
 from rich.console import Console
 
-from study.cli.messages import print_fields
+from study.analysis.whole_key import whole_keys
+from study.cli.messages import print_fields, print_table
 from study.cli.side_channel.tn_table import print_tn_table
 from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName, Search
-from study.records.rows import Row
+from study.records.rows import Row, is_side_attack
 from study.report import wording
 from study.report.build import Report
+from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
+from study.sca.explanation import explain
 from study.sca.scores import Score
-from study.sca.verdict import Finding, Verdict, decide_per_target, explain
+from study.sca.verdict import Finding, Verdict, decide_per_target
 
 _STYLES = {Finding.RECOVERED: "bold red", Finding.LEAKS: "bold yellow", Finding.NO_EVIDENCE: "bold"}
 
@@ -20,9 +23,13 @@ _STYLES = {Finding.RECOVERED: "bold red", Finding.LEAKS: "bold yellow", Finding.
 def print_results(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
     score = Score.POSTERIOR if plan.settings.protocol is ProtocolName.PAPER else Score.LIKELIHOOD
     for subject in plan.subjects:
-        own = [row for row in rows if row["space"] == subject.space.name]
+        own = [r for r in rows if r["space"] == subject.space.name and not is_side_attack(r)]
         print_tn_table(console, own, plan.settings.sizes, score)
-    for verdict in decide_per_target(rows):
+    verdicts = decide_per_target(rows)
+    for verdict in (each for each in verdicts if each.is_studied):
+        console.print(f"\n{verdict.target}: the best attack of each kind (TN)", style="bold")
+        print_table(console, side_by_side(verdict))
+        console.print(SIDE_BY_SIDE_NOTE, style="dim")
         value = plan.manifest["spaces"][verdict.attack["space"]]["key_byte"]
         known = "" if value is None else f" (0x{value:02x})"
         simulated = ", on simulated traces" if plan.data.simulated else ""
@@ -31,6 +38,10 @@ def print_results(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
             style=_STYLES[verdict.finding],
         )
         console.print(" ".join(explain(verdict)))
+    for whole in whole_keys(plan.run, verdicts):
+        console.print(f"\nThe whole {whole.secret}", style="bold")
+        print_table(console, whole.lines())
+        console.print(whole.summary())
 
 
 def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
@@ -38,7 +49,7 @@ def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
     lines = [("More data", wording.more_data(findings)), ("Remedies", wording.remedies(findings))]
     lines += [
         ("Report", str(report.page)),
-        *_next_steps(plan, [each for _, each in findings.verdicts]),
+        *_next_steps(plan, [each for _, each in findings.verdicts if each.is_studied]),
     ]
     console.print()
     print_fields(console, lines)
@@ -47,6 +58,10 @@ def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
 def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
     settings, run = plan.settings, plan.run
     steps = [("Curves", f"tensorboard --logdir {run.tensorboard_path}")]
+    if not plan.data.simulated and any(each.finding is Finding.RECOVERED for each in verdicts):
+        steps.append(("Attack", f"python analyze.py attack {run.folder} --data NEW_TRACES"))
+        if not settings.whole_key:
+            steps.append(("All bytes", f"repeat the command with --byte all --out {run.folder}"))
     if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
         guided = " or --search optuna" if settings.search is Search.RANDOM else ""
         steps += [

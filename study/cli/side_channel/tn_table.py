@@ -72,5 +72,4 @@ def _cell(row: Row | None, score: Score) -> str:
     sets = all_sets(row, score)
     other = all_sets(row, score.other)
     is_better = other.tn is not None and NOTABLE_RATIO * other.tn < (sets.tn or math.inf)
-    figure = f"GE {sets.ge:.1f}" if sets.tn is None else sets.tn_text()
-    return f"{figure} ({other.tn_text()})" if is_better else figure
+    return f"{sets.text()} ({other.tn_text()})" if is_better else sets.text()

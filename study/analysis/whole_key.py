@@ -1,0 +1,100 @@
+"""The verdicts on all bytes of a key, and its rank as a whole."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from study.records.models import StoredModel
+from study.records.rows import Method, Row, RowKey
+from study.records.run import Run
+from study.sca.aes import BLOCK
+from study.sca.comparison import interval_text, method_name
+from study.sca.key_rank import rank_bounds
+from study.sca.verdict import Finding, Verdict
+
+_SEARCHABLE_BITS = 40
+
+
+@dataclass(frozen=True)
+class WholeKey:
+    secret: str
+    verdicts: Sequence[Verdict]
+    ranks: pd.DataFrame
+    """Bounds on log2 of its rank (`low`, `high`) after the first confirmation `traces`.
+
+    Empty until every byte has a saved model.
+    """
+
+    def lines(self) -> list[list[str]]:
+        """A header, and a line per byte."""
+        return [["Byte", "TN", "Verdict", "95% interval", "Strongest"]] + [
+            [
+                str(each.attack["byte"]),
+                each.confirmation.text(),
+                each.label,
+                interval_text(each.attack, each.score),
+                method_name(Method.of(each.attack)).lower()
+                if each.finding is not Finding.NO_EVIDENCE
+                else "",
+            ]
+            for each in self.verdicts
+        ]
+
+    def summary(self) -> str:
+        found = sum(each.label == Finding.RECOVERED for each in self.verdicts)
+        text = f"{found} of {len(self.verdicts)} bytes are recovered one by one."
+        if self.ranks.empty:
+            return f"{text} The key's rank as a whole needs a saved model for each of 16 bytes."
+        last = self.ranks.iloc[-1]
+        if last["high"] == 0:
+            needed = self._holds_from(0)
+            text += f" The whole key ranks first from {needed:,} attack traces on"
+        else:
+            text += (
+                f" After {last['traces']:,.0f} attack traces the whole key's rank lies between"
+                f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^128"
+            )
+        if last["high"] <= _SEARCHABLE_BITS:
+            text += (
+                f", and is below 2^{_SEARCHABLE_BITS} from {self._holds_from(_SEARCHABLE_BITS):,}"
+            )
+        text += ", in the order of acquisition."
+        if any(each.unconfirmed for each in self.verdicts):
+            text += " That counts the unconfirmed bytes, and may owe to leakage of the text alone."
+        if found < len(self.verdicts):
+            text += " Only one byte's networks were searched, so better attacks may exist."
+        return text
+
+    def _holds_from(self, bits: float) -> int:
+        stays = self.ranks["high"][::-1].cummax()[::-1] <= bits
+        return int(self.ranks.loc[stays, "traces"].iloc[0])
+
+
+def whole_keys(run: Run[RowKey], verdicts: Sequence[Verdict]) -> list[WholeKey]:
+    """Of each key that --byte all went on to."""
+    by_secret = defaultdict(list)
+    for verdict in verdicts:
+        by_secret[verdict.secret].append(verdict)
+    return [
+        WholeKey(secret, own, _ranks(run, own))
+        for secret, own in by_secret.items()
+        if not all(each.is_studied for each in own)
+    ]
+
+
+def strongest_saved(run: Run[RowKey], verdict: Verdict) -> tuple[Row, StoredModel] | None:
+    """The quoted attack or, if its weights are gone, the best that has them."""
+    saved = ((row, run.model(RowKey.of(row))) for row in (verdict.attack, *verdict.attacks))
+    return next(((row, model) for row, model in saved if model), None)
+
+
+def _ranks(run: Run[RowKey], verdicts: Sequence[Verdict]) -> pd.DataFrame:
+    models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
+    if len(models) < BLOCK:
+        return pd.DataFrame()
+    totals = np.stack([model.arrays["totals.scores"] for model in models], axis=1)
+    bounds = pd.DataFrame(map(rank_bounds, totals), columns=["low", "high"])
+    return bounds.assign(traces=models[0].arrays["totals.traces"])[["traces", "low", "high"]]

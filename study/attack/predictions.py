@@ -1,0 +1,110 @@
+"""Our metrics for the saved outputs of any framework."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import log_softmax
+
+from study.errors import InputError, reading
+from study.intake.loading import open_data
+from study.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
+from study.intake.options import ReadOptions
+from study.sca.evaluation import Attack, LogProbs, class_log_prior, output_status
+from study.sca.leakage import AesTarget, Leakage
+from study.sca.split import AttackSets
+from study.traces.source import TraceSource
+
+_SUM_TOLERANCE = 0.02
+"""Half-precision probabilities add up to 1 within this."""
+_LOWEST_LOG = np.log(1e-36)
+"""A probability of 0 is one that underflowed. It must not rule a guess out for good."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    figures: dict[str, Any]
+    """Named as the trial dataframe's columns."""
+    notes: list[str]
+
+
+def score_predictions(
+    predictions: Path,
+    data: Path,
+    options: ReadOptions,
+    leakage: Leakage | None,
+    byte: int | None,
+    attack_sets: int | None,
+    attack_traces: int | None,
+    seed: int,
+) -> Scored:
+    """The rows follow the file's attack traces or, if it has no such group, all of its traces."""
+    with reading(str(predictions)):
+        log_probs, form = read_predictions(predictions)
+    source = open_data(data, options).source
+    group = source.groups[-1]
+    attacked = TraceSource(source.name, group, inventory=source.inventory)
+    leakage = leakage or _implied_leakage(log_probs.shape[1])
+    with reading(source.name):
+        check_aes_fields(attacked, AesTarget(leakage, 0))
+        byte = labelled_byte(group) if byte is None else byte
+    target = AesTarget(leakage, leakage.default_byte if byte is None else byte)
+    if log_probs.shape != (group.count, target.classes):
+        raise InputError(
+            f"{predictions} is shaped {log_probs.shape}. It needs a row for each of the"
+            f" {group.count:,} {'attack ' if source.attack else ''}traces of {source.name}, in"
+            f" their order, and a column for each of the {target.classes} {leakage} classes."
+        )
+    sets = AttackSets.fit(group.count, attack_sets, attack_traces)
+    fields, log_probs = group.part(0, sets.total).fields, log_probs[: sets.total]
+    attack = Attack(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
+    log_prior = attack.exact_prior(target.classes)
+    if source.attack and has_aes_fields(source.profiling.fields, target):
+        log_prior = class_log_prior(target.true_labels(source.profiling.fields), target.classes)
+    figures = {
+        "leakage": leakage.value,
+        "byte": target.byte,
+        "predictions": form,
+        "status": output_status(log_probs).value,
+        "attack_sets": sets.sets,
+        "set_size": sets.set_size,
+        "attack_traces": sets.attack_traces,
+        "accuracy": float((log_probs.argmax(axis=1) == attack.labels).mean()),
+        **attack.evaluate(log_probs, log_prior).columns,
+    }
+    return Scored(figures, key_notes(attacked))
+
+
+def read_predictions(path: Path) -> tuple[LogProbs, str]:
+    """Log-probabilities, and what the file held."""
+    if path.suffix.lower() != ".npy" or not path.is_file():
+        raise InputError("it is no .npy file. Save the outputs with numpy.save(path, outputs).")
+    values = np.load(path, allow_pickle=False)
+    if values.ndim != 2 or values.dtype.kind not in "fiub" or not values.size:
+        raise InputError(
+            f"it holds {values.dtype} shaped {values.shape}, and not numbers with a row per trace"
+            " and a column per class."
+        )
+    values = values.astype(np.float64)
+    if not (is_sound := np.isfinite(values.max(axis=1))).all():
+        raise InputError(f"row {is_sound.argmin()} (counting from 0) holds NaN or infinity.")
+    form = "logits"
+    if values.min() >= 0 and values.max() <= 1 + _SUM_TOLERANCE:
+        sums = values.sum(axis=1)
+        if (is_off := abs(sums - 1) > _SUM_TOLERANCE).any():
+            raise InputError(
+                f"its values lie between 0 and 1 like probabilities, but row {is_off.argmax()} adds"
+                f" up to {sums[is_off.argmax()]:.3g}. Save the softmax's output, or its input."
+            )
+        with np.errstate(divide="ignore"):
+            values, form = np.log(values), "probabilities"
+    log_probs = log_softmax(values, axis=1)
+    floor = min(_LOWEST_LOG, log_probs[np.isfinite(log_probs)].min())
+    return np.maximum(log_probs, floor).astype(np.float32), form
+
+
+def _implied_leakage(classes: int) -> Leakage:
+    if classes != 256:
+        raise InputError(f"Give --leakage hw or hd: {classes} classes do not say which.")
+    return Leakage.ID

@@ -1,0 +1,125 @@
+"""A run's best models against new traces: each byte, then the key and its proof."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
+
+import numpy as np
+
+from study.analysis.whole_key import strongest_saved
+from study.attack.one_byte import ByteGuess, LabelFunction, Standing, guess_byte
+from study.attack.saved import SavedModel, run_verdicts
+from study.errors import InputError, reading
+from study.intake.cleaning import cleaned
+from study.intake.loading import open_data
+from study.intake.options import ReadOptions
+from study.records.rows import Row, RowKey
+from study.records.run import Run
+from study.sca.aes import BLOCK, Bytes, encrypt, master_key
+from study.sca.blueprints import CustomNetwork
+from study.sca.key_rank import likeliest_keys
+from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, secret_name
+from study.sca.verdict import Finding
+from study.traces.source import TraceGroup, TraceSource
+
+SEARCHED_KEYS = 1 << 16
+
+_PAIRS = 3
+"""Of plaintext and ciphertext to try, in case one was recorded wrongly."""
+
+Pairs = tuple[Bytes, Bytes]
+"""Plaintexts and their ciphertexts."""
+
+
+class Proof(StrEnum):
+    VERIFIED = "verified"
+    REFUTED = "refuted"
+    UNVERIFIED = "unverified"
+    """There was no pair of texts to try it on."""
+
+
+@dataclass(frozen=True)
+class Recovery:
+    """Of one secret: the key, or the last round key."""
+
+    secret: str
+    guesses: Mapping[int, ByteGuess]
+    attacks: Mapping[int, Row]
+    proof: Proof = Proof.UNVERIFIED
+    value: bytes | None = None
+    """The secret, if it is verified, or if nothing refutes it and every byte leads clearly."""
+    key: bytes | None = None
+    """The AES master key that follows from `value`."""
+    place: int | None = None
+    """Of a verified key among the candidates, from 1."""
+
+
+def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str]]:
+    """A file's attack traces, or else all of them, without any key; and notes on them."""
+    source = open_data(data, options).uncut
+    group = source.groups[-1]
+    keys = group.fields.get("key", np.zeros((0, 1), np.uint8))
+    if len(np.unique(keys[keys.any(axis=1)], axis=0)) > 1:
+        raise InputError(f"{source.name} stores several keys. An attack needs traces of one.")
+    fields = {name: values for name, values in group.fields.items() if name != "key"}
+    with reading(source.name):
+        content = cleaned(TraceSource(source.name, replace(group, fields=fields)))
+    left_out = [note for note in content.notes if note.startswith("Left out")]
+    return content.source.profiling, left_out
+
+
+def recover(
+    run: Run[RowKey],
+    traces: TraceGroup,
+    pairs: Pairs | None = None,
+    network: CustomNetwork = None,
+    labels: LabelFunction = None,
+) -> list[Recovery]:
+    saved = [(each, pair) for each in run_verdicts(run) if (pair := strongest_saved(run, each))]
+    if not saved:
+        raise InputError(f"{run.folder} has no saved model yet. Run its study first.")
+    guesses: dict[str, dict[int, ByteGuess]] = defaultdict(dict)
+    attacks: dict[str, dict[int, Row]] = defaultdict(dict)
+    for verdict, (row, stored) in saved:
+        is_confirmed = verdict.finding is not Finding.NO_EVIDENCE and not verdict.unconfirmed
+        is_trusted = not row["shared_key"] or (is_confirmed and row is verdict.attack)
+        model = SavedModel.of(stored, network)
+        with reading("The new traces"):
+            guess = guess_byte(model, traces, labels, is_trusted, len(saved))
+        guesses[verdict.secret][row["byte"]], attacks[verdict.secret][row["byte"]] = guess, row
+    pairs = pairs or _stored_pairs(traces)
+    return [_assemble(Recovery(name, guesses[name], attacks[name]), pairs) for name in guesses]
+
+
+def _stored_pairs(traces: TraceGroup) -> Pairs | None:
+    texts = [traces.fields.get(name) for name in ("plaintext", "ciphertext")]
+    usable = [each for each in texts if each is not None and each.shape[1] == BLOCK and each.any()]
+    rows = np.unique(np.linspace(0, traces.count - 1, _PAIRS).astype(int))
+    return (usable[0][rows], usable[1][rows]) if len(usable) == len(texts) else None
+
+
+def _assemble(recovery: Recovery, pairs: Pairs | None) -> Recovery:
+    if len(recovery.guesses) < BLOCK:
+        return recovery
+    guesses = [recovery.guesses[byte] for byte in range(BLOCK)]
+    is_aes = recovery.secret != secret_name(CUSTOM_LEAKAGE)
+    can_verify = pairs is not None and is_aes
+    values = likeliest_keys(
+        np.stack([g.totals for g in guesses]), SEARCHED_KEYS if can_verify else 1
+    )
+    keys = master_key(values) if recovery.secret == secret_name(Leakage.HD) else values
+    if not pairs or not can_verify:
+        if any(guess.standing is not Standing.CLEAR for guess in guesses):
+            return recovery
+        return replace(
+            recovery, value=values[0].tobytes(), key=keys[0].tobytes() if is_aes else None
+        )
+    for plaintext, ciphertext in zip(*pairs, strict=True):
+        if len(found := np.flatnonzero((encrypt(plaintext, keys) == ciphertext).all(axis=1))):
+            value, key = values[found[0]].tobytes(), keys[found[0]].tobytes()
+            return replace(
+                recovery, proof=Proof.VERIFIED, value=value, key=key, place=int(found[0]) + 1
+            )
+    return replace(recovery, proof=Proof.REFUTED)

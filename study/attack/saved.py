@@ -1,0 +1,98 @@
+"""A saved model, ready for traces as they are stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import nn
+
+from study.analysis.whole_key import strongest_saved
+from study.errors import InputError
+from study.records.models import StoredModel, read_model
+from study.records.rows import RowKey
+from study.records.run import Run
+from study.sca.blueprints import CustomNetwork, needs_custom_network, rebuild
+from study.sca.evaluation import LogProbs
+from study.sca.verdict import Verdict, decide_per_target
+from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.fit import predict
+
+_BATCH_SIZE = 500
+
+
+@dataclass(frozen=True)
+class SavedModel:
+    network: nn.Module
+    """From scaled samples to logits."""
+    scaler: Scaler
+    log_prior: LogProbs
+    description: Mapping[str, Any]
+    """Its target (`leakage`, `byte`, `classes`), `window` and more: see docs/results.md."""
+
+    @classmethod
+    def of(cls, stored: StoredModel, custom: CustomNetwork = None) -> "SavedModel":
+        if "network" not in stored.description:
+            raise InputError("This is not a side-channel model.")
+        blueprint, arrays = stored.description["network"], stored.arrays
+        if needs_custom_network(blueprint) and custom is None:
+            raise InputError(
+                "This model is a network of your own. Name its function with --network."
+            )
+        scaler = Scaler(*(arrays[f"scaler.{each.name}"] for each in fields(Scaler)))
+        network = rebuild(blueprint, arrays, custom)
+        return cls(network, scaler, arrays["log_prior"], stored.description)
+
+    def predict(self, traces: ArrayLike) -> LogProbs:
+        """Log-probabilities per class, for traces as the study's file held them."""
+        values, average = np.atleast_2d(traces), self.description["average"]
+        start, stop = self.window_in(values.shape[1])
+        cut = values[:, start : stop - (stop - start) % average]
+        means = cut.reshape(len(cut), -1, average).mean(axis=2, dtype=np.float64)
+        return self.predict_cut(BlockArray([means.astype(np.float32)]), self.scaler)
+
+    def predict_cut(self, inputs: BlockArray, scaler: Scaler) -> LogProbs:
+        """For traces that are already cut to the window and averaged."""
+        examples = ScaledExamples(inputs, np.zeros(len(inputs)), scaler, torch.device("cpu"))
+        return predict(self.network, examples, np.arange(len(inputs)), _BATCH_SIZE).numpy()
+
+    def window_in(self, samples: int) -> tuple[int, int]:
+        """Traces as long as the window itself are taken to be cut to it."""
+        start, stop = self.description["window"]
+        if samples == stop - start:
+            return 0, samples
+        if samples < stop:
+            raise InputError(
+                f"these traces have {samples:,} samples, and the model reads samples"
+                f" {start}:{stop}. Give traces that were recorded as the study's were."
+            )
+        return start, stop
+
+
+def load_model(
+    path: str | Path, byte: int | None = None, network: CustomNetwork = None
+) -> SavedModel:
+    """A file under a run's models/ or, given the run's folder, its strongest attack.
+
+    `byte` defaults to the one that was studied. `network` is the function of a custom space.
+    """
+    if not Path(path).is_dir():
+        return SavedModel.of(read_model(Path(path)), network)
+    run = Run(Path(path), RowKey)
+    matching = [
+        verdict
+        for verdict in run_verdicts(run)
+        if (verdict.is_studied if byte is None else verdict.attack["byte"] == byte)
+    ]
+    if len(matching) != 1 or not (saved := strongest_saved(run, matching[0])):
+        raise InputError(f"{path} has no single best model for that byte. Name a file in models/.")
+    return SavedModel.of(saved[1], network)
+
+
+def run_verdicts(run: Run[RowKey]) -> list[Verdict]:
+    if not run.manifest():
+        raise InputError(f"{run.folder} is no run: it has no study.json. Name a run's folder.")
+    return decide_per_target((run.rows() | run.side_attacks()).values())

@@ -1,0 +1,141 @@
+"""`analyze.py attack`: what a run's models make of traces whose key is unknown."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+
+from study.attack.one_byte import ByteGuess, Standing
+from study.attack.recovery import SEARCHED_KEYS, Pairs, Proof, Recovery, open_unknown, recover
+from study.cli.messages import make_console, print_table
+from study.errors import InputError
+from study.intake.options import ReadOptions, parse_key
+from study.protocol.plugins import load_plugin
+from study.records.files import to_json
+from study.records.rows import RowKey
+from study.records.run import Run, run_folder
+from study.sca.aes import BLOCK
+from study.sca.explanation import describe_attack
+from study.words import counted, listed
+
+_SHOWN_VALUES = 5
+_MEANINGS = {
+    Standing.NOTHING: "No value leads beyond luck. That does not show that the device is safe.",
+    Standing.CLOSE: "The traces leak, but a runner-up could be right. More traces would settle it.",
+    Standing.UNCONFIRMED: (
+        "A value leads, but the model was profiled under one key and the study did not confirm it."
+        " It may give that key for any traces."
+    ),
+}
+
+
+def show_attack(
+    folder: Path,
+    data: Path,
+    options: ReadOptions,
+    texts: tuple[str | None, str | None],
+    network: str | None,
+    labels: str | None,
+    as_json: bool,
+) -> None:
+    run, pairs = Run(run_folder(folder) or folder, RowKey), _given_pair(*texts)
+    own_network = load_plugin("--network", network) if network else None
+    codes = {space["network_code"] for space in run.manifest().get("spaces", {}).values()}
+    if own_network and codes and own_network.fingerprint not in codes:
+        raise InputError("The code of --network differs from what this run was made with.")
+    own_labels = load_plugin("--labels", labels).function if labels else None
+    traces, notes = open_unknown(data, options)
+    recoveries = recover(
+        run, traces, pairs, own_network.function if own_network else None, own_labels
+    )
+    if any(guess.rescaled for each in recoveries for guess in each.guesses.values()):
+        notes.append(
+            "The traces were scaled by their own mean and deviation, as a second device's."
+        )
+    if as_json:
+        content = {"traces": traces.count, "notes": notes, "secrets": list(map(_plain, recoveries))}
+        print(to_json(content, indent=2).decode(), end="")
+        return
+    console = make_console()
+    console.print(" ".join([f"Attacking {counted(traces.count, 'trace')} of {data.name}.", *notes]))
+    for recovery in recoveries:
+        _print_bytes(console, recovery)
+        console.print(f"\n{_conclusion(recovery)}", style="bold")
+
+
+def _given_pair(plaintext: str | None, ciphertext: str | None) -> Pairs | None:
+    if plaintext is None and ciphertext is None:
+        return None
+    first, second = parse_key("--plaintext", plaintext), parse_key("--ciphertext", ciphertext)
+    if not (first and second and len(first) == len(second) == BLOCK):
+        raise InputError(
+            "--plaintext and --ciphertext go together, with 32 hexadecimal digits each."
+        )
+    return np.frombuffer(first, np.uint8)[None], np.frombuffer(second, np.uint8)[None]
+
+
+def _print_bytes(console: Console, recovery: Recovery) -> None:
+    lines = [["Byte", "First", "Standing", "Lead (bits)", "Luck", "Next likeliest"]]
+    for byte, guess in recovery.guesses.items():
+        first, *others = (f"{value:02x}" for value in guess.order[:_SHOWN_VALUES])
+        luck = "<1e-06" if guess.luck < 1e-6 else f"{guess.luck:.1g}"
+        lines.append(
+            [str(byte), first, guess.standing, f"{guess.margin:,.1f}", luck, " ".join(others)]
+        )
+    console.print(f"\nThe likeliest values of the {recovery.secret}, in hexadecimal", style="bold")
+    print_table(console, lines)
+    if len(recovery.attacks) == 1:
+        console.print(f"By {describe_attack(*recovery.attacks.values())}.", style="dim")
+    console.print(
+        "Lead: log2 of the odds against the second value. Luck: at most this chance of such a lead"
+        " without leakage.",
+        style="dim",
+    )
+    for standing, meaning in _MEANINGS.items():
+        affected = [str(byte) for byte, g in recovery.guesses.items() if g.standing is standing]
+        if affected and recovery.proof is not Proof.VERIFIED:
+            console.print(f"Byte{'s' * (len(affected) > 1)} {listed(affected)}: {meaning}")
+
+
+def _conclusion(recovery: Recovery) -> str:
+    clear = {b: g.order[0] for b, g in recovery.guesses.items() if g.standing is Standing.CLEAR}
+    if recovery.value:
+        found = f"{recovery.secret.capitalize()}: {recovery.value.hex()}\n"
+        if recovery.key and recovery.key != recovery.value:
+            found += f"Key: {recovery.key.hex()}\n"
+        if recovery.proof is Proof.VERIFIED:
+            place = f" It was candidate {recovery.place:,}." * (recovery.place != 1)
+            return f"{found}Verified: it encrypts a plaintext to its ciphertext.{place}"
+        proof = " Give --plaintext and --ciphertext to prove it." * bool(recovery.key)
+        return f"{found}Every byte leads clearly, but the key is not verified.{proof}"
+    if recovery.proof is Proof.REFUTED:
+        return (
+            f"The key was not found: none of the likeliest {SEARCHED_KEYS:,} encrypts the plaintext"
+            f" to the ciphertext. {len(clear)} of {BLOCK} bytes lead clearly."
+        )
+    if not clear:
+        return "Nothing leads clearly, so no value is claimed."
+    values = " ".join(f"{clear[byte]:02x}" if byte in clear else "??" for byte in range(BLOCK))
+    rest = " A study with --byte all has models for the rest." * (len(recovery.guesses) < BLOCK)
+    return f"Part of the {recovery.secret}: {values}\nIt is not verified.{rest}"
+
+
+def _plain(recovery: Recovery) -> dict[str, Any]:
+    def of_byte(byte: int, guess: ByteGuess) -> dict[str, Any]:
+        return {
+            "byte": byte,
+            "standing": guess.standing,
+            "likeliest": guess.order[:_SHOWN_VALUES].tolist(),
+            "lead_bits": guess.margin,
+            "luck": guess.luck,
+            "model": RowKey.of(recovery.attacks[byte]).file_stem,
+        }
+
+    return {
+        "secret": recovery.secret,
+        "value": recovery.value and recovery.value.hex(),
+        "key": recovery.key and recovery.key.hex(),
+        "proof": recovery.proof,
+        "bytes": [of_byte(*item) for item in recovery.guesses.items()],
+    }

@@ -1,0 +1,67 @@
+"""Where the labels of given targets leak at first order, and what follows from that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.intake.snr import signal_to_noise
+from study.intake.survey import FALSE_ALARM_RATE, Test, survey
+from study.sca.leakage import AesTarget, Target
+from study.sca.scores import GUESSES
+from study.traces.source import TraceGroup
+
+LABELS = "labels"
+
+_MOST_TRACES = 50_000
+_DECOY_SAMPLES = 32
+_TABLE_NEIGHBOURS = 7
+"""This many wrong keys are passed over. A processor that fetches a whole word of its S-box table
+really leaks the neighbouring entries: on an XMEGA, key XOR 1 does almost as well as the key."""
+
+
+def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
+    """The SNR per sample of the labels and, if stored masks show them, of the two shares."""
+    group = _first_traces(group)
+    ratios = {LABELS: signal_to_noise(group, [target.true_labels(group.fields)])[0]}
+    if "masks" in group.fields and isinstance(target, AesTarget):
+        shares = survey(group, key_bytes=[target.byte]).shares or ()
+        ratios |= {share.leakage: share.snr for share in shares}
+    return {name: [float(f"{v:.4g}") for v in snr.values] for name, snr in ratios.items()}
+
+
+def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int, int]]:
+    """For each target, the samples around its peak; all samples if it has none."""
+    group = _first_traces(group)
+    ratios = signal_to_noise(group, [target.true_labels(group.fields) for target in targets])
+    chance = FALSE_ALARM_RATE / (len(targets) * group.samples)
+    tests = [
+        Test(target.leakage, target.byte, None, snr, snr.threshold(chance))
+        for target, snr in zip(targets, ratios, strict=True)
+    ]
+    return [test.span if test.is_significant else (0, group.samples) for test in tests]
+
+
+def hard_wrong_key(group: TraceGroup, target: Target) -> int:
+    """XOR the key with this to get a wrong key that explains well the samples that leak most.
+
+    If only the text leaks, the right key may owe its labels' success to chance. A wrong key drawn
+    at random would seldom be as lucky, and this one is.
+    """
+    group = _first_traces(group)
+    hypotheses = target.hypotheses(group.fields)
+    strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
+    chosen = np.concatenate([block[:, strongest] for block in group.blocks()])
+
+    def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+        yield chosen[first:end, samples]
+
+    narrow = replace(group, samples=len(strongest), read=read)
+    ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, GUESSES)])
+    return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[_TABLE_NEIGHBOURS])
+
+
+def _first_traces(group: TraceGroup) -> TraceGroup:
+    return group.part(0, min(group.count, _MOST_TRACES))

@@ -1,0 +1,126 @@
+"""One space's side attacks: classical ones, ensembles, wrong-key controls and the other bytes."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import islice
+
+from study.protocol.settings import Settings
+from study.protocol.subject import Subject
+from study.protocol.training import SideAttack, Stage
+from study.records.models import StoredModel
+from study.records.rows import NO_MODEL, Method, Row, RowKey, Status
+from study.records.writer import KEPT_MODELS
+from study.sca.blueprints import configuration_of
+from study.sca.cost import classical_cost, ensemble_cost
+from study.sca.leakage import Leakage
+from study.sca.scores import selection_merit
+from study.seeds import stable_seed
+
+LoadModel = Callable[[RowKey], StoredModel | None]
+
+_CONTROLLED_FROM = 2.0
+"""A smaller lead supports no claim, so it needs no control."""
+
+
+class SideSchedule:
+    """Takes rows one by one, and returns the side attacks that each makes ready."""
+
+    def __init__(
+        self, subject: Subject, others: Sequence[Subject], settings: Settings, load: LoadModel
+    ) -> None:
+        self._subject, self._settings, self._load = subject, settings, load
+        self._subjects = {each.target.byte: each for each in (subject, *others)}
+        self._rows: dict[RowKey, Row] = {}
+        self._requested: set[RowKey] = set()
+        self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
+        """The working networks on the studied byte, by profiling size."""
+
+    def resume(self, rows: Iterable[Row]) -> list[SideAttack]:
+        done = [row for row in rows if row["status"] != Status.FAILED]
+        self._rows = {RowKey.of(row): row for row in done}
+        sizes = self._settings.sizes
+        classical = [
+            self._classical(subject, method, size)
+            for subject in self._subjects.values()
+            for size in (sizes if subject is self._subject else sizes[-1:])
+            for method in (Method.TEMPLATE, Method.CORRELATION)
+        ]
+        return self._new(classical) + [each for row in done for each in self.record(row)]
+
+    def record(self, row: Row) -> list[SideAttack]:
+        key, method = RowKey.of(row), Method.of(row)
+        if row["status"] != Status.OK or key.byte not in self._subjects:
+            return []
+        self._rows[key], subject = row, self._subjects[key.byte]
+        if method.is_classical:
+            return self._control(row, self._classical(subject, method, key.profiling_size))
+        if method.is_network and subject is self._subject:
+            self._networks[key.profiling_size][key] = row
+        elif method.is_network and (model := self._load(key)):
+            return self._control(row, self._network(subject, key, model))
+        return []
+
+    def closing(self) -> list[SideAttack]:
+        """What follows from the best networks, once all have been trained."""
+        ready, leaders = [], []
+        for size, rows in self._networks.items():
+            if best := dict(islice(self._kept(rows), KEPT_MODELS)):
+                key, model = next(iter(best.items()))
+                leaders.append((selection_merit(rows[key]), key, model))
+                ready += self._control(rows[key], self._network(self._subject, key, model))
+                if len(best) > 1 and rows[key]["attack_sets"] > 1:
+                    ready += self._ensemble(size, best)
+        if leaders:
+            _, key, model = min(leaders, key=lambda leader: leader[:2])
+            others = [each for each in self._subjects.values() if each is not self._subject]
+            ready += self._new(self._network(other, key, model) for other in others)
+        return ready
+
+    def _kept(self, rows: dict[RowKey, Row]) -> Iterator[tuple[RowKey, StoredModel]]:
+        for key in sorted(rows, key=lambda key: (selection_merit(rows[key]), key)):
+            if model := self._load(key):
+                yield key, model
+
+    def _classical(self, subject: Subject, method: Method, size: int) -> SideAttack:
+        key = RowKey(*subject.name, NO_MODEL, method.value, 0, size)
+        return SideAttack(key, Stage.CLASSICAL, method, classical_cost(subject.samples, size))
+
+    def _network(self, subject: Subject, like: RowKey, model: StoredModel) -> SideAttack:
+        configuration = configuration_of(model.description["network"], subject.custom_network)
+        key = like.origin._replace(byte=subject.target.byte)
+        return SideAttack(
+            key,
+            Stage.CLOSING,
+            Method.NETWORK,
+            subject.cost(configuration, key.profiling_size),
+            subject.memory(configuration),
+            configuration=configuration,
+            seed=stable_seed("training", self._settings.seed, key.space, key.model, key.repeat),
+        )
+
+    def _ensemble(self, size: int, best: dict[RowKey, StoredModel]) -> list[SideAttack]:
+        """It is made again when an extended run has better candidates."""
+        key = RowKey(*self._subject.name, NO_MODEL, Method.ENSEMBLE.value, 0, size)
+        candidates = {each.file_stem: model for each, model in best.items()}
+        if key in self._rows and self._rows[key]["candidates"] != list(candidates):
+            del self._rows[key]
+        members = [self._network(self._subject, each, model) for each, model in best.items()]
+        cost = ensemble_cost([member.cost for member in members], self._settings.epochs)
+        memory = max(member.memory for member in members)
+        return self._new(
+            [SideAttack(key, Stage.CLOSING, Method.ENSEMBLE, cost, memory, candidates=candidates)]
+        )
+
+    def _control(self, row: Row, attack: SideAttack) -> list[SideAttack]:
+        # Under a wrong key, `id` labels are the same classes with other names.
+        if not row["shared_key"] or row["leakage"] == Leakage.ID or row["lead"] < _CONTROLLED_FROM:
+            return []
+        return self._new(
+            [replace(attack, key=attack.key.derived(Method.WRONG_KEY), wrong_key=True)]
+        )
+
+    def _new(self, attacks: Iterable[SideAttack]) -> list[SideAttack]:
+        new = [a for a in attacks if a.key not in self._rows and a.key not in self._requested]
+        self._requested.update(attack.key for attack in new)
+        return new

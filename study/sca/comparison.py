@@ -1,0 +1,80 @@
+"""Kinds of attack side by side. Each is chosen on the selection sets, and quoted on others."""
+
+import math
+from collections import defaultdict
+
+from study.records.rows import Method, Row
+from study.sca.scores import Score, SetResults, better_score, confirmation_sets, selection_merit
+from study.sca.verdict import Verdict
+
+SIDE_BY_SIDE_NOTE = (
+    "Each is chosen on the selection sets and quoted on the confirmation sets, if there are any, "
+    "under its better score. GE: the key's mean rank, where it was not recovered."
+)
+
+_NORMAL_95 = 1.96
+
+
+def quoted_sets(row: Row) -> SetResults:
+    return confirmation_sets(row, better_score(row))
+
+
+def strongest_by_size(verdict: Verdict) -> dict[int, dict[Method, Row]]:
+    """Per profiling size, the best attack of each kind, the strongest kind first."""
+    best: dict[int, dict[Method, Row]] = defaultdict(dict)
+    for row in (*verdict.attacks, *sorted(verdict.controls.values(), key=selection_merit)):
+        best[int(row["profiling_size"])].setdefault(Method.of(row), row)
+    return dict(sorted(best.items()))
+
+
+def classical_lead(verdict: Verdict) -> tuple[Row, Row] | None:
+    """The best classical attack and the best network, if the first does better than the second."""
+    classical = next((row for row in verdict.attacks if Method.of(row).is_classical), None)
+    network = next((row for row in verdict.attacks if Method.of(row).is_network), None)
+    if not classical or not network:
+        return None
+    ours, theirs = quoted_sets(classical), quoted_sets(network)
+    is_ahead = ours.tn is not None and ours.tn < (theirs.tn or math.inf)
+    return (classical, network) if is_ahead else None
+
+
+def tn_interval(row: Row, score: Score) -> tuple[float, float] | None:
+    """95% bounds on what TN would be on other traces of this device. None if there is no TN.
+
+    TN goes as 1 / z², and the lead z was measured with a standard error of at most about 1.
+    """
+    sets, lead = confirmation_sets(row, score), row["lead"]
+    if sets.tn is None:
+        return None
+    if lead <= _NORMAL_95:
+        return 1, math.inf
+    low, high = (sets.tn * (lead / (lead + sign * _NORMAL_95)) ** 2 for sign in (1, -1))
+    is_bounded = sets.broken == len(sets.set_tn)
+    return max(math.floor(low), 1), math.ceil(high) if is_bounded else math.inf
+
+
+def interval_text(row: Row, score: Score) -> str:
+    """Empty if there is no TN."""
+    if not (interval := tn_interval(row, score)):
+        return ""
+    low, high = interval
+    return f"{low:,} or more" if math.isinf(high) else f"{low:,} to {high:,}"
+
+
+def side_by_side(verdict: Verdict) -> list[list[str]]:
+    """A header, and a line per profiling size."""
+    by_size = strongest_by_size(verdict)
+    methods = [each for each in Method if any(each in best for best in by_size.values())]
+    lines = [["Profiling", "95% interval", "Strongest", *map(method_name, methods)]]
+    for size, best in by_size.items():
+        method, strongest = next(iter(best.items()))
+        figures = [quoted_sets(best[each]).text() if each in best else "" for each in methods]
+        interval = interval_text(strongest, better_score(strongest))
+        lines.append(
+            [f"{size:,}", interval, method_name(method).lower() if interval else "", *figures]
+        )
+    return lines
+
+
+def method_name(method: Method) -> str:
+    return method.replace("_", " ").capitalize()

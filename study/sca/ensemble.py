@@ -1,0 +1,40 @@
+"""An ensemble of trained networks, chosen on the selection sets."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from study.records.rows import Result
+from study.sca.blueprints import Blueprint, Ensemble, ensemble_blueprint
+from study.sca.dataset import Dataset
+from study.sca.examiner import Examiner
+
+
+def attack_with_ensemble(
+    data: Dataset,
+    size: int,
+    candidates: Mapping[str, tuple[Blueprint, nn.Module]],
+    device: torch.device,
+) -> Result:
+    """Takes the first two or more of `candidates`: as many as give the most information.
+
+    Each is calibrated first, or the most overconfident would outvote the others.
+    """
+    examiner, attack = Examiner(data, size, device), data.attack
+    betas, gains = [], []
+    total = np.zeros((attack.sets.selection_rows.stop, data.classes), np.float32)
+    for _, network in candidates.values():
+        log_probs = examiner.predict(network.to(device), len(total))
+        betas.append(max(attack.information(log_probs).beta, 0.0))
+        total += np.float32(betas[-1]) * (log_probs - examiner.log_prior)
+        mean = (total / len(betas) + examiner.log_prior).astype(np.float32)
+        gains.append(attack.information(mean).bits)
+    names = list(candidates)[: 2 + int(np.argmax(gains[1:]))]
+    blueprints, networks = zip(*(candidates[name] for name in names), strict=True)
+    weights = torch.tensor(betas[: len(names)]) / len(names)
+    ensemble = Ensemble(networks, weights, torch.tensor(examiner.log_prior)).to(device)
+    result = examiner.examine(ensemble, ensemble_blueprint(blueprints), size)
+    return replace(result, row={**result.row, "members": names})

@@ -1,0 +1,132 @@
+"""A verdict in words."""
+
+from study.records.rows import BASELINE, NO_MODEL, Method, Row, RowKey, Status, is_side_attack
+from study.sca.comparison import classical_lead, interval_text, quoted_sets
+from study.sca.leakage import Leakage
+from study.sca.scores import selection_sets
+from study.sca.verdict import Finding, Verdict
+from study.words import counted
+
+
+def explain(verdict: Verdict) -> list[str]:
+    """The verdict's evidence and limits, a sentence or two per entry."""
+    attack = verdict.attack
+    role = "attack" if verdict.single_set else "confirmation"
+    pooled = f"{int(attack['pooled_traces']):,} {role} traces"
+    if verdict.finding is Finding.NO_EVIDENCE:
+        return _no_evidence(verdict, pooled)
+    luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
+    tried = counted(len(verdict.attacks), "attack")
+    lines = [
+        f"{_as_subject(attack)} {_outcome(verdict, pooled)}",
+        *_classical_lead(verdict),
+        f"The chance of such a lead by luck is {luck}, allowing for {tried}.",
+    ]
+    if verdict.single_set:
+        lines.append(
+            "There is a single attack set, so the attack was chosen and quoted on the same traces "
+            "and its figures flatter it."
+        )
+    return lines + _shared_key(verdict) + _lacking_classical(verdict)
+
+
+def describe_attack(row: Row) -> str:
+    key, method = RowKey.of(row), Method.of(row)
+    origin = key.origin.variant if is_side_attack(row) else key.variant
+    traces = f"on {key.profiling_size:,} traces"
+    if method is Method.ENSEMBLE:
+        name = f"the {key.space} ensemble"
+    elif is_side_attack(row) and key.model == NO_MODEL:
+        name = f"the {row['leakage']} {origin} attack"
+    else:
+        variant = "" if origin == BASELINE else f" with {origin}"
+        repeat = f" (repeat {key.repeat})" if key.repeat else ""
+        name = f"{key.space} model {key.model}{variant}{repeat}"
+    if method is Method.BEST_EPOCH:
+        return f"{name} at epoch {int(row['best_epoch'])} {traces}"
+    return f"{name} {traces}{' under a wrong key' if method is Method.WRONG_KEY else ''}"
+
+
+def _as_subject(row: Row) -> str:
+    """A space's name keeps its case."""
+    text = describe_attack(row)
+    return "T" + text[1:] if text.startswith("the ") else text
+
+
+def _outcome(verdict: Verdict, pooled: str) -> str:
+    sets = verdict.confirmation
+    broken = f"{sets.broken} of {len(sets.set_tn)} sets broken"
+    if verdict.finding is Finding.LEAKS:
+        return (
+            f"favours the key beyond luck but ranks it {verdict.rank:g} of 256 on {pooled} "
+            f"({verdict.score} score): {verdict.bits_left:.1f} of 8 bits remain."
+        )
+    if sets.tn is None:
+        return (
+            f"puts the key first on {pooled} pooled. Attacks of {sets.budget:,} traces do not "
+            f"suffice on average (GE {sets.ge:.1f}, {verdict.score} score; {broken})."
+        )
+    interval = interval_text(verdict.attack, verdict.score)
+    return (
+        f"needs {sets.tn_text()} attack traces (95% interval {interval}; {verdict.score} score; "
+        f"{broken})."
+    )
+
+
+def _classical_lead(verdict: Verdict) -> list[str]:
+    if not (pair := classical_lead(verdict)):
+        return []
+    classical, network = map(quoted_sets, pair)
+    theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"
+    return [
+        f"The {Method.of(pair[0])} attack beats the networks: it needs {classical.tn_text()} "
+        f"traces, and the best network {theirs}."
+    ]
+
+
+def _shared_key(verdict: Verdict) -> list[str]:
+    shared, control = "Profiling and attack traces share one key", verdict.control
+    if not verdict.attack["shared_key"]:
+        return []
+    if not verdict.unconfirmed:
+        figure = f" ({quoted_sets(control).text()})" if control else ""
+        return [f"{shared}; a control under a wrong key's labels does clearly worse{figure}."]
+    if verdict.attack["leakage"] == Leakage.ID:
+        cause = "id labels then only rename the plaintext. Run an hw space too, or profile"
+    elif verdict.controls:
+        cause = "a control under a wrong key's labels does about as well. Profile"
+    else:
+        cause = "no control under a wrong key is among these rows. Finish the study, or profile"
+    return [
+        f"{shared}, so leakage of the text alone can give this result, and {cause} under other "
+        "keys. This does not show that the device is safe."
+    ]
+
+
+def _lacking_classical(verdict: Verdict) -> list[str]:
+    if any(Method.of(row).is_classical for row in verdict.attacks):
+        return []
+    return ["No template is among these rows, and one may need fewer traces."]
+
+
+def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
+    attacks = verdict.attacks
+    largest = max(int(row["profiling_size"]) for row in attacks)
+    lines = [
+        f"No attack favours the key beyond luck, out of {len(attacks):,} at up to {largest:,} "
+        f"profiling traces and {pooled}.",
+        "This does not show that the device is safe: only that these attacks found nothing here.",
+    ]
+    if broken := sum(row["status"] != Status.OK for row in attacks):
+        lines.append(f"{broken:,} of them collapsed or diverged.")
+    if verdict.rank <= 10:
+        lines.append(
+            f"{_as_subject(verdict.attack)} ranks the key {verdict.rank:g} of 256. "
+            "Luck can do that; more attack traces would settle it."
+        )
+    elif not verdict.single_set and selection_sets(verdict.attack, verdict.score).tn is not None:
+        lines.append(
+            f"{_as_subject(verdict.attack)} breaks the selection sets but not the later "
+            "ones. That is luck, or the traces changed during the acquisition: check them."
+        )
+    return lines + _lacking_classical(verdict)

@@ -1,0 +1,149 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+from study.analysis import verdict_table
+from study.analysis.whole_key import whole_keys
+from study.attack import load_model
+from study.attack.saved import run_verdicts
+from study.cli.analyze import app
+from study.intake.options import ReadOptions
+from study.report.build import build_report
+from study.sca.aes import round_keys
+from study.sca.leakage import AesTarget, Leakage
+from study.traces.formats import open_traces
+from tests.attack.devices import KEY, OTHER_KEY, SPACING, acquisition, save
+from tests.inline import run_inline
+
+
+def whole_key_run(folder, leakage, **options):
+    data = save(folder / "known.npz", acquisition(2000, leakage))
+    return run_inline(folder, leakage, data=data, sizes=(1200,), whole_key=True, **options)[0]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    """The window holds only the studied byte."""
+    reading = ReadOptions(window=(60, 90), average=2)
+    return whole_key_run(tmp_path_factory.mktemp("hw"), "hw", reading=reading)
+
+
+def attack(run, path, *options, status=0):
+    result = CliRunner().invoke(app, ["attack", str(run.folder), "--data", str(path), *options])
+    assert result.exit_code == status, result.output
+    return json.loads(result.stdout)["secrets"][0] if "--json" in options else result.output
+
+
+def new_traces(folder, count=300, leakage="hw", without=("key",), **options):
+    return save(folder / "new.npz", acquisition(count, leakage, OTHER_KEY, 1, **options), without)
+
+
+def test_every_byte_gets_its_own_window_a_verdict_and_a_place_in_the_keys_rank(run):
+    (space,) = run.manifest()["spaces"].values()
+    for byte, entry in space["other_bytes"].items():
+        start, stop = entry["window"]
+        assert start < 15 + SPACING * int(byte) < stop < start + 50
+    assert verdict_table(run.folder)["verdict"].tolist() == ["recovered"] * 16
+    assert {key.byte for key in run.rows()} == {2}
+    (whole,) = whole_keys(run, run_verdicts(run))
+    assert whole.ranks["low"].iloc[0] > 60 and whole.ranks["high"].iloc[-1] == 0
+    assert "The whole key ranks first from" in build_report([run.folder]).page.read_text()
+
+
+def test_another_key_is_found_and_verified(run, tmp_path):
+    output = attack(run, new_traces(tmp_path))
+    assert f"Key: {OTHER_KEY.tobytes().hex()}\nVerified" in output
+
+
+def test_a_stored_key_is_never_used(run, tmp_path):
+    arrays = acquisition(300, "none", seed=1)
+    found = attack(run, save(tmp_path / "new.npz", arrays), "--json")
+    assert (found["proof"], found["key"]) == ("refuted", None)
+    assert {each["standing"] for each in found["bytes"]} == {"no lead"}
+
+
+def test_without_a_ciphertext_the_key_is_unverified_until_a_pair_is_given(run, tmp_path):
+    path = new_traces(tmp_path, without=("key", "ciphertext"))
+    found = attack(run, path, "--json")
+    assert (found["proof"], found["key"]) == ("unverified", OTHER_KEY.tobytes().hex())
+    for key, proof in ((OTHER_KEY, "verified"), (KEY, "refuted")):
+        pair = acquisition(1, key=key)
+        texts = [f"--{name}={pair[name].tobytes().hex()}" for name in ("plaintext", "ciphertext")]
+        assert attack(run, path, "--json", *texts)["proof"] == proof
+
+
+@pytest.mark.parametrize(("leakage", "count"), [("none", 3000), ("text", 3000), ("hw", 2)])
+def test_without_enough_evidence_no_value_is_claimed(run, tmp_path, leakage, count):
+    output = attack(run, new_traces(tmp_path, count, leakage, without=("key", "ciphertext")))
+    assert "no value is claimed" in output and "Key:" not in output
+
+
+def test_a_short_search_finishes_what_few_traces_leave_open(run, tmp_path):
+    found = [attack(run, new_traces(tmp_path, count), "--json") for count in (20, 24, 28, 32)]
+    searched = [
+        each
+        for each in found
+        if each["key"] and bytes(b["likeliest"][0] for b in each["bytes"]).hex() != each["key"]
+    ]
+    assert searched and {each["key"] for each in searched} == {OTHER_KEY.tobytes().hex()}
+
+
+def test_another_gain_and_offset_do_not_matter(run, tmp_path):
+    arrays = acquisition(300, "hw", OTHER_KEY, 1)
+    path = save(tmp_path / "new.npz", arrays | {"traces": 40 * arrays["traces"] + 900}, ["key"])
+    assert "Verified" in attack(run, path)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda a: a | {"traces": a["traces"][:, :200]}, "the model reads samples"),
+        (lambda a: a | {"key": a["plaintext"]}, "several keys"),
+        (lambda a: {"traces": a["traces"], "ciphertext": a["ciphertext"]}, "their plaintext"),
+    ],
+)
+def test_unfit_traces_are_refused(run, tmp_path, change, message):
+    path = save(tmp_path / "new.npz", change(acquisition(50)))
+    assert message in attack(run, path, status=2)
+
+
+def test_every_saved_model_loads_alone_and_predicts_as_in_the_study(run, tmp_path):
+    arrays = {name: values[1200:1600] for name, values in acquisition(2000).items()}
+    labels, methods = AesTarget(Leakage.HW, 2).true_labels(arrays), set()
+    for key, row in (run.rows() | run.side_attacks()).items():
+        if key.byte == 2 and run.weights_path(key).exists():
+            model = load_model(shutil.copy(run.weights_path(key), tmp_path / "alone.safetensors"))
+            loss = -model.predict(arrays["traces"])[np.arange(400), labels].mean()
+            assert loss == pytest.approx(row["val_loss"], rel=1e-4)
+            methods.add(row.get("method", "network"))
+    assert methods >= {"network", "ensemble", "template", "correlation"}
+    assert load_model(run.folder, byte=7).description["byte"] == 7
+
+
+def test_hd_models_give_the_master_key_through_the_key_schedule(tmp_path):
+    found = attack(whole_key_run(tmp_path, "hd"), new_traces(tmp_path, leakage="hd"), "--json")
+    assert found["value"] == round_keys(OTHER_KEY)[-1].tobytes().hex()
+    assert (found["proof"], found["key"]) == ("verified", OTHER_KEY.tobytes().hex())
+
+
+@pytest.mark.parametrize("leakage", ["hw", "id"])
+def test_a_model_that_only_learnt_the_plaintext_claims_nothing(tmp_path, leakage):
+    data = save(tmp_path / "known.npz", acquisition(6000, "text"))
+    options = {"data": data, "sizes": (4000,), "reading": ReadOptions(window=(70, 90))}
+    run, _ = run_inline(tmp_path, leakage, epochs=12, **options)
+    (verdict,) = run_verdicts(run)
+    assert verdict.rank == 1 and verdict.label == "unconfirmed"
+    (byte,) = attack(run, new_traces(tmp_path, 2000, "text"), "--json")["bytes"]
+    assert (byte["likeliest"][0], byte["standing"]) == (KEY[2], "unconfirmed")
+
+
+def test_the_real_software_key_from_traces_without_it(real_data, tmp_path):
+    group = open_traces(real_data / "traces/xmega", {}).profiling
+    arrays = {"traces": np.concatenate(list(group.blocks())), **group.fields}
+    known = save(tmp_path / "known.npz", {name: a[:800] for name, a in arrays.items()})
+    new = save(tmp_path / "new.npz", {name: a[800:] for name, a in arrays.items()}, ["key"])
+    run, _ = run_inline(tmp_path, "hw", data=known, sizes=(600,), whole_key=True)
+    assert "Key: 2b7e2b1628aed2a6abf7158809cf4f3c" in attack(run, new)

@@ -1,0 +1,41 @@
+"""A whole side-channel study in this process: everything but Ray."""
+
+import io
+
+import torch
+from rich.console import Console
+
+from study.cli.progress import StudyProgress
+from study.cli.side_channel.study import SideChannelStudy
+from study.cli.work import StudyWork
+from study.protocol.request import StudyRequest
+from study.training.examples import BlockArray
+
+TINY_SPACE = """
+extends = "mlp_{leakage}"
+dense_layers = [2]
+neurons = [20, 40]
+activation = "elu"
+batch_size = 50
+learning_rate = [3e-3, 5e-3]
+"""
+
+
+def run_inline(folder, leakage, most_jobs=10**6, **options):
+    """Returns the run, which is `folder`/run, and how many jobs this did."""
+    space = folder / f"tiny_{leakage}.toml"
+    space.write_text(TINY_SPACE.format(leakage=leakage))
+    options = {"models": 2, "epochs": 3, "remedies": ("none",)} | options
+    study = SideChannelStudy(StudyRequest((str(space),), folder / "run", **options))
+    queue, writer, cargo = study.queue(), study.open_writer(), study.cargo()
+    arrays = {name: BlockArray(list(read())) for name, read in cargo.arrays.items()}
+    trainer, jobs = cargo.make_trainer(arrays), 0
+    progress = StudyProgress(Console(file=io.StringIO()), study, queue, [])
+    work = StudyWork(study, queue, writer, progress)
+    while jobs < most_jobs and (job := work.take(1)):
+        work.on_result(job, trainer(job, torch.device("cpu"), lambda _: None))
+        jobs += 1
+    writer.write_tables()
+    if queue.finished:
+        writer.mark_finished(study.spaces)
+    return study.run, jobs
