@@ -4,18 +4,14 @@ python -m benchmarks.large_file [--gigabytes 20] [--folder DIR]
 """
 
 import argparse
-import subprocess
-import sys
 import tempfile
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from benchmarks.peak_memory import watched_study
 from study.sca.simulator import Device, Simulator
-from tests.scripts import descendants
 
 SAMPLES = 100_000
 WINDOW = slice(50_000, 51_400)
@@ -37,17 +33,6 @@ def write_traces(path: Path, count: int) -> None:
                 start += len(part)
 
 
-def memory(pid: int) -> int:
-    """Of the process and all below it, with shared pages counted once."""
-    total = 0
-    for each in (pid, *descendants(pid)):
-        with suppress(OSError, IndexError):
-            total += 1024 * int(
-                Path(f"/proc/{each}/smaps_rollup").read_text().split("Pss:")[1].split()[0]
-            )
-    return total
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=20)
@@ -60,17 +45,11 @@ def main() -> None:
             "--space=examples/small_mlp_hd.toml",
             f"--data={path}",
             f"--out={folder}/run",
-            "--workers=2",
         ]
         options += [f"--window={WINDOW.start}:{WINDOW.stop}", "--models=4", "--epochs=1"]
-        started, peak = time.perf_counter(), 0
-        with subprocess.Popen([sys.executable, "run_study.py", *options]) as study:
-            while study.poll() is None:
-                peak = max(peak, memory(study.pid))
-                time.sleep(0.5)
-        assert study.returncode == 0
-        size, seconds = path.stat().st_size / 1e9, time.perf_counter() - started
-    print(f"A file of {size:.1f} GB: {peak / 1e9:.2f} GB at the peak, {seconds:.0f} s")
+        peak, seconds = watched_study(*options)
+        size = path.stat().st_size / 1e9
+    print(f"A file of {size:.1f} GB: {peak:.2f} GB at the peak, {seconds:.0f} s")
 
 
 if __name__ == "__main__":

@@ -84,3 +84,13 @@ def row(set_tn=(None, None), set_ge=None, **changes):
         **{f"{name}_posterior": value for name, value in attack.items()},
         **changes,
     }
+
+
+def bars(path, count=400, side=12):
+    """Four classes of noisy images, each with a bright row of its own."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=count)
+    images = rng.integers(120, size=(count, side, side), dtype=np.uint8)
+    images[np.arange(count), 1 + 3 * labels] += 120
+    np.savez(path, images=images, labels=labels)
+    return path

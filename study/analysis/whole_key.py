@@ -95,6 +95,6 @@ def _ranks(run: Run[RowKey], verdicts: Sequence[Verdict]) -> pd.DataFrame:
     models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
     if len(models) < BLOCK:
         return pd.DataFrame()
-    totals = np.stack([model.arrays["totals.scores"] for model in models], axis=1)
+    totals = np.stack([model.arrays["totals.scores"] for model in models], axis=1, dtype=float)
     bounds = pd.DataFrame(map(rank_bounds, totals), columns=["low", "high"])
     return bounds.assign(traces=models[0].arrays["totals.traces"])[["traces", "low", "high"]]

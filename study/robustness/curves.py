@@ -53,7 +53,7 @@ def run_tables(rows: Collection[Row]) -> dict[str, pd.DataFrame]:
 
 
 def curve_table(rows: Collection[Row]) -> pd.DataFrame:
-    """A row per model, attack and budget. docs/results.md describes the columns."""
+    """A row per model, attack and budget. docs/robustness.md describes the columns."""
     attacked = sorted((row for row in rows if row["status"] == Status.OK), key=WidthKey.of)
     return pd.DataFrame([point for row in attacked for point in _points(row)], columns=_COLUMNS)
 

@@ -23,7 +23,7 @@ from study.training.examples import BlockArray
 _PER_OPERATION = 1e-10
 _PER_IMAGE = 5e-6
 _PER_STEP = 1e-3
-PASSES = {AttackName.PGD: 250, AttackName.AUTOATTACK: 3500}
+PASSES = {AttackName.PGD: 350, AttackName.AUTOATTACK: 3500}
 """Forward and backward, on an image that withstands the attack."""
 TYPICAL_STANDING = 0.35
 

@@ -111,7 +111,7 @@ def _status(loss: float, log_probs: Tensor) -> Status:
 
 
 def _attack_columns(steps: Sequence[Step]) -> dict[str, Any]:
-    """docs/results.md describes them."""
+    """docs/robustness.md describes them."""
     columns: dict[str, Any] = {"rejected": sum(step.rejected for step in steps)}
     for name in steps[0].broken:
         columns[f"{name}_falls_at"] = torch.stack([~s.broken[name] for s in steps]).sum(0).tolist()

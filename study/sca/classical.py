@@ -78,10 +78,16 @@ class _Moments:
         return cls(counts, means, centre, squares.numpy() / counts.sum() - centre**2)
 
     @property
-    def explained(self) -> Matrix:
-        """Per sample, the share of its variance that lies between the classes."""
-        between: Matrix = self.counts @ self.means**2 / self.counts.sum()
-        return between / np.maximum(self.variance, _RIDGE)
+    def leakiest(self) -> NDArray[np.int64]:
+        """The samples in order. Among many classes, a linear leak stands out only as a line."""
+        total, freedom = self.counts.sum(), max((self.counts > 0).sum() - 1, 1)
+        explained = self.counts @ self.means**2 / np.maximum(self.variance, _RIDGE)
+        # Two chi-squared statistics, each turned into a z-score.
+        by_class = np.sqrt(2 * explained) - np.sqrt(2 * freedom)
+        by_line = np.sqrt(2 * total) * abs(self.correlations(_leaked(len(self.counts)))) - np.sqrt(
+            2
+        )
+        return np.argsort(-np.maximum(by_class, by_line), kind="stable")
 
     def correlations(self, values: Matrix) -> Matrix:
         """Of each sample with a value per class."""
@@ -135,21 +141,17 @@ def _fit_template(traces: _Traces) -> tuple[NDArray[np.int64], Matrix, Matrix]:
             scores = inputs[:, :count] @ weight.T.astype(np.float32) + bias.astype(np.float32)
             gains[count, choice] = perceived_information(scores + log_prior, labels, log_prior).bits
     count, choice = max(gains, key=gains.__getitem__)
-    final = _Discriminant(traces, count)
+    final = _Discriminant(traces, trial.points[:count])
     return final.points, *final.templates(count)[choice]
 
 
 class _Discriminant:
     """Linear discriminant analysis of the samples that leak most."""
 
-    def __init__(self, traces: _Traces, most_points: int = _POINT_COUNTS[-1]) -> None:
+    def __init__(self, traces: _Traces, points: NDArray[np.int64] | None = None) -> None:
         moments, total = _Moments.of(traces), len(traces.rows)
-        # Each as a z-score: with many classes, a linear leak stands out only in the correlation.
-        freedom = max((moments.counts > 0).sum() - 1, 1)
-        by_class = np.sqrt(2 * total * moments.explained) - np.sqrt(2 * freedom)
-        by_line = np.sqrt(2 * total) * abs(moments.correlations(_leaked(traces.classes)))
-        order = np.argsort(-np.maximum(by_class, by_line - np.sqrt(2)), kind="stable")
-        self.points = order[: min(most_points, max(total // 2, 1))]
+        most = min(_POINT_COUNTS[-1], max(total // 2, 1))
+        self.points = moments.leakiest[:most] if points is None else points
         self._counts, self._centre = moments.counts, moments.centre[self.points]
         self._means = moments.means[:, self.points]
         class_means = torch.tensor(self._means + self._centre, dtype=torch.float32)
@@ -157,7 +159,7 @@ class _Discriminant:
         for inputs, labels in traces.batches():
             noise = inputs[:, self.points] - class_means[labels]
             scatter += noise.T @ noise
-        self._covariance = scatter.numpy() / max(total - freedom - 1, 1)
+        self._covariance = scatter.numpy() / max(total - (moments.counts > 0).sum(), 1)
 
     def templates(self, count: int) -> dict[tuple[float, int], tuple[Matrix, Matrix]]:
         """On the first `count` points: weight and bias, by shrinkage and number of dimensions."""

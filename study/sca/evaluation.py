@@ -91,12 +91,13 @@ class Attack:
         return replace(self, hypotheses=hypotheses)
 
     def running_totals(self, class_scores: LogProbs) -> dict[str, NDArray[Any]]:
-        """Each guess's total after growing numbers of confirmation traces, in their own order."""
+        """Each guess's total less the key's, after growing numbers of confirmation traces."""
         rows = self.sets.confirmation_rows
         scores = guess_scores(class_scores[rows], self.hypotheses[rows])
         counts = _spread_up_to(len(scores), _TOTALS_POINTS)
         parts = np.add.reduceat(scores, np.append(0, counts[:-1]), dtype=np.float64)
-        return {"totals.traces": counts, "totals.scores": parts.cumsum(axis=0)}
+        totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
+        return {"totals.traces": counts, "totals.scores": totals}
 
     def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs) -> float:
         """GE under the likelihood score, from outputs on the first traces of the first set."""

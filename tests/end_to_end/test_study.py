@@ -299,7 +299,7 @@ def test_the_report_needs_neither_torch_nor_ray(reference, tmp_path):
     ).read_bytes()
 
 
-@pytest.mark.parametrize("page", ["running.md", "report.md"])
+@pytest.mark.parametrize("page", ["running.md", "report.md", "results.md"])
 def test_the_python_examples_in_the_docs_run(page, reference, tmp_path, monkeypatch, capsys):
     shutil.copytree(reference.out, tmp_path / "runs/cnn_id")
     monkeypatch.chdir(tmp_path)

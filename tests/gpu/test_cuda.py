@@ -34,6 +34,28 @@ def test_cuda_trains_as_the_cpu_does(changes):
     assert on_gpu["ge"] < 2 and on_gpu["device"] != "cpu"
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [{}, {"optimizer": "rmsprop"}, {"batch_norm": True}, {"batch_size": 300}, CONVOLUTION],
+)
+def test_a_cuda_graph_trains_as_the_plain_step_does(changes):
+    data = dataset()
+    plain, graphed = (
+        train(data, mlp(**changes), 2000, 0, device=CUDA, graphed=each).curves["epochs"]
+        for each in (False, True)
+    )
+    for name in ("train_loss", "train_accuracy", "val_loss"):
+        assert graphed[name] == pytest.approx(plain[name], rel=0.005)
+
+
+@pytest.mark.parametrize("name", REGULARIZERS)
+def test_every_regularizer_can_be_captured(name):
+    row = train(
+        dataset(), mlp(REGULARIZERS[name](), epochs=6), 2000, 0, device=CUDA, graphed=True
+    ).row
+    assert row["status"] == "ok" and row["ge"] < 10
+
+
 @pytest.mark.parametrize("name", REGULARIZERS)
 def test_waits_for_the_card_do_not_grow_with_the_steps(name, recwarn):
     data = dataset()

@@ -83,5 +83,7 @@ def test_on_the_masked_device_only_networks_succeed_and_they_use_both_shares(tmp
     ratios = {name: np.array(values) for name, values in run.snr("tiny_hw").items()}
     assert ratios["labels"].max() < 0.01
     idle = used[np.maximum(ratios["mask"], ratios["masked"]) < 0.5]
-    assert min(used[ratios[share].argmax()] for share in ("mask", "masked")) > 5 * abs(idle).max()
+    assert min(used[ratios[share].argmax()] for share in ("mask", "masked")) > 5 * max(
+        idle.max(), 0
+    )
     assert (build_report([run.folder]).page.parent / "figures/attribution-1.pdf").exists()

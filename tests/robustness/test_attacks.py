@@ -62,6 +62,21 @@ def test_pgd_is_no_weaker_than_foolboxs(norm, radius):
     assert 20 < theirs <= last.broken[PGD].sum() < 190
 
 
+@pytest.mark.parametrize("shape", [(8, 8), (12, 12), (28, 20)])
+def test_autoattack_takes_sizes_that_the_librarys_square_does_not(shape, monkeypatch):
+    monkeypatch.setattr(
+        "pyautoattack.square.SquareAttack.n_queries",
+        property(lambda _: 20, lambda *_: None),
+        raising=False,
+    )
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Flatten(), nn.Linear(shape[0] * shape[1], 4)).eval()
+    images = torch.rand(2, 1, *shape)
+    balls = [Ball(Norm.L2, radius) for radius in (1e-5, 5.0)]
+    steps = security_curve(model, images, model(images).argmax(1), balls, [AttackName.AUTOATTACK])
+    assert [int(step.broken[AttackName.AUTOATTACK].sum()) for step in steps] == [0, 0, 2]
+
+
 def test_the_check_refuses_a_wrong_norm_range_or_label():
     model, (images, labels), ball = small_cnn(), tensors(40), Ball(Norm.L2, 2.0)
     examples = Pgd().run(model, images, labels, ball).examples

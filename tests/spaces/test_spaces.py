@@ -2,6 +2,7 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.panel import PANEL
 from study.errors import InputError
 from study.space_files import is_robustness_space, shipped_names
 from study.spaces.files import load_space
@@ -24,6 +25,10 @@ def test_the_six_spaces_have_the_papers_ranges():
         assert f"{space.network}_{space.leakage}" == name
         assert space.ranges["batch_size"] == list(range(100, 1001, 100))
         assert space.ranges.get("kernel") == (list(range(4, 21)) if "cnn" in name else None)
+
+
+def test_the_benchmarks_panel_is_what_the_spaces_draw():
+    assert {name: load_space(name[0]).draw_random(0, name[1]) for name in PANEL} == PANEL
 
 
 def test_draws_are_even_and_have_only_their_own_layers():
