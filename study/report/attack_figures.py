@@ -6,6 +6,7 @@ from study.analysis.sources import Source
 from study.analysis.whole_key import WholeKey
 from study.records.models import StoredModel
 from study.records.rows import Method, Row, RowKey
+from study.records.run import Run
 from study.report.drawing import (
     BLUE,
     GREEN,
@@ -18,13 +19,15 @@ from study.report.drawing import (
     panels,
     saved,
     short,
+    strips,
 )
 from study.sca.comparison import method_name, quoted_sets, strongest_by_size
 from study.sca.explanation import describe_attack
-from study.sca.verdict import Finding, Verdict
+from study.sca.verdict import Verdict
 
 _COLOURS = dict(zip(Method, (BLUE, PURPLE, GREEN, RED, ORANGE, GREY), strict=True))
 _ATTRIBUTED_NETWORKS = 3
+_WORKING_LEAD = 3.0
 _SNR_STYLES = {
     "labels": ("SNR of the labels", GREY),
     "mask": ("SNR of the mask", ORANGE),
@@ -45,63 +48,53 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     log_scale(axes, "y")
     axes.set_xticks(list(by_size), map(short, by_size))
     axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
-    axes.legend()
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(Method), frameon=False)
     return saved(
         figure, "The best attack of each kind. One that fails at a size has no point there."
     )
 
 
 def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
-    run = source.run
-    used: dict[tuple[str, int], tuple[Row, StoredModel]] = {}
-    if not run:
+    if not source.run or not (best := _best_networks(source.run, verdict)):
         return None
-    for row in (row for row in verdict.attacks if Method.of(row).is_network):
-        name = row["space"], row["model"]
-        if (
-            len(used) < _ATTRIBUTED_NETWORKS
-            and name not in used
-            and (model := run.model(RowKey.of(row)))
-        ):
-            used[name] = row, model
-    if not used:
-        return None
-    figure, (axes,) = panels(1, right=0.93)
-    behind = axes.twinx()
-    for colour, (row, model) in zip((BLUE, PURPLE, RED), used.values(), strict=False):
-        slopes, usage = model.arrays["attribution"].clip(0), model.description
-        samples = usage["window"][0] + usage["average"] * np.arange(len(slopes))
-        axes.plot(
-            samples,
-            slopes / (slopes.max() or 1),
-            color=colour,
-            linewidth=1,
-            label=describe_attack(row),
-        )
-    ratios = run.snr(next(iter(used))[0])
-    for leak, values in ratios.items():
-        label, colour = _SNR_STYLES[leak]
-        behind.fill_between(
-            samples, np.maximum(values, 0), alpha=0.35, linewidth=0, color=colour, label=label
-        )
-    axes.set(
-        xlabel="Sample", ylabel="Attribution, as a share of its peak", ylim=(0, 1.45), zorder=1
-    )
-    axes.set_yticks([0, 0.5, 1])
-    axes.patch.set_visible(False)
-    behind.set(ylabel="Signal-to-noise ratio", ylim=(0, 1.45 * behind.get_ylim()[1]))
-    behind.grid(False)
-    axes.legend(loc="upper left")
-    if ratios:
-        behind.legend(loc="upper right")
-    blind = " These networks found nothing, so theirs is noise." * (
-        verdict.finding is Finding.NO_EVIDENCE
-    )
+    figure, all_axes = strips(len(best))
+    for axes, (row, model) in zip(all_axes, best, strict=True):
+        parts, usage = model.arrays["attribution"].clip(0), model.description
+        samples = usage["window"][0] + usage["average"] * np.arange(len(parts))
+        behind, ratios = axes.twinx(), source.run.snr(row["space"])
+        for leak, values in ratios.items():
+            label, colour = _SNR_STYLES[leak]
+            behind.fill_between(
+                samples, np.maximum(values, 0), alpha=0.5, color=colour, label=label
+            )
+        axes.plot(samples, parts / (parts.max() or 1), color=BLUE, linewidth=0.9)
+        axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
+        axes.patch.set_visible(False)
+        behind.set(ylabel="SNR", ylim=(0, None))
+        behind.grid(False)
+        if ratios and axes is all_axes[0]:
+            behind.legend(
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=len(ratios), frameon=False
+            )
+    all_axes[-1].set_xlabel("Sample")
+    blind = " This one found nothing, so it shows noise." * (best[0][0]["lead"] < _WORKING_LEAD)
     return saved(
         figure,
-        "Which samples the best networks use: each one's part in the evidence for the true label"
-        f" (gradient × input). A peak where the labels have no SNR points to a share.{blind}",
+        "Which samples the best networks use (blue, as a share of the peak): each one's part in the"
+        " evidence for the true label. A peak where the labels have no SNR points to a share of a"
+        f" masked value.{blind}",
     )
+
+
+def _best_networks(run: Run[RowKey], verdict: Verdict) -> list[tuple[Row, StoredModel]]:
+    """The best, and other models that found something."""
+    best: dict[tuple[str, int], tuple[Row, StoredModel]] = {}
+    for row in (row for row in verdict.attacks if Method.of(row).is_network):
+        name = row["space"], row["model"]
+        is_wanted = not best or (name not in best and row["lead"] >= _WORKING_LEAD)
+        if is_wanted and len(best) < _ATTRIBUTED_NETWORKS and (model := run.model(RowKey.of(row))):
+            best[name] = row, model
+    return list(best.values())
 
 
 def key_rank_figure(whole: WholeKey) -> Picture | None:

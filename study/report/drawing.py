@@ -69,6 +69,17 @@ def panels(count: int, height: float = 3.3, **spacing: float) -> tuple[Figure, l
     return figure, list(axes[0])
 
 
+def strips(count: int) -> tuple[Figure, list[Axes]]:
+    """One above the other, with one x axis and room for a second y axis."""
+    height = 0.6 + 1.7 * count
+    figure = Figure(figsize=(_WIDTH, height))
+    layout = {"left": 0.07, "right": 0.93, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
+    axes = figure.subplots(
+        count, 1, sharex=True, squeeze=False, gridspec_kw=layout | {"hspace": 0.3}
+    )
+    return figure, list(axes[:, 0])
+
+
 def log_scale(axes: Axes, which: str) -> None:
     """Call after plotting: the ticks depend on the range."""
     axis = axes.xaxis if which == "x" else axes.yaxis
