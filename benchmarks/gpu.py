@@ -1,6 +1,6 @@
 """Models trained per hour on one GPU: ours beside a plain PyTorch loop. Needs no Ray.
 
-python -m benchmarks.gpu [--workers 8] [--epochs 10] [--traces 50000]
+python -m benchmarks.gpu [--workers 4] [--epochs 10] [--traces 50000]
 """
 
 import argparse
@@ -26,11 +26,17 @@ def data(count):
     return inputs, rng.integers(9, size=count), Scaler.fit(inputs, min(count, 5000))
 
 
+@cache
+def scaled_on_host(count):
+    inputs, labels, scaler = data(count)
+    scaled = torch.tensor((inputs.blocks[0] - scaler.mean) * scaler.scale)
+    return TensorDataset(scaled, torch.tensor(labels))
+
+
 def plain(name, epochs, count, device):
     """Scaled traces in host memory, a DataLoader, and torch's default optimisers."""
-    drawn, (inputs, labels, scaler) = PANEL[name], data(count)
-    scaled = torch.tensor((inputs.blocks[0] - scaler.mean) * scaler.scale)
-    loader = DataLoader(TensorDataset(scaled, torch.tensor(labels)), drawn["batch_size"], True)
+    drawn = PANEL[name]
+    loader = DataLoader(scaled_on_host(count), drawn["batch_size"], shuffle=True)
     network = Configuration(drawn).build(SAMPLES, classes_of(name[0])).to(device)
     kind = torch.optim.Adam if drawn["optimizer"] == "adam" else torch.optim.RMSprop
     optimizer = kind(network.parameters(), drawn["learning_rate"])
@@ -54,6 +60,7 @@ def ours(name, epochs, count, device, graphed):
 def warm_up(ready, count, device):
     """A study's workers live for hours, so their start is not counted on either side."""
     dedicate_process()
+    scaled_on_host(count)
     for name in PANEL:
         ours(name, 1, count, device, False)
     ready.wait()
@@ -72,7 +79,7 @@ def models_per_hour(train, workers, arguments, *more):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=8, help="processes that share the card")
+    parser.add_argument("--workers", type=int, default=4, help="on the card; a study has up to 4")
     parser.add_argument("--epochs", type=int, default=10)
     parser.add_argument("--traces", type=int, default=50_000)
     parser.add_argument("--device", default="cuda", help="cpu only shows that this script runs")
@@ -81,6 +88,8 @@ def main():
         parser.exit(1, "torch finds no CUDA device here.\n")
     baseline = models_per_hour(plain, 1, arguments)
     print(f"The plain loop: {baseline:,.0f} models of {arguments.epochs} epochs per hour")
+    shared = models_per_hour(plain, arguments.workers, arguments)
+    print(f"The same, {arguments.workers} at a time: {shared:,.0f}, {shared / baseline:.1f}×")
     for graphed in (False, True):
         for workers in sorted({1, arguments.workers}):
             rate = models_per_hour(ours, workers, arguments, graphed)

@@ -17,6 +17,10 @@ _OPTIONS = ("epochs", "models", "sizes", "seed", "byte", "repeats", "attacks")
 _LARGEST_FILE = 1 << 20
 
 
+def lower_case(written: Any) -> Any:
+    return written.lower() if isinstance(written, str) else written
+
+
 def shipped_names() -> list[str]:
     return [name for name in _shipped_files() if not name.startswith("_")]
 

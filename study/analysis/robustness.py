@@ -18,7 +18,7 @@ from study.robustness.curves import WORST, area, broken, epsilons, unresolved
 
 INTERPOLATES_BELOW = 0.005
 """A training error this low counts as none: Adam's last epoch leaves a few images wrong."""
-_FEWEST_IMAGES = 20
+FEWEST_IMAGES = 20
 
 
 class Standing(StrEnum):
@@ -41,7 +41,7 @@ class Difference:
 
     @property
     def standing(self) -> Standing:
-        if self.hinges_on_failures or self.images < _FEWEST_IMAGES or self.low <= 0 <= self.high:
+        if self.hinges_on_failures or self.images < FEWEST_IMAGES or self.low <= 0 <= self.high:
             return Standing.UNDECIDED
         return Standing.SUPPORTED if self.high < 0 else Standing.CONTRADICTED
 
@@ -151,9 +151,9 @@ class Capacity:
         if narrow == wide:
             return None
         groups = [[row for row in self.rows if row["width"] in each] for each in (narrow, wide)]
-        seeds = min(sum(row["width"] == width for row in self.rows) for width in narrow + wide)
+        seeds = max(sum(row["width"] == width for row in self.rows) for width in narrow + wide)
         overall, among_correct = (
-            self._difference(groups, images, seeds)
+            self._difference(groups, images)
             for images in (np.ones_like(self.always_correct), self.always_correct)
         )
         return Claim(narrow, wide, by_regime, seeds, overall, among_correct)
@@ -168,9 +168,7 @@ class Capacity:
             is_broken |= np.logical_or.accumulate(unresolved(row, WORST).any(axis=0))
         return area(row, is_broken)
 
-    def _difference(
-        self, groups: Sequence[Sequence[Row]], images: NDArray[np.bool_], seeds: int
-    ) -> Difference:
+    def _difference(self, groups: Sequence[Sequence[Row]], images: NDArray[np.bool_]) -> Difference:
         """Images are paired across the groups. With several seeds, their variance is added."""
         count = int(images.sum())
         if count < 2:
@@ -189,11 +187,18 @@ class Capacity:
             sides = per_width(groups[0], doubt_narrow), per_width(groups[1], doubt_wide)
             narrow, wide = (np.mean([each.mean(axis=0) for each in side], axis=0) for side in sides)
             parts = [((wide - narrow).var(ddof=1) / count, count - 1)]
+            scatter = [each.mean(axis=1).var(ddof=1) for s in sides for each in s if len(each) > 1]
+            # A width that has lost its other seeds is taken to vary as the worst of the rest.
             parts += [
-                (each.mean(axis=1).var(ddof=1) / len(each) / len(side) ** 2, len(each) - 1)
+                (
+                    (each.mean(axis=1).var(ddof=1) if len(each) > 1 else max(scatter))
+                    / len(each)
+                    / len(side) ** 2,
+                    max(len(each) - 1, 1),
+                )
                 for side in sides
                 for each in side
-                if seeds > 1
+                if scatter
             ]
             variance = sum(part for part, _ in parts)
             # Welch and Satterthwaite's degrees of freedom.

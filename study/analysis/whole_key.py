@@ -86,8 +86,10 @@ def whole_keys(run: Run[RowKey], verdicts: Sequence[Verdict]) -> list[WholeKey]:
 
 
 def strongest_saved(run: Run[RowKey], verdict: Verdict) -> tuple[Row, StoredModel] | None:
-    """The quoted attack or, if its weights are gone, the best that has them."""
-    saved = ((row, run.model(RowKey.of(row))) for row in (verdict.attack, *verdict.attacks))
+    """Under one key, a model may have learnt the text, so one that beat its control comes first."""
+    quoted = [row for row in verdict.trusted if row is verdict.attack]
+    rows = (*quoted, *verdict.trusted, verdict.attack, *verdict.attacks)
+    saved = ((row, run.model(RowKey.of(row))) for row in rows)
     return next(((row, model) for row, model in saved if model), None)
 
 

@@ -24,8 +24,10 @@ from study.training.examples import BlockArray, Scaler
 
 LabelFunction = Callable[..., Any] | None
 
+FEWEST_TO_RESCALE = 30
+
 _CLEAR_MARGIN = math.log2(1 / FALSE_CLAIM_RATE)
-_FEWEST_TO_RESCALE = 30
+_ENOUGH_TEXTS = 64
 _SHIFTED_BY = 0.5
 """In the profiling traces' deviations, or as the logarithm of a gain."""
 
@@ -36,6 +38,8 @@ class Standing(StrEnum):
     """It leads clearly, but the model may only be repeating the key that it was profiled under."""
     CLOSE = "too close"
     """The traces leak, but the runner-up could be right."""
+    FEW_TEXTS = "few texts"
+    """No lead beyond luck, which so few values of the text byte could hardly show."""
     NOTHING = "no lead"
 
 
@@ -46,7 +50,10 @@ class ByteGuess:
     luck: float
     """An upper bound on the chance that any value of any byte leads so far without leakage."""
     is_trusted: bool
-    rescaled: bool
+    texts: int
+    """Distinct values of the text byte."""
+    is_shifted: bool
+    """The traces' gain or offset is not that of the profiling traces."""
 
     @property
     def order(self) -> NDArray[np.int64]:
@@ -61,7 +68,7 @@ class ByteGuess:
     @property
     def standing(self) -> Standing:
         if self.luck > FALSE_CLAIM_RATE:
-            return Standing.NOTHING
+            return Standing.FEW_TEXTS if self.texts < _ENOUGH_TEXTS else Standing.NOTHING
         if self.margin < _CLEAR_MARGIN:
             return Standing.CLOSE
         return Standing.CLEAR if self.is_trusted else Standing.UNCONFIRMED
@@ -75,17 +82,19 @@ def guess_byte(
     hypotheses, text = _hypotheses(model, traces.fields, labels)
     cut = traces.window(*model.window_in(traces.samples), usage["average"])
     inputs = BlockArray(list(cut.blocks()))
-    scaler = _fitting_scaler(model, inputs)
-    log_probs, rescaled = model.predict_cut(inputs, scaler), scaler is not model.scaler
+    own, texts = Scaler.fit(inputs, len(inputs)), len(np.unique(text))
+    is_shifted = usage["second_device"] or _is_shifted(model.scaler, own, len(inputs))
+    can_rescale = is_shifted and len(inputs) >= FEWEST_TO_RESCALE
+    log_probs = model.predict_cut(inputs, own if can_rescale else model.scaler)
     if output_status(log_probs) is not Status.OK:
-        return ByteGuess(np.zeros(GUESSES), 1.0, is_trusted, rescaled)
+        return ByteGuess(np.zeros(GUESSES), 1.0, is_trusted, texts, is_shifted)
     scores = guess_scores(log_probs - model.log_prior, hypotheses)
     # A model that showed nothing on the selection sets has no calibration.
     totals = (usage["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
     first_at_zero = hypotheses.take(np.arange(GUESSES) ^ totals.argmax(), axis=1)
     lead = max(key_lead(log_probs, first_at_zero, text), 0.0)
     luck = min(1.0, GUESSES * bytes_tried * math.exp(-(lead**2) / 2))
-    return ByteGuess(totals, luck, is_trusted, rescaled)
+    return ByteGuess(totals, luck, is_trusted, texts, is_shifted)
 
 
 def _hypotheses(model: SavedModel, fields: Fields, function: LabelFunction) -> tuple[Bytes, Bytes]:
@@ -111,15 +120,11 @@ def _hypotheses(model: SavedModel, fields: Fields, function: LabelFunction) -> t
     return hypotheses.astype(np.uint8), fields[name][:, position]
 
 
-def _fitting_scaler(model: SavedModel, inputs: BlockArray) -> Scaler:
-    """The traces' own, if their gain or offset is not that of the profiling traces."""
-    if len(inputs) < _FEWEST_TO_RESCALE:
-        return model.scaler
-    saved, own = model.scaler, Scaler.fit(inputs, len(inputs))
+def _is_shifted(saved: Scaler, own: Scaler, count: int) -> bool:
     varies = (saved.scale > 0) & (own.scale > 0)
     if not varies.any():
-        return saved
+        return False
     offsets = ((own.mean - saved.mean) * saved.scale)[varies]
     gains = np.log(own.scale[varies] / saved.scale[varies])
-    is_shifted = max(np.median(abs(offsets)), np.median(abs(gains))) > _SHIFTED_BY
-    return own if is_shifted or model.description["second_device"] else saved
+    beyond_chance = max(_SHIFTED_BY, 2.5 / math.sqrt(count))
+    return bool(max(np.median(abs(offsets)), np.median(abs(gains))) > beyond_chance)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from study.errors import InputError, reading
@@ -16,8 +17,9 @@ from study.sca.leakage import AesTarget, Leakage
 from study.sca.split import AttackSets
 from study.traces.source import TraceSource
 
-_SUM_TOLERANCE = 0.02
-"""Half-precision probabilities add up to 1 within this."""
+_SUM_TOLERANCE = 0.04
+"""Probabilities that were rounded still add up to 1 within this."""
+_SUSPICIOUS_GE = 250
 _LOWEST_LOG = np.log(1e-36)
 """A probability of 0 is one that underflowed. It must not rule a guess out for good."""
 
@@ -41,21 +43,23 @@ def score_predictions(
 ) -> Scored:
     """The rows follow the file's attack traces or, if it has no such group, all of its traces."""
     with reading(str(predictions)):
-        log_probs, form = read_predictions(predictions)
+        outputs = _read_outputs(predictions)
     source = open_data(data, options).source
     group = source.groups[-1]
     attacked = TraceSource(source.name, group, inventory=source.inventory)
-    leakage = leakage or _implied_leakage(log_probs.shape[1])
+    leakage = leakage or _implied_leakage(outputs.shape[1])
     with reading(source.name):
         check_aes_fields(attacked, AesTarget(leakage, 0))
         byte = labelled_byte(group) if byte is None else byte
     target = AesTarget(leakage, leakage.default_byte if byte is None else byte)
-    if log_probs.shape != (group.count, target.classes):
+    if outputs.shape != (group.count, target.classes):
         raise InputError(
-            f"{predictions} is shaped {log_probs.shape}. It needs a row for each of the"
+            f"{predictions} is shaped {outputs.shape}. It needs a row for each of the"
             f" {group.count:,} {'attack ' if source.attack else ''}traces of {source.name}, in"
             f" their order, and a column for each of the {target.classes} {leakage} classes."
         )
+    with reading(str(predictions)):
+        log_probs, form = _as_log_probs(outputs)
     sets = AttackSets.fit(group.count, attack_sets, attack_traces)
     fields, log_probs = group.part(0, sets.total).fields, log_probs[: sets.total]
     attack = Attack(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
@@ -73,11 +77,13 @@ def score_predictions(
         "accuracy": float((log_probs.argmax(axis=1) == attack.labels).mean()),
         **attack.evaluate(log_probs, log_prior).columns,
     }
-    return Scored(figures, key_notes(attacked))
+    notes = key_notes(attacked)
+    if figures["ge"] > _SUSPICIOUS_GE:
+        notes.append("The key ranks last, which takes information too. Check the outputs' sign.")
+    return Scored(figures, notes)
 
 
-def read_predictions(path: Path) -> tuple[LogProbs, str]:
-    """Log-probabilities, and what the file held."""
+def _read_outputs(path: Path) -> NDArray[np.float64]:
     if path.suffix.lower() != ".npy" or not path.is_file():
         raise InputError("it is no .npy file. Save the outputs with numpy.save(path, outputs).")
     values = np.load(path, allow_pickle=False)
@@ -86,19 +92,27 @@ def read_predictions(path: Path) -> tuple[LogProbs, str]:
             f"it holds {values.dtype} shaped {values.shape}, and not numbers with a row per trace"
             " and a column per class."
         )
-    values = values.astype(np.float64)
+    return np.asarray(values, np.float64)
+
+
+def _as_log_probs(values: NDArray[np.float64]) -> tuple[LogProbs, str]:
+    """And what the values were."""
+    form, is_positive = "logits", values.min() >= 0
+    if is_positive and np.allclose(np.exp(-values).sum(axis=1), 1, atol=_SUM_TOLERANCE):
+        values, form, is_positive = -values, "negative log-probabilities", False
     if not (is_sound := np.isfinite(values.max(axis=1))).all():
         raise InputError(f"row {is_sound.argmin()} (counting from 0) holds NaN or infinity.")
-    form = "logits"
-    if values.min() >= 0 and values.max() <= 1 + _SUM_TOLERANCE:
-        sums = values.sum(axis=1)
-        if (is_off := abs(sums - 1) > _SUM_TOLERANCE).any():
-            raise InputError(
-                f"its values lie between 0 and 1 like probabilities, but row {is_off.argmax()} adds"
-                f" up to {sums[is_off.argmax()]:.3g}. Save the softmax's output, or its input."
-            )
+    sums = values.sum(axis=1)
+    # Percentages and probabilities in 255ths have a constant sum too.
+    if is_positive and sums.min() > 0 and np.allclose(sums, np.median(sums), rtol=_SUM_TOLERANCE):
         with np.errstate(divide="ignore"):
             values, form = np.log(values), "probabilities"
+    elif is_positive and values.max() <= 1:
+        worst = abs(sums - 1).argmax()
+        raise InputError(
+            f"its values lie between 0 and 1 like probabilities, but row {worst} adds up to"
+            f" {sums[worst]:.3g}. Save the softmax's output, or its input."
+        )
     log_probs = log_softmax(values, axis=1)
     floor = min(_LOWEST_LOG, log_probs[np.isfinite(log_probs)].min())
     return np.maximum(log_probs, floor).astype(np.float32), form

@@ -21,7 +21,6 @@ from study.sca.aes import BLOCK, Bytes, encrypt, master_key
 from study.sca.blueprints import CustomNetwork
 from study.sca.key_rank import likeliest_keys
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, secret_name
-from study.sca.verdict import Finding
 from study.traces.source import TraceGroup, TraceSource
 
 SEARCHED_KEYS = 1 << 16
@@ -58,7 +57,7 @@ class Recovery:
 
 def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str]]:
     """A file's attack traces, or else all of them, without any key; and notes on them."""
-    source = open_data(data, options).uncut
+    source = open_data(data, options).source
     group = source.groups[-1]
     keys = group.fields.get("key", np.zeros((0, 1), np.uint8))
     if len(np.unique(keys[keys.any(axis=1)], axis=0)) > 1:
@@ -76,17 +75,23 @@ def recover(
     pairs: Pairs | None = None,
     network: CustomNetwork = None,
     labels: LabelFunction = None,
+    is_aligned: bool = False,
 ) -> list[Recovery]:
+    """`is_aligned` says that traces of another length start where the study's did."""
     saved = [(each, pair) for each in run_verdicts(run) if (pair := strongest_saved(run, each))]
     if not saved:
-        raise InputError(f"{run.folder} has no saved model yet. Run its study first.")
+        raise InputError(
+            f"{run.folder} has no saved model. If its study has not begun, run it; if models/ was"
+            " deleted, restore it or repeat the study with another --out."
+        )
     guesses: dict[str, dict[int, ByteGuess]] = defaultdict(dict)
     attacks: dict[str, dict[int, Row]] = defaultdict(dict)
     for verdict, (row, stored) in saved:
-        is_confirmed = verdict.finding is not Finding.NO_EVIDENCE and not verdict.unconfirmed
-        is_trusted = not row["shared_key"] or (is_confirmed and row is verdict.attack)
+        is_trusted = any(row is each for each in verdict.trusted)
         model = SavedModel.of(stored, network)
         with reading("The new traces"):
+            if not is_aligned:
+                model.check_length(traces.samples)
             guess = guess_byte(model, traces, labels, is_trusted, len(saved))
         guesses[verdict.secret][row["byte"]], attacks[verdict.secret][row["byte"]] = guess, row
     pairs = pairs or _stored_pairs(traces)

@@ -49,6 +49,9 @@ class SavedModel:
     def predict(self, traces: ArrayLike) -> LogProbs:
         """Log-probabilities per class, for traces as the study's file held them."""
         values, average = np.atleast_2d(traces), self.description["average"]
+        self.check_length(values.shape[1])
+        if not np.isfinite(values).all():
+            raise InputError("The traces hold NaN or infinity.")
         start, stop = self.window_in(values.shape[1])
         cut = values[:, start : stop - (stop - start) % average]
         means = cut.reshape(len(cut), -1, average).mean(axis=2, dtype=np.float64)
@@ -59,6 +62,16 @@ class SavedModel:
         examples = ScaledExamples(inputs, np.zeros(len(inputs)), scaler, torch.device("cpu"))
         return predict(self.network, examples, np.arange(len(inputs)), _BATCH_SIZE).numpy()
 
+    def check_length(self, samples: int) -> None:
+        """Another length may mean another start or rate, and so a device that seems safe."""
+        (start, stop), stored = self.description["window"], self.description["stored_samples"]
+        if samples not in (stored, stop - start):
+            raise InputError(
+                f"they have {samples:,} samples, and the study's had {stored:,}. If they have the"
+                " same sampling rate, cut them to start at the same moment: `attack` takes"
+                " --window START:, with 0 if they already do."
+            )
+
     def window_in(self, samples: int) -> tuple[int, int]:
         """Traces as long as the window itself are taken to be cut to it."""
         start, stop = self.description["window"]
@@ -66,7 +79,7 @@ class SavedModel:
             return 0, samples
         if samples < stop:
             raise InputError(
-                f"these traces have {samples:,} samples, and the model reads samples"
+                f"they have {samples:,} samples, and the model reads samples"
                 f" {start}:{stop}. Give traces that were recorded as the study's were."
             )
         return start, stop

@@ -88,6 +88,12 @@ def attack(
     ] = None,
     network: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
     labels: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
+    window: Annotated[
+        str | None,
+        typer.Option(
+            metavar="START:", help="For traces of another length: where the study's would start."
+        ),
+    ] = None,
     field: trace_options.Field = None,
     as_json: _Json = False,
 ) -> None:
@@ -95,7 +101,7 @@ def attack(
     from study.cli.attack_view import show_attack
 
     with reporting_errors():
-        options = trace_options.read_options(None, None, None, None, field)
+        options = trace_options.read_options(window, None, None, None, field)
         texts = plaintext, ciphertext
         show_attack(run.expanduser(), data.expanduser(), options, texts, network, labels, as_json)
 

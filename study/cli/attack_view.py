@@ -1,12 +1,13 @@
 """`analyze.py attack`: what a run's models make of traces whose key is unknown."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from rich.console import Console
 
-from study.attack.one_byte import ByteGuess, Standing
+from study.attack.one_byte import FEWEST_TO_RESCALE, ByteGuess, Standing
 from study.attack.recovery import SEARCHED_KEYS, Pairs, Proof, Recovery, open_unknown, recover
 from study.cli.messages import make_console, print_table
 from study.errors import InputError
@@ -22,6 +23,10 @@ from study.words import counted, listed
 _SHOWN_VALUES = 5
 _MEANINGS = {
     Standing.NOTHING: "No value leads beyond luck. That does not show that the device is safe.",
+    Standing.FEW_TEXTS: (
+        "The first value may be right, but so few different texts cannot rule out luck. Measure"
+        " more."
+    ),
     Standing.CLOSE: "The traces leak, but a runner-up could be right. More traces would settle it.",
     Standing.UNCONFIRMED: (
         "A value leads, but the model was profiled under one key and the study did not confirm it."
@@ -40,18 +45,17 @@ def show_attack(
     as_json: bool,
 ) -> None:
     run, pairs = Run(run_folder(folder) or folder, RowKey), _given_pair(*texts)
-    own_network = load_plugin("--network", network) if network else None
-    codes = {space["network_code"] for space in run.manifest().get("spaces", {}).values()}
-    if own_network and codes and own_network.fingerprint not in codes:
-        raise InputError("The code of --network differs from what this run was made with.")
-    own_labels = load_plugin("--labels", labels).function if labels else None
+    own_network, own_labels = _own(run, "network", network), _own(run, "labels", labels)
     traces, notes = open_unknown(data, options)
-    recoveries = recover(
-        run, traces, pairs, own_network.function if own_network else None, own_labels
-    )
-    if any(guess.rescaled for each in recoveries for guess in each.guesses.values()):
+    recoveries = recover(run, traces, pairs, own_network, own_labels, options.window is not None)
+    if any(guess.is_shifted for each in recoveries for guess in each.guesses.values()):
         notes.append(
-            "The traces were scaled by their own mean and deviation, as a second device's."
+            "They were standardised by themselves, as a second device's."
+            if traces.count >= FEWEST_TO_RESCALE
+            else (
+                "Their gain or offset is not the profiling traces', which weakens the attack. It"
+                f" takes {FEWEST_TO_RESCALE} traces to correct that."
+            )
         )
     if as_json:
         content = {"traces": traces.count, "notes": notes, "secrets": list(map(_plain, recoveries))}
@@ -62,6 +66,16 @@ def show_attack(
     for recovery in recoveries:
         _print_bytes(console, recovery)
         console.print(f"\n{_conclusion(recovery)}", style="bold")
+
+
+def _own(run: Run[RowKey], kind: str, reference: str | None) -> Callable[..., Any] | None:
+    """The function of --network or --labels, if it is the study's."""
+    if not reference:
+        return None
+    plugin, spaces = load_plugin(f"--{kind}", reference), run.manifest().get("spaces", {})
+    if spaces and plugin.fingerprint not in (space[f"{kind}_code"] for space in spaces.values()):
+        raise InputError(f"The code of --{kind} differs from what this run was made with.")
+    return plugin.function
 
 
 def _given_pair(plaintext: str | None, ciphertext: str | None) -> Pairs | None:
@@ -113,11 +127,20 @@ def _conclusion(recovery: Recovery) -> str:
         return (
             f"The key was not found: none of the likeliest {SEARCHED_KEYS:,} encrypts the plaintext"
             f" to the ciphertext. {len(clear)} of {BLOCK} bytes lead clearly."
+            + " Check that pair of texts."
+            * (len(clear) == BLOCK)
         )
+    rest = (
+        " The run has no models for the other bytes: they come with --byte all."
+        if len(recovery.guesses) < BLOCK
+        else " With --plaintext and --ciphertext, the likeliest keys are tried, which settles it."
+    )
     if not clear:
-        return "Nothing leads clearly, so no value is claimed."
+        return (
+            "Nothing leads clearly, so no value is"
+            f" claimed.{rest * (len(recovery.guesses) == BLOCK)}"
+        )
     values = " ".join(f"{clear[byte]:02x}" if byte in clear else "??" for byte in range(BLOCK))
-    rest = " A study with --byte all has models for the rest." * (len(recovery.guesses) < BLOCK)
     return f"Part of the {recovery.secret}: {values}\nIt is not verified.{rest}"
 
 

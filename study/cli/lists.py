@@ -47,6 +47,8 @@ def budgets(text: str | None) -> tuple[float, ...] | None:
     """
     if text is None:
         return None
+    if re.search(r"(?<![0-9./])0,[0-9]+(?![0-9./])", text):
+        raise InputError(f"--budgets {text} may hold a decimal comma. Write 0.5, and leave out 0.")
     written = items("--budgets", text)
     number = r"[0-9]{1,4}/[1-9][0-9]*|([0-9]{1,4}\.?[0-9]*|\.[0-9]+)(e-[0-9])?"
     are_numbers = all(re.fullmatch(number, item) for item in written)

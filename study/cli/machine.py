@@ -7,7 +7,7 @@ import torch
 
 from study.engine.resources import Limits, Node, Sizing, check_feasible
 from study.engine.startup import in_job
-from study.training.devices import dedicate_process, default_device
+from study.training.devices import dedicate_process, default_device, smallest_gpu_memory
 
 
 def this_machine() -> Node:
@@ -31,7 +31,8 @@ def timing_device(limits: Limits) -> torch.device:
 
 
 def local_workers(limits: Limits) -> int:
-    return Sizing.of([this_machine()], limits, None, 0).workers
+    gpu_memory = smallest_gpu_memory() if torch.cuda.is_available() else None
+    return Sizing.of([this_machine()], limits, gpu_memory, 0).workers
 
 
 def describe_hardware(limits: Limits, address: str | None) -> str:

@@ -56,7 +56,7 @@ class StudyProgress:
             self._best = min(self._best or row, row, key=self._study.merit)
         if not self._console.is_terminal:
             best = ", the best so far" if row is self._best else ""
-            line = f"[{self._count()}] {self._line(row)}{best}."
+            line = f"[{'side' if is_side_attack(row) else self._count()}] {self._line(row)}{best}."
             self._console.print(f"{line} {self._time_left()}".strip())
 
     def refresh(self, workers: int) -> None:

@@ -159,7 +159,7 @@ def run(
         int | None, _option(_ROBUSTNESS, "Default: the space's.", min=2)
     ] = None,
     test_images: Annotated[
-        int | None, _option(_ROBUSTNESS, "Images to attack. Default: 1000.", min=1, max=100_000)
+        int | None, _option(_ROBUSTNESS, "Images to attack. Default: 1000.", min=10, max=100_000)
     ] = None,
     workers: Annotated[
         int | None, _option(_HARDWARE, "Trainings at a time. Default: as many as fit.", min=1)
@@ -192,6 +192,10 @@ def run(
         spaces = tuple(name for each in space for name in lists.items("--space", each))
         out, data = out and out.expanduser(), data and data.expanduser()
         if _is_robustness(context, spaces):
+            if budgets and "/" in budgets and not norm:
+                raise InputError(
+                    "Budgets such as 8/255 are usual under L∞. Give --norm linf, or l2."
+                )
             images = RobustnessRequest(
                 spaces,
                 out,

@@ -5,10 +5,10 @@ from typing import Any, Protocol
 
 from rich.console import Console
 
-from study.engine.contract import Cargo, EpochMetrics, Sized
+from study.engine.contract import Cargo, Sized
 from study.engine.resources import Limits
 from study.records.outlook import Outlook
-from study.records.rows import Result, Row
+from study.records.rows import EpochMetrics, Result, Row
 from study.records.run import Run
 from study.records.writer import RunWriter
 

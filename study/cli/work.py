@@ -7,8 +7,7 @@ from typing import Any
 from study import __version__
 from study.cli.progress import StudyProgress
 from study.cli.study import Job, Queue, Study
-from study.engine.contract import EpochMetrics
-from study.records.rows import Result, Status
+from study.records.rows import EpochMetrics, Result, Status
 from study.records.writer import RunWriter
 
 _TABLE_SECONDS = 30.0

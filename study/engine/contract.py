@@ -8,10 +8,8 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from numpy.typing import NDArray
 
-from study.records.rows import Result
+from study.records.rows import EpochMetrics, Result
 from study.training.examples import BlockArray
-
-EpochMetrics = Mapping[str, float | None]
 
 
 class Ending(Enum):

@@ -98,13 +98,19 @@ def ray_session(address: str | None, data_bytes: int, limits: Limits) -> Iterato
 
 def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
     import ray
+    import torch
 
     # No more CPUs than are asked for, so that Tune hands a worker on instead of starting another.
     cpus = limits.workers and math.ceil(limits.workers * (limits.cpus_per_training or 1))
+    # Ray counts all of the machine's cores, also those that Slurm has given to others.
+    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) != os.cpu_count():
+        cpus = cpus or len(os.sched_getaffinity(0))
     with _environment(private_home(scratch)):
         ray.init(
             address="local",
             num_cpus=cpus,
+            # Ray would also count the cards that this build of torch cannot use.
+            num_gpus=torch.cuda.device_count(),
             object_store_memory=data_bytes + _STORE_HEADROOM,
             include_dashboard=False,
             logging_level=logging.CRITICAL,

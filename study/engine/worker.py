@@ -1,5 +1,6 @@
 """The Tune trainable: runs a batch of trainings and reports each."""
 
+import os
 import platform
 import time
 import traceback
@@ -13,15 +14,17 @@ import torch
 from ray import tune
 
 from study.engine.cluster import GpuProbe, unusable_gpu
-from study.engine.contract import Cargo, EpochMetrics, Trainer
-from study.records.rows import Result
-from study.training.devices import dedicate_process
+from study.engine.contract import Cargo, Trainer
+from study.records.rows import EpochMetrics, Result
+from study.training.devices import dedicate_process, is_broken
 from study.training.examples import BlockArray
 
 MESSAGE = "message"
 """The key of a report that holds one of the messages below."""
 
 _EPOCH_BATCH_SECONDS = 3.0
+_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+"""The CPU allocator, CUDA itself and cuBLAS raise a plain RuntimeError."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,9 @@ def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe
     trainer = _unpack(shipped[0])
     for training in config["batch"].trainings:
         _send(_attempt(trainer, training, device))
+        if is_broken(device):
+            # The driver takes the rest of the batch to a new worker.
+            os._exit(1)
 
 
 @cache
@@ -103,9 +109,8 @@ def _attempt(trainer: Trainer[Any], training: Any, device: torch.device) -> Fini
     try:
         result = trainer(training, device, on_epoch)
     except Exception as error:
-        # torch's CPU allocator raises a plain RuntimeError.
-        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or (
-            "can't allocate memory" in str(error)
+        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
+            words in str(error) for words in _OUT_OF_MEMORY
         )
         place = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"

@@ -1,6 +1,7 @@
 """Opens what --data names, and takes the images that a space uses."""
 
 import hashlib
+import math
 import tarfile
 import zipfile
 from dataclasses import dataclass
@@ -36,7 +37,8 @@ def open_images(data: Path) -> ImageSource:
         if tarfile.is_tarfile(data):
             return read_archive(data)
         raise InputError(
-            "it is cut short, or no .npz or CIFAR-10 archive. For MNIST, name the folder."
+            "it is no whole .npz or CIFAR-10 archive. For MNIST, name the folder; save your own"
+            " arrays with numpy.savez(path, images=..., labels=...)."
         )
 
 
@@ -57,8 +59,10 @@ class ImageSplit:
                 f" study needs 2 to {_MOST_CLASSES:,}. If the file is sorted by label, shuffle it."
             )
         tested = np.unique(test.labels)
-        # Ten draws per class miss half of them only if the file is sorted.
-        is_lopsided = len(test) >= 10 * len(names) and 2 * len(tested) <= len(names)
+        share = np.isin(train.labels, tested).mean()
+        # A bound on the chance that shuffled test images show so few of the classes.
+        ways = math.comb(len(names), min(len(tested), len(names)))
+        is_lopsided = share > 0 and math.log(ways) + len(test) * math.log(share) < math.log(1e-6)
         if len(np.setdiff1d(tested, names)) or is_lopsided:
             raise InputError(
                 f"the {len(train):,} training images have the labels {_some(names.tolist())}, and"

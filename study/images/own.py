@@ -15,8 +15,15 @@ _ROLES = {
     "images": {"x", "images", "image", "imgs", "data"},
     "labels": {"y", "labels", "label", "targets", "target"},
 }
-_SIDES = {"train": {"train", "training"}, "test": {"test", "testing"}}
+_SIDES = {
+    "train": {"train", "training"},
+    "test": {"test", "testing"},
+    "val": {"val", "valid", "validation"},
+}
 _CHANNELS = (1, 3)
+_ROUNDING = 1e-5
+_DIMMEST = 0.1
+"""If no pixel reaches this share of the range, it is another range, and budgets would mislead."""
 
 
 def read_npz(path: Path) -> ImageSource:
@@ -37,12 +44,18 @@ def read_npz(path: Path) -> ImageSource:
                     "it needs the arrays x_train, y_train, x_test and y_test, or else images and"
                     f" labels. It holds: {', '.join(arrays) or 'nothing'}."
                 )
-            return Images(
-                _pixels(images[0], arrays[images[0]]), _labels(labels[0], arrays[labels[0]])
-            )
+            try:
+                pixels, classes = arrays[images[0]], arrays[labels[0]]
+            except ValueError as error:
+                raise InputError(
+                    f"it cannot be read ({error}). Arrays of Python objects are never unpickled:"
+                    " save numbers, as with labels.astype(int)."
+                ) from error
+            return Images(_pixels(images[0], pixels), _labels(labels[0], classes))
 
         train = read("train" if find("images", "train") else None)
-        test = read("test") if find("images", "test") else None
+        held_out = [side for side in ("test", "val") if any(find(role, side) for role in _ROLES)]
+        test = read(held_out[0]) if held_out else None
     if test is not None and train.pixels.shape[1:] != test.pixels.shape[1:]:
         raise InputError("its training and test images differ in shape.")
     if test is not None and train.pixels.dtype != test.pixels.dtype:
@@ -63,13 +76,13 @@ def _pixels(name: str, values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype.kind not in "buif":
         raise InputError(f"{name} holds {values.dtype}, not numbers.")
     low, high = float(values.min()), float(values.max())
-    if low >= 0 and high <= 1:
-        return np.ascontiguousarray(values, np.float32)
-    if low >= 0 and high <= 255 and (values == values.astype(np.uint8)).all():
+    if low >= -_ROUNDING and _DIMMEST < high <= 1 + _ROUNDING:
+        return np.ascontiguousarray(values, np.float32).clip(0, 1)
+    if low >= 0 and 255 * _DIMMEST < high <= 255 and (values == values.astype(np.uint8)).all():
         return np.ascontiguousarray(values, np.uint8)
     raise InputError(
         f"{name} runs from {low:g} to {high:g}. Budgets are measured on pixels from 0 to 1: give"
-        " those, or whole numbers from 0 to 255, and do not standardise them."
+        " those, or whole numbers from 0 to 255, use the whole range, and do not standardise them."
     )
 
 

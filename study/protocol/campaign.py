@@ -109,6 +109,8 @@ class Campaign:
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
             cost += screens * screen.cost + sweeps * sweep.cost
+            if name in self._sides:
+                cost += self._sides[name].bytes_to_come * screen.cost
         return Outlook(trainings, cost)
 
     def largest_cost(self) -> float:

@@ -14,7 +14,7 @@ from study.intake.soundness import check_texts
 from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
 from study.protocol.manifest import continued, make_manifest, space_entry
 from study.protocol.other_bytes import other_subjects
-from study.protocol.plugins import load_plugin
+from study.protocol.plugins import Plugin, load_plugin
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
@@ -51,7 +51,8 @@ def make_plan(request: StudyRequest) -> Plan:
     stored = run.manifest()
     spaces = _load_spaces(request)
     stored_spaces = stored.get("spaces", {})
-    data, settings, targets = _data_and_targets(request, stored, spaces)
+    labels = load_plugin("--labels", request.labels) if request.labels else None
+    data, settings, targets = _data_and_targets(request, stored, spaces, labels)
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
@@ -69,6 +70,7 @@ def make_plan(request: StudyRequest) -> Plan:
         placed = before["other_bytes"] if before else {}
         rest = other_subjects(subject, data, placed) if settings.whole_key else []
         entry = space_entry(subject, rest, settings, data, own)
+        entry["labels_code"] = labels and labels.fingerprint
         entries[space.name] = continued(space.name, before, entry)
         subjects.append(subject)
         others += rest
@@ -90,10 +92,8 @@ def _load_spaces(request: StudyRequest) -> Sequence[Space]:
 
 
 def _data_and_targets(
-    request: StudyRequest, stored: Mapping[str, Any], spaces: Sequence[Space]
+    request: StudyRequest, stored: Mapping[str, Any], spaces: Sequence[Space], labels: Plugin | None
 ) -> tuple[StudyData, Settings, Sequence[Target]]:
-    labels = load_plugin("--labels", request.labels) if request.labels else None
-
     def aes_targets(default_byte: int | None) -> list[AesTarget]:
         return [
             AesTarget(

@@ -31,6 +31,8 @@ class SideSchedule:
     ) -> None:
         self._subject, self._settings, self._load = subject, settings, load
         self._subjects = {each.target.byte: each for each in (subject, *others)}
+        self.bytes_to_come = len(others)
+        """Each will take about a training, once the best is known."""
         self._rows: dict[RowKey, Row] = {}
         self._requested: set[RowKey] = set()
         self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
@@ -63,7 +65,7 @@ class SideSchedule:
 
     def closing(self) -> list[SideAttack]:
         """What follows from the best networks, once all have been trained."""
-        ready, leaders = [], []
+        ready, leaders, self.bytes_to_come = [], [], 0
         for size, rows in self._networks.items():
             if best := dict(islice(self._kept(rows), KEPT_MODELS)):
                 key, model = next(iter(best.items()))
@@ -107,7 +109,7 @@ class SideSchedule:
             del self._rows[key]
         members = [self._network(self._subject, each, model) for each, model in best.items()]
         cost = ensemble_cost([member.cost for member in members], self._settings.epochs)
-        memory = max(member.memory for member in members)
+        memory = sum(member.memory for member in members)
         return self._new(
             [SideAttack(key, Stage.CLOSING, Method.ENSEMBLE, cost, memory, candidates=candidates)]
         )

@@ -13,7 +13,7 @@ from study.intake.leak_maps import hard_wrong_key
 from study.protocol.plan import Plan
 from study.protocol.subject import Subject
 from study.protocol.training import Job, SideAttack, Training
-from study.records.rows import Method, Result
+from study.records.rows import EpochMetrics, Method, Result
 from study.sca.aes import Bytes
 from study.sca.blueprints import CustomNetwork, rebuild
 from study.sca.classical import attack_classically
@@ -24,7 +24,7 @@ from study.sca.leakage import Leakage
 from study.sca.measurements import Labelled
 from study.sca.scores import selection_merit
 from study.sca.split import AttackSets
-from study.sca.trial import EpochMetrics, train
+from study.sca.trial import train
 from study.training.devices import isolated, provenance
 from study.training.examples import BlockArray
 

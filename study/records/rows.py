@@ -6,6 +6,8 @@ from enum import StrEnum
 from typing import Any, NamedTuple, TypeVar
 
 Row = Mapping[str, Any]
+EpochMetrics = Mapping[str, float | None]
+"""What a training reports as it goes."""
 
 BASELINE = "baseline"
 """The variant of a model without any remedy."""

@@ -71,7 +71,8 @@ def make_plan(request: RobustnessRequest) -> Plan:
         subject = _subject(name, space, request, entries.get(name, {}), opened(path), path)
         _check(subject, settings, data.get(name))
         subjects.append(subject)
-        entries[name] = {**dataclasses.asdict(subject.design), "widths": subject.widths}
+        design = dataclasses.asdict(subject.design)
+        entries[name] = {**design, "widths": subject.widths, "file": space.model_dump(mode="json")}
         data[name] = {
             "name": subject.data_name,
             "shape": subject.input_shape,
@@ -153,13 +154,15 @@ def _subject(
             unchanged("--budgets", asked_budgets, stored.get("budgets"), sorted(set(own_budgets)))
         ),
     )
-    for key in ("network", "batch_size", "learning_rate", "crop"):
-        if stored and stored[key] != getattr(design, key):
+    written = space.model_dump(mode="json")
+    before = stored.get("file", written)
+    for key in sorted(written.keys() - {"widths"}):
+        if before[key] != written[key]:
             raise incomparable(
-                f"{key} of space {name} is {stored[key]} in this run, and is now"
-                f" {getattr(design, key)}"
+                f"{key} of space {name} is {before[key]} in this run, and is now {written[key]}"
             )
-    widths = {*stored.get("widths", ()), *(request.widths or ())} or space.widths
+    added = set(space.widths) - set(before["widths"])
+    widths = {*stored.get("widths", ()), *(request.widths or ()), *added} or space.widths
     return Subject(
         name, design, tuple(sorted(set(widths))), images, path.resolve().name, tuple(notes)
     )

@@ -6,15 +6,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from study.errors import InputError
 from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH, Family
-from study.space_files import read_lineage, validated
+from study.space_files import lower_case, read_lineage, validated
 
 
 def _as_list(written: Any) -> Any:
     return written if isinstance(written, list) else [written]
-
-
-def _lower(written: Any) -> Any:
-    return written.lower() if isinstance(written, str) else written
 
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
@@ -25,8 +21,8 @@ _Budgets = Annotated[
 
 
 class WidthSpace(BaseModel):
-    data: Annotated[Literal["mnist", "cifar10"], BeforeValidator(_lower)]
-    network: Annotated[Family, BeforeValidator(_lower)]
+    data: Annotated[Literal["mnist", "cifar10"], BeforeValidator(lower_case)]
+    network: Annotated[Family, BeforeValidator(lower_case)]
     widths: Annotated[
         list[Annotated[_Count, Field(le=MOST_WIDTH)]],
         Field(min_length=1),

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from study.records.rows import Result, Status
+from study.records.rows import EpochMetrics, Result, Status
 from study.robustness.design import Design
 from study.robustness.examples import ImageExamples, resized, unit_range
 from study.robustness.networks import build_network
@@ -47,7 +47,7 @@ def train(
     width: int,
     seed: int,
     attacks: Sequence[AttackName] = tuple(AttackName),
-    on_progress: Callable[[Mapping[str, float | None]], None] = lambda _: None,
+    on_progress: Callable[[EpochMetrics], None] = lambda _: None,
     device: torch.device | None = None,
 ) -> Result:
     """`on_progress` gets each `epoch`, and then each `budget`, counted from 0."""

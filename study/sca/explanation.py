@@ -27,7 +27,7 @@ def explain(verdict: Verdict) -> list[str]:
             "There is a single attack set, so the attack was chosen and quoted on the same traces "
             "and its figures flatter it."
         )
-    return lines + _shared_key(verdict) + _lacking_classical(verdict)
+    return lines + _shared_key(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
 
 
 def describe_attack(row: Row) -> str:
@@ -68,8 +68,8 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
         )
     interval = interval_text(verdict.attack, verdict.score)
     return (
-        f"needs {sets.tn_text()} attack traces (95% interval {interval}; {verdict.score} score; "
-        f"{broken})."
+        f"needs {sets.tn_text()} attack trace{'s' * (sets.tn_text() != '1')} (95% interval"
+        f" {interval}; {verdict.score} score; {broken})."
     )
 
 
@@ -80,7 +80,7 @@ def _classical_lead(verdict: Verdict) -> list[str]:
     theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"
     return [
         f"The {Method.of(pair[0])} attack beats the networks: it needs {classical.tn_text()} "
-        f"traces, and the best network {theirs}."
+        f"trace{'s' * (classical.tn_text() != '1')}, and the best network {theirs}."
     ]
 
 
@@ -103,6 +103,17 @@ def _shared_key(verdict: Verdict) -> list[str]:
     ]
 
 
+def _passed_over(verdict: Verdict) -> list[str]:
+    if not (row := verdict.passed_over) or verdict.unconfirmed:
+        return []
+    figure = quoted_sets(row)
+    return [
+        f"{_as_subject(row)} does better on the selection sets"
+        f" ({'' if figure.tn is None else 'TN '}{figure.text()} on the others), but may owe that to"
+        " leakage of the text."
+    ]
+
+
 def _lacking_classical(verdict: Verdict) -> list[str]:
     if any(Method.of(row).is_classical for row in verdict.attacks):
         return []
@@ -113,8 +124,10 @@ def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
     attacks = verdict.attacks
     largest = max(int(row["profiling_size"]) for row in attacks)
     lines = [
-        f"No attack favours the key beyond luck, out of {len(attacks):,} at up to {largest:,} "
-        f"profiling traces and {pooled}.",
+        (
+            f"No attack favours the key beyond luck, out of {len(attacks):,} at up to {largest:,} "
+            f"profiling traces and {pooled}."
+        ),
         "This does not show that the device is safe: only that these attacks found nothing here.",
     ]
     if broken := sum(row["status"] != Status.OK for row in attacks):

@@ -3,14 +3,14 @@
 import copy
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
 
-from study.records.rows import Method, Result, Status
+from study.records.rows import EpochMetrics, Method, Result, Status
 from study.sca.blueprints import trained_blueprint
 from study.sca.configuration import Configuration
 from study.sca.dataset import Dataset
@@ -20,9 +20,7 @@ from study.training.devices import default_device, isolated, provenance
 from study.training.fit import fit, trained_count
 from study.training.weights import count_parameters
 
-EpochMetrics = Mapping[str, float | None]
-
-_GE_EVERY = 5
+GE_EVERY = 5
 """Epochs between two validation GEs; fewer in a short training."""
 
 
@@ -50,7 +48,7 @@ def train(
         examiner = Examiner(data, size, device, recipe.batch_size)
         epochs: list[EpochMetrics] = []
         snapshots, halfway_pi = _Snapshots(network), None
-        ge_every = min(_GE_EVERY, math.ceil(recipe.epochs / 4))
+        ge_every = min(GE_EVERY, math.ceil(recipe.epochs / 4))
         order = stable_seed("order", seed)
         fitting = fit(network, examiner.profiling, size, recipe, order, graphed)
         for number, running in enumerate(fitting, start=1):

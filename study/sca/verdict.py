@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import islice
 
 from study.records.rows import Method, Row, RowKey, is_side_attack
 from study.sca.leakage import key_name, secret_name
@@ -41,6 +42,10 @@ class Verdict:
     """The wrong-key controls, by the attack that each repeats."""
     unconfirmed: bool = False
     """Whether leakage of the text alone could give the same finding."""
+    passed_over: Row | None = None
+    """An attack that is stronger than the quoted one, but unconfirmed."""
+    trusted: Sequence[Row] = ()
+    """Those of `attacks` that were profiled under other keys, or beat a control of their own."""
 
     @property
     def secret(self) -> str:
@@ -117,18 +122,34 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
 
     judged = [judge(place, row) for place, row in enumerate(ranked)]
     claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
-    # An attack without a control of its own follows the strongest that has one.
-    vouched = next((_beats(each.attack, each.control) for each in claims if each.control), False)
+    passed = {RowKey.of(c.attack) for c in claims if c.control and _beats(c.attack, c.control)}
+    trusted = [row for row in ranked if not row["shared_key"] or RowKey.of(row) in passed]
 
     def is_confirmed(claim: Verdict) -> bool:
         if not claim.attack["shared_key"]:
             return True
-        return _beats(claim.attack, claim.control) if claim.control else vouched
+        if claim.control:
+            return RowKey.of(claim.attack) in passed
+        # Without a control of its own, it follows the strongest like network that has one.
+        alike = (
+            other
+            for other in claims
+            if other.control
+            and Method.of(other.attack).is_network
+            and other.attack["leakage"] == claim.attack["leakage"]
+        )
+        return any(map(is_confirmed, islice(alike, 1)))
 
-    return min(
+    quoted = min(
         (replace(claim, unconfirmed=not is_confirmed(claim)) for claim in claims),
-        key=lambda claim: (list(Finding).index(claim.finding), claim.unconfirmed),
+        key=lambda claim: (claim.unconfirmed, list(Finding).index(claim.finding)),
         default=judged[0],
+    )
+    is_passed_over = (
+        claims and claims[0].attack is not quoted.attack and not is_confirmed(claims[0])
+    )
+    return replace(
+        quoted, trusted=trusted, passed_over=claims[0].attack if is_passed_over else None
     )
 
 

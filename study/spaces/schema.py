@@ -6,6 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from study.sca.architecture import Activation, Initializer, Padding, Pooling
+from study.space_files import lower_case
 from study.training.optimizers import Optimizer
 
 MOST_VALUES = 10_000
@@ -36,11 +37,7 @@ Values = Annotated[
 ]
 
 
-def _lower(written: Any) -> Any:
-    return written.lower() if isinstance(written, str) else written
-
-
-Names = Values[Annotated[_Value, BeforeValidator(_lower)]]
+Names = Values[Annotated[_Value, BeforeValidator(lower_case)]]
 
 
 def custom_values(written: Any) -> list[Any]:

@@ -23,13 +23,15 @@ def read_hdf5(path: Path) -> Arrays:
     """Each field of a compound dataset is an array of its own."""
     arrays: dict[str, StoredArray] = {}
 
-    def add(name: str, item: Any) -> None:
+    def add(name: str, link: Any) -> None:
+        # A link to another file is not followed: the user named only this one.
+        item = None if isinstance(link, h5py.ExternalLink) else file.get(name)
         if isinstance(item, h5py.Dataset) and item.shape is not None:
             for field in item.dtype.names or (None,):
                 arrays[f"{name}/{field}" if field else name] = _Dataset(path, item, field)
 
     with h5py.File(path, "r") as file:
-        file.visititems(add)
+        file.visititems_links(add)
     return arrays
 
 

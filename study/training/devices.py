@@ -25,6 +25,8 @@ def dedicate_process() -> None:
     """Set a process up to do nothing but train."""
     # Rows would differ in their last digits with the number of threads.
     torch.set_num_threads(1)
+    # Rows say float32, and cuDNN would convolve with ten bits of mantissa.
+    torch.backends.cudnn.allow_tf32 = False
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every step returns its activations to the kernel, and faults them in again.
         for option, size in _MALLOC_OPTIONS.items():
@@ -37,6 +39,16 @@ def smallest_gpu_memory() -> int:
         raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
     cards = range(torch.cuda.device_count())
     return min(int(torch.cuda.get_device_properties(card).total_memory) for card in cards)
+
+
+def is_broken(device: torch.device) -> bool:
+    """After some CUDA errors, every later call in the process fails."""
+    try:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
 
 
 def provenance(device: torch.device, started: float) -> dict[str, Any]:

@@ -78,3 +78,9 @@ def test_seed_noise_alone_rarely_decides_the_claim():
         ]
         decided += Capacity(rows).claim.standing is not Standing.UNDECIDED
     assert decided <= 24  # a true rate of 5% stays within this 99 times in 100
+
+
+def test_losing_a_seed_does_not_hide_the_noise_of_the_others():
+    rows = [model(1, WEAK, 0.1), model(1, STRONG, 0.1, repeat=1), model(2, WEAK), model(3, STRONG)]
+    assert Capacity(rows[:1] + rows[2:]).claim.standing is Standing.SUPPORTED
+    assert Capacity(rows).claim.standing is Standing.UNDECIDED

@@ -37,8 +37,9 @@ def test_the_figures_equal_a_naive_ranking(tmp_path):
 def test_logits_probabilities_and_their_logarithms_agree(tmp_path):
     log_probs = log_softmax(LOGITS)
     forms = (LOGITS + 7, log_probs, np.exp(log_probs), np.exp(log_probs).astype(np.float16))
+    forms += (-log_probs, 100 * np.exp(log_probs))
     needed = [rank(tmp_path, each, "--json")["tn"] for each in forms]
-    assert needed == pytest.approx([needed[0]] * 4, rel=0.02) and needed[0] < 300
+    assert needed == pytest.approx([needed[0]] * len(forms), rel=0.02) and needed[0] < 300
 
 
 def test_one_zero_probability_does_not_lose_the_key_for_good(tmp_path):

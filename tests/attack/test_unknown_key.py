@@ -100,7 +100,7 @@ def test_another_gain_and_offset_do_not_matter(run, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda a: a | {"traces": a["traces"][:, :200]}, "the model reads samples"),
+        (lambda a: a | {"traces": a["traces"][:, :200]}, "the study's had 480"),
         (lambda a: a | {"key": a["plaintext"]}, "several keys"),
         (lambda a: {"traces": a["traces"], "ciphertext": a["ciphertext"]}, "their plaintext"),
     ],
@@ -138,6 +138,32 @@ def test_a_model_that_only_learnt_the_plaintext_claims_nothing(tmp_path, leakage
     assert verdict.rank == 1 and verdict.label == "unconfirmed"
     (byte,) = attack(run, new_traces(tmp_path, 2000, "text"), "--json")["bytes"]
     assert (byte["likeliest"][0], byte["standing"]) == (KEY[2], "unconfirmed")
+
+
+def test_an_id_model_that_learnt_the_plaintext_gets_no_credit_from_hws_control(tmp_path):
+    def device(count, key, seed):
+        arrays = acquisition(count, "text", key, seed)
+        arrays["traces"][:, 65] += AesTarget(Leakage.HW, 2).true_labels(arrays)
+        return arrays
+
+    data = save(tmp_path / "known.npz", device(4000, KEY, 0))
+    for leakage in ("hw", "id"):
+        options = {"data": data, "sizes": (3000,), "reading": ReadOptions(window=(60, 90))}
+        run, _ = run_inline(tmp_path, leakage, **options)
+    (verdict,) = run_verdicts(run)
+    assert (verdict.label, verdict.attack["leakage"]) == ("recovered", "hw")
+    assert verdict.passed_over["leakage"] == "id"
+    new = save(tmp_path / "new.npz", device(500, OTHER_KEY, 1), ["key"])
+    (byte,) = attack(run, new, "--json")["bytes"]
+    assert (byte["likeliest"][0], byte["standing"]) == (OTHER_KEY[2], "clear")
+
+
+def test_longer_traces_need_their_start_named(run, tmp_path):
+    arrays = acquisition(300, "hw", OTHER_KEY, 1)
+    longer = np.hstack([arrays["traces"][:, :50], arrays["traces"]])
+    path = save(tmp_path / "new.npz", arrays | {"traces": longer}, ["key"])
+    assert "530 samples" in attack(run, path, status=2)
+    assert "Verified" in attack(run, path, "--window=50:")
 
 
 def test_the_real_software_key_from_traces_without_it(real_data, tmp_path):

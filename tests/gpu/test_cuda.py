@@ -1,5 +1,7 @@
 """Needs only torch, NumPy, numba and pytest."""
 
+import warnings
+
 import numpy as np
 import pytest
 import torch
@@ -66,11 +68,12 @@ def test_waits_for_the_card_do_not_grow_with_the_steps(name, recwarn):
         network = configuration.build(16, 9).to(CUDA)
         data.profiling.resident(CUDA)
         recwarn.clear()
+        warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
             list(fit(network, examples, count, configuration.recipe, 0))
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        return len(recwarn)
+        return sum("synchroniz" in str(each.message) for each in recwarn)
 
-    assert waits(2000) <= waits(200) + 2
+    assert 0 < waits(2000) <= waits(200) + 2

@@ -122,6 +122,8 @@ def plan(tmp_path, images=IMAGES, labels=LABELS, space="mnist_fc", **options):
         ({"labels": LABELS[1:]}, "200 images and 199 labels"),
         ({"labels": LABELS / 2}, "whole number"),
         ({"labels": np.sort(LABELS)}, "sorted by label"),
+        ({"labels": np.r_[LABELS[:180], [0] * 20], "test_images": 20}, "sorted by label"),
+        ({"images": IMAGES / 255 / 255}, "use the whole range"),
         ({"labels": LABELS % 3}, "AutoAttack needs 4 classes"),
         ({"train_images": 151}, "150 train images to give"),
         ({"space": "cifar_resnet"}, "crop = 28"),
@@ -153,6 +155,18 @@ def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
             missing(**{name: value})
     with pytest.raises(InputError, match=r"images of own\.npz differ"):
         missing(images=IMAGES // 2)
+
+
+def test_an_edited_space_file_adds_widths_and_nothing_else(tmp_path):
+    def planned(text):
+        (tmp_path / "mine.toml").write_text(f'extends = "mnist_fc"\n{text}')
+        return plan(tmp_path, space=str(tmp_path / "mine.toml"))
+
+    first = planned("widths = 4")
+    RunWriter(first.run, first.manifest, len, run_tables)
+    assert planned("widths = [4, 20]").subjects[0].widths == (4, 20)
+    with pytest.raises(InputError, match="epochs of space mine is 20"):
+        planned("widths = 4\nepochs = 50")
 
 
 def test_the_real_files_have_their_known_first_labels(real_data):

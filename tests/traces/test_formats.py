@@ -1,6 +1,7 @@
 import dataclasses
 import random
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -18,6 +19,7 @@ from study.sca.scores import selection_merit
 from study.sca.simulator import Device, Simulator
 from study.traces import arrays, hdf5, source
 from study.traces.formats import open_traces
+from study.traces.hdf5 import read_hdf5
 from study.training.examples import BlockArray
 from tests.scripts import ROOT
 from tests.traces import writers
@@ -283,3 +285,19 @@ def test_traces_larger_than_memory_are_refused_before_they_are_read(tmp_path):
     huge = opened.with_groups([dataclasses.replace(opened.profiling, samples=10**12, read=None)])
     with pytest.raises(InputError, match="Give --window"):
         loading.check_fits_in_memory(huge)
+
+
+def test_hdf5_links_within_the_file_are_followed(tmp_path):
+    with h5py.File(tmp_path / "linked.h5", "w") as file:
+        file["Profiling_traces/key"], file["raw"] = np.arange(16), np.ones((3, 5))
+        file["Attack_traces/key"] = file["Profiling_traces/key"]
+        file["Attack_traces/traces"] = h5py.SoftLink("/raw")
+        file["dangling"], file["far"] = h5py.SoftLink("/gone"), h5py.ExternalLink("other.h5", "/")
+    arrays = read_hdf5(tmp_path / "linked.h5")
+    assert set(arrays) == {
+        "Profiling_traces/key",
+        "Attack_traces/key",
+        "Attack_traces/traces",
+        "raw",
+    }
+    assert arrays["Attack_traces/traces"].load().shape == (3, 5)

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from study.engine.contract import EpochMetrics
 from study.engine.tensorboard import Board
-from study.records.rows import Row, Status, WidthKey
+from study.records.rows import EpochMetrics, Row, Status, WidthKey
 from study.robustness.curves import WORST, area, broken
 
 _DESCRIBING = (

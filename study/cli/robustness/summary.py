@@ -13,7 +13,8 @@ def print_findings(console: Console, report: Report) -> None:
     for space in report.spaces:
         capacity = space.capacity
         attacks = " and ".join(wording.ATTACKS[name] for name in capacity.attacks)
-        console.print(f"\n{space.name}: error per budget under {attacks}", style="bold")
+        worst = ", the worst case per image" * (len(capacity.attacks) > 1)
+        console.print(f"\n{space.name}: error per budget under {attacks}{worst}", style="bold")
         errors = curve_table(capacity, WORST, "error_rate")
         cells = [["Width", "Parameters", "Regime", *(cell.text for cell in errors.header[1:])]]
         for width, line in zip(capacity.widths.itertuples(), errors.rows, strict=True):

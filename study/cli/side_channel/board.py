@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from study.engine.contract import EpochMetrics
 from study.engine.tensorboard import Board, or_nan
-from study.records.rows import Row, RowKey, is_side_attack
+from study.records.rows import EpochMetrics, Row, RowKey, is_side_attack
 from study.sca.columns import RECORD_COLUMNS
 from study.sca.scores import is_attacked
 

@@ -14,6 +14,7 @@ from study.protocol.subject import Subject
 from study.sca.configuration import Configuration
 from study.sca.evaluation import Attack
 from study.sca.split import AttackSets
+from study.sca.trial import GE_EVERY
 from study.training.devices import isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.fit import fit, predict
@@ -84,7 +85,7 @@ def _time_ranking(sets: AttackSets, classes: int) -> _RankingSeconds:
     per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
     guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))
     return _RankingSeconds(
-        _seconds(lambda: attack.separation(monitored)) + guessing / 5, sets.sets * per_set
+        _seconds(lambda: attack.separation(monitored)) + guessing / GE_EVERY, sets.sets * per_set
     )
 
 

@@ -59,7 +59,13 @@ def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]
     settings, run = plan.settings, plan.run
     steps = [("Curves", f"tensorboard --logdir {run.tensorboard_path}")]
     if not plan.data.simulated and any(each.finding is Finding.RECOVERED for each in verdicts):
-        steps.append(("Attack", f"python analyze.py attack {run.folder} --data NEW_TRACES"))
+        spaces = plan.manifest["spaces"].values()
+        own = [
+            f" --{kind} …"
+            for kind in ("network", "labels")
+            if any(s[f"{kind}_code"] for s in spaces)
+        ]
+        steps.append(("Attack", f"python analyze.py attack {run.folder} --data NEW{''.join(own)}"))
         if not settings.whole_key:
             steps.append(("All bytes", f"repeat the command with --byte all --out {run.folder}"))
     if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from study.analysis.robustness import Capacity, Difference, Standing
+from study.analysis.robustness import FEWEST_IMAGES, Capacity, Difference, Standing
 from study.report.robustness.spaces import Space
 from study.robustness.curves import WORST
 from study.robustness.terms import AttackName
@@ -35,13 +35,21 @@ def evidence(capacity: Capacity) -> str:
             "These widths do not lie on both sides of the interpolation point, so the narrowest and"
             " the widest are compared."
         )
-    sentences += [
-        f"Under attack, the error of {wide} is {_relation(claim.overall)} that of {narrow}.",
-        (
-            f"Among the {claim.among_correct.images:,} images that every width gets right, which"
-            f" sets clean accuracy aside, it is {_relation(claim.among_correct)} it."
-        ),
-    ]
+    if claim.overall.images < FEWEST_IMAGES:
+        sentences.append(f"A comparison takes {FEWEST_IMAGES} test images.")
+    else:
+        sentences.append(
+            f"Under attack, the error of {wide} is {_relation(claim.overall)} that of {narrow}."
+        )
+        correct = f"{claim.among_correct.images:,} images that every width gets right"
+        sentences.append(
+            f"The {correct} are too few to set clean accuracy aside."
+            if claim.among_correct.images < FEWEST_IMAGES
+            else (
+                f"On the {correct}, which sets clean accuracy aside, the wider networks' error is"
+                f" {_relation(claim.among_correct)} the narrower ones'."
+            )
+        )
     if claim.overall.hinges_on_failures or claim.among_correct.hinges_on_failures:
         sentences.append("The difference could be due to images on which the attack is unreliable.")
     if claim.seeds == 1:
@@ -90,8 +98,9 @@ def methods(space: Space) -> str:
         f" {row['batch_size']}, with {counted(manifest['settings']['repeats'], 'seed')} each.{crop}"
         f" {row['test_images']:,} test images in [0, 1] were attacked at {NORMS[row['norm']]}"
         f" budgets of {listed(f'{each:g}' for each in row['budgets'])}, with PGD (100 steps of"
-        f" 2.5ε/100 on the margin and on the cross-entropy, keeping the best iterate){suite}. Every"
-        f" example was checked again for its norm, range and label. Software: {versions}."
+        " 2.5ε/100 on the margin, on the cross-entropy and from a random start, keeping the best"
+        f" iterate){suite}. Every example was checked again for its norm, range and label."
+        f" Software: {versions}."
     )
 
 
