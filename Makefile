@@ -7,7 +7,7 @@ demo: $(VENV)/.installed
 	$(VENV)/bin/python run_study.py --space cnn_id
 
 test: $(VENV)/.installed-dev
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python -m pytest -q -n 2 --dist worksteal
 
 check: $(VENV)/.installed-dev
 	$(VENV)/bin/ruff check .

@@ -7,6 +7,8 @@ import pytest
 
 from study.engine.startup import prepare_environment
 
+# Two test processes share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Before any test imports Ray.
 prepare_environment(None)
 
