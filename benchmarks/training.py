@@ -1,6 +1,6 @@
 """Training speed on the panel, on one core: ours beside Keras, or beside each plain path.
 
-python -m benchmarks.training [--keras PYTHON] [--fast-paths]
+python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser scaling onednn]
 """
 
 import os
@@ -37,10 +37,10 @@ def plain_scaling(self, rows):
 
 
 PLAIN_PATHS = {
-    "fused blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
-    "one-pass optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
-    "fused scaling": mock.patch.object(ScaledExamples, "_scaled", plain_scaling),
-    "oneDNN": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
+    "blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
+    "optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
+    "scaling": mock.patch.object(ScaledExamples, "_scaled", plain_scaling),
+    "onednn": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
 }
 
 
@@ -58,6 +58,17 @@ def our_speed(drawn, classes, count):
             time.perf_counter() for _ in fit.fit(network, examples, count, configuration.recipe, 0)
         ]
     return count / median(np.diff(ends)), count_parameters(network)
+
+
+def gain(plain, drawn, classes, count):
+    """The best of short runs in turn, since a shared machine's speed drifts by 20%."""
+    fast, slow = [], []
+    count = max(count // 4 // drawn["batch_size"], 1) * drawn["batch_size"]
+    for _ in range(4):
+        fast.append(our_speed(drawn, classes, count)[0])
+        with plain:
+            slow.append(our_speed(drawn, classes, count)[0])
+    return max(fast) / max(slow)
 
 
 def keras_speed(python, drawn, classes, count, params):
@@ -97,7 +108,9 @@ def product_limit():
 
 def main():
     parser = parser_with_keras(__doc__)
-    parser.add_argument("--fast-paths", action="store_true", help="turn each off in turn")
+    parser.add_argument(
+        "--fast-paths", nargs="+", choices=PLAIN_PATHS, default=[], help="turn off each"
+    )
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     dedicate_process()
@@ -114,9 +127,8 @@ def main():
             theirs = keras_speed(arguments.keras, drawn, classes, count, params)
             ratios += [ours / theirs] if theirs else []
             line += f"; Keras {theirs:,.0f}, {ratios[-1]:.2f}×" if theirs else "; Keras stalled"
-        for name, plain in PLAIN_PATHS.items() if arguments.fast_paths else ():
-            with plain:
-                line += f"; {name} {ours / our_speed(drawn, classes, count)[0]:.2f}×"
+        for name in arguments.fast_paths:
+            line += f"; {name} {gain(PLAIN_PATHS[name], drawn, classes, count):.2f}×"
         print(line, flush=True)
     if ratios:
         print(

@@ -20,7 +20,7 @@ from study.records.rows import Row, Status
 from study.records.writer import RunWriter, locked
 from study.words import counted
 
-_STARTUP_SECONDS = 20.0
+_STARTUP_SECONDS = 30.0
 """Of Ray, its workers and the report."""
 
 

@@ -153,7 +153,7 @@ class _WorkSearcher(tune.search.Searcher):
         if opened is None:
             return None
         trainings, request = opened
-        return {"batch": Batch(trainings), "cpus": request.cpus, "gpus": request.gpus}
+        return {"batch": Batch.of(trainings), "cpus": request.cpus, "gpus": request.gpus}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The driver's callback has seen every report."""

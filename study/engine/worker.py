@@ -16,7 +16,7 @@ from ray import tune
 from study.engine.cluster import GpuProbe, unusable_gpu
 from study.engine.contract import Cargo, Trainer
 from study.records.rows import EpochMetrics, Result
-from study.training.devices import dedicate_process, is_broken
+from study.training.devices import dedicate_process, is_broken, release_memory
 from study.training.examples import BlockArray
 
 MESSAGE = "message"
@@ -53,9 +53,13 @@ class Unusable:
 
 @dataclass(frozen=True, repr=False)
 class Batch:
-    """Opaque to Tune, which would otherwise flatten and copy the trainings."""
+    """Trainings in the object store. Tune would flatten them, and keep copies of their weights."""
 
-    trainings: Sequence[Any]
+    stored: Any
+
+    @classmethod
+    def of(cls, trainings: Sequence[Any]) -> "Batch":
+        return cls(ray.put(trainings))
 
     def __deepcopy__(self, _: Any) -> "Batch":
         return self
@@ -79,8 +83,9 @@ def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe
             _send(Unusable(unusable_gpu(platform.node(), error)))
             return
     trainer = _unpack(shipped[0])
-    for training in config["batch"].trainings:
+    for training in ray.get(config["batch"].stored):
         _send(_attempt(trainer, training, device))
+        release_memory()
         if is_broken(device):
             # The driver takes the rest of the batch to a new worker.
             os._exit(1)

@@ -15,9 +15,12 @@ from study.protocol.subject import Subject
 from study.protocol.training import Job, Training
 from study.records.outlook import Outlook
 from study.records.rows import Row, RowKey, is_side_attack
+from study.sca.tweaks import TWEAKS
 
 _TYPICAL_MODELS = 32
 """Random draws whose mean cost stands for models that are not yet known."""
+_TWEAKS_PER_SWEEP = 2
+"""A guess: more data hurts one model in four, which then gets about eight."""
 
 
 class Guide(Protocol):
@@ -110,7 +113,9 @@ class Campaign:
             trainings += screens + sweeps * sweep.trainings
             cost += screens * screen.cost + sweeps * sweep.cost
             if name in self._sides:
-                cost += self._sides[name].bytes_to_come * screen.cost
+                cost += self._sides[name].trainings_to_come * screen.cost
+            if TWEAKS in self._settings.remedies and len(self._settings.sizes) > 1:
+                cost += sweeps * _TWEAKS_PER_SWEEP * sweep.cost / sweep.trainings
         return Outlook(trainings, cost)
 
     def largest_cost(self) -> float:

@@ -31,8 +31,8 @@ class SideSchedule:
     ) -> None:
         self._subject, self._settings, self._load = subject, settings, load
         self._subjects = {each.target.byte: each for each in (subject, *others)}
-        self.bytes_to_come = len(others)
-        """Each will take about a training, once the best is known."""
+        self.trainings_to_come = len(others) + len(settings.sizes)
+        """The closing costs about this many: one per other byte, and an ensemble per size."""
         self._rows: dict[RowKey, Row] = {}
         self._requested: set[RowKey] = set()
         self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
@@ -65,7 +65,7 @@ class SideSchedule:
 
     def closing(self) -> list[SideAttack]:
         """What follows from the best networks, once all have been trained."""
-        ready, leaders, self.bytes_to_come = [], [], 0
+        ready, leaders, self.trainings_to_come = [], [], 0
         for size, rows in self._networks.items():
             if best := dict(islice(self._kept(rows), KEPT_MODELS)):
                 key, model = next(iter(best.items()))

@@ -65,7 +65,9 @@ def rebuild(blueprint: Blueprint, arrays: Mapping[str, Any], custom: CustomNetwo
     with torch.random.fork_rng(devices=[]):
         network = _build(blueprint, len(arrays["scaler.mean"]), len(arrays["log_prior"]), custom)
     own = {name.removeprefix(PREFIX): name for name in arrays if name.startswith(PREFIX)}
-    network.load_state_dict({name: torch.tensor(arrays[stored]) for name, stored in own.items()})
+    network.load_state_dict(
+        {name: torch.tensor(arrays[stored]) for name, stored in own.items()}, assign=True
+    )
     return network.eval()
 
 

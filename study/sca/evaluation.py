@@ -90,12 +90,14 @@ class Attack:
         hypotheses = self.hypotheses.take(np.arange(GUESSES) ^ offset, axis=1)
         return replace(self, hypotheses=hypotheses)
 
-    def running_totals(self, class_scores: LogProbs) -> dict[str, NDArray[Any]]:
+    def running_totals(
+        self, log_probs: LogProbs, log_prior: LogProbs, beta: float
+    ) -> dict[str, NDArray[Any]]:
         """Each guess's total less the key's, after growing numbers of confirmation traces."""
         rows = self.sets.confirmation_rows
-        scores = guess_scores(class_scores[rows], self.hypotheses[rows])
+        scores = guess_scores(log_probs[rows] - log_prior, self.hypotheses[rows])
         counts = _spread_up_to(len(scores), _TOTALS_POINTS)
-        parts = np.add.reduceat(scores, np.append(0, counts[:-1]), dtype=np.float64)
+        parts = beta * np.array([p.sum(0, dtype=np.float64) for p in np.split(scores, counts[:-1])])
         totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
         return {"totals.traces": counts, "totals.scores": totals}
 
@@ -119,8 +121,8 @@ class Attack:
         columns: dict[str, Any] = {}
         curve = {"traces": points.tolist()}
         for score in Score:
-            class_scores = log_probs - log_prior if score is Score.LIKELIHOOD else log_probs
-            metrics, ge_curve = self._attack_each_set(class_scores)
+            subtracted = log_prior if score is Score.LIKELIHOOD else np.zeros_like(log_prior)
+            metrics, ge_curve = self._attack_each_set(log_probs, subtracted)
             columns |= {score.column(name): value for name, value in metrics.items()}
             curve[score.column("ge")] = ge_curve[points - 1].round(3).tolist()
         columns["pooled_traces"] = pooled.stop - pooled.start
@@ -130,13 +132,13 @@ class Attack:
         return Evaluation(columns, curve)
 
     def _attack_each_set(
-        self, class_scores: LogProbs
+        self, log_probs: LogProbs, subtracted: LogProbs
     ) -> tuple[dict[str, Any], NDArray[np.float64]]:
         curves, success_rates = [], []
         pooled_totals = np.zeros(GUESSES)
         for index, draws in enumerate(self._draws):
             rows = self.sets.rows(index)
-            scores = guess_scores(class_scores[rows], self.hypotheses[rows])
+            scores = guess_scores(log_probs[rows] - subtracted, self.hypotheses[rows])
             curve, success_rate = run_attacks(scores, draws)
             curves.append(curve)
             success_rates.append(success_rate)

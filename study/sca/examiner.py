@@ -71,7 +71,7 @@ class Examiner:
             **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
             "log_prior": self.log_prior,
             "attribution": self._attribution(network),
-            **self.attack.running_totals(np.float32(beta) * (log_probs - self.log_prior)),
+            **self.attack.running_totals(log_probs, self.log_prior, beta),
         }
         return Result(row, curves, weights, {"network": blueprint, "beta": beta})
 

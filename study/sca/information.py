@@ -36,10 +36,12 @@ def perceived_information(
     ratios -= ratios.mean(axis=1, keepdims=True)
     at_labels = float(ratios[np.arange(len(labels)), labels].mean(dtype=np.float64))
 
+    weights = np.empty_like(ratios)
+
     def gain_and_newton_step(beta: float) -> tuple[float, float]:
-        logits = np.float32(beta) * ratios + log_prior
-        peaks = logits.max(axis=1, keepdims=True)
-        weights = np.exp(logits - peaks)
+        np.add(np.multiply(ratios, np.float32(beta), out=weights), log_prior, out=weights)
+        peaks = weights.max(axis=1, keepdims=True)
+        np.exp(np.subtract(weights, peaks, out=weights), out=weights)
         sums = weights.sum(axis=1, dtype=np.float64)
         means = np.einsum("ij,ij->i", weights, ratios) / sums
         variances = np.einsum("ij,ij,ij->i", weights, ratios, ratios) / sums - means**2

@@ -16,7 +16,7 @@ from study.sca.configuration import Configuration
 from study.sca.dataset import Dataset
 from study.sca.examiner import Examiner
 from study.seeds import stable_seed
-from study.training.devices import default_device, isolated, provenance
+from study.training.devices import default_device, isolated, provenance, release_memory
 from study.training.fit import fit, trained_count
 from study.training.weights import count_parameters
 
@@ -117,6 +117,8 @@ def _examine(
     size: int,
 ) -> Result:
     blueprint, trained = trained_blueprint(configuration), trained_count(size, configuration.recipe)
+    network.zero_grad()
+    release_memory()
     last = examiner.examine(network, blueprint, trained)
 
     def information(state: Any = None) -> float:

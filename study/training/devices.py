@@ -13,7 +13,7 @@ from study import __version__
 
 PRECISION = "float32"
 
-_MALLOC_OPTIONS = {-1: 256 << 20, -2: 64 << 20, -3: 32 << 20}
+_MALLOC_OPTIONS = {-1: 128 << 20, -2: 16 << 20, -3: 32 << 20}
 """M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD."""
 
 
@@ -31,6 +31,12 @@ def dedicate_process() -> None:
         # Otherwise every step returns its activations to the kernel, and faults them in again.
         for option, size in _MALLOC_OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def release_memory() -> None:
+    """Return to the system what the last stage of work has freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def smallest_gpu_memory() -> int:

@@ -72,8 +72,14 @@ def trained_count(count: int, recipe: Recipe) -> int:
 def predict(network: nn.Module, examples: Examples, rows: Indices, batch_size: int) -> Tensor:
     """Log-probabilities shaped (rows, classes), in evaluation mode, on the CPU."""
     network.eval()
-    batches = examples.batches(rows, batch_size)
-    return torch.cat([_log_probs(network, inputs) for inputs, _ in batches]).cpu()
+    outputs, start = None, 0
+    for inputs, _ in examples.batches(rows, batch_size):
+        log_probs = _log_probs(network, inputs)
+        if outputs is None:
+            outputs = log_probs.new_empty((len(rows), log_probs.shape[1]))
+        outputs[start : start + len(inputs)] = log_probs
+        start += len(inputs)
+    return torch.empty(0) if outputs is None else outputs.cpu()
 
 
 @torch.no_grad()

@@ -138,11 +138,11 @@ class SideChannelStudy:
 
     def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
         scale, most = seconds_per_cost(self.plan, limits), self.queue().largest_cost()
-        caveat = "Tweaks come on top."
+        caveat = "A rough estimate."
         if most > NOTABLE_RATIO * outlook.cost:
             caveat = (
-                f"That is if few models turn out good; if all do, it is {duration(most * scale)} of"
-                f" work. {caveat}"
+                f"That is if few models are good; if all are, it is {duration(most * scale)} of"
+                " work."
             )
         return outlook.cost * scale, caveat
 
