@@ -18,7 +18,7 @@ from study.engine.contract import Cargo, Ending, T, Work
 from study.engine.dispatch import Dispatcher
 from study.engine.resources import Limits, Sizing, check_feasible
 from study.engine.worker import MESSAGE, Batch, run_batch, ship
-from study.training.devices import smallest_gpu_memory
+from study.training.devices import release_memory, smallest_gpu_memory
 
 _RESIZE_SECONDS = 5.0
 _AUTOSCALER_DEMAND = 32
@@ -46,6 +46,7 @@ def run_work(
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(waiting)
     driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
     trainable = partial(run_batch, shipped=[ship(cargo)], probe=probe)
+    release_memory()
     tuner = tune.Tuner(
         tune.with_resources(lambda config: trainable(config), _placement),
         tune_config=tune.TuneConfig(
@@ -135,6 +136,7 @@ class _Driver(TrialProgressCallback, Generic[T]):
         with _halting():
             if now - self._measured_at > _RESIZE_SECONDS:
                 self.dispatcher.sizing, self._measured_at = self._measure(), now
+                release_memory()
             self.work.on_tick(self.dispatcher.sizing.workers)
 
 

@@ -10,6 +10,7 @@ from torch import nn
 from study.records.rows import Result
 from study.sca.blueprints import Blueprint, Ensemble, ensemble_blueprint
 from study.sca.dataset import Dataset
+from study.sca.evaluation import INFORMATIVE_VALUES
 from study.sca.examiner import Examiner
 
 
@@ -25,7 +26,8 @@ def attack_with_ensemble(
     """
     examiner, attack = Examiner(data, size, device), data.attack
     betas, gains = [], []
-    total = np.zeros((attack.sets.selection_rows.stop, data.classes), np.float32)
+    count = min(attack.sets.selection_rows.stop, INFORMATIVE_VALUES // data.classes)
+    total = np.zeros((count, data.classes), np.float32)
     for _, network in candidates.values():
         log_probs = examiner.predict(network.to(device), len(total))
         betas.append(max(attack.information(log_probs).beta, 0.0))

@@ -18,6 +18,9 @@ from study.sca.split import AttackSets
 
 LogProbs = NDArray[np.float32]
 
+INFORMATIVE_VALUES = 20_000 * 256
+"""Perceived information is taken from no more outputs than this: it needs several copies."""
+
 _COLLAPSED_BELOW = 1e-4
 """No log-probability varies more than this over the traces. Working models are far above it."""
 _CURVE_POINTS = 100
@@ -64,6 +67,7 @@ class Attack:
 
     def information(self, log_probs: LogProbs) -> Information:
         """From outputs on the first attack traces."""
+        log_probs = log_probs[: INFORMATIVE_VALUES // log_probs.shape[1]]
         if output_status(log_probs) is not Status.OK:
             return Information(0.0, 0.0)
         labels, prior = self.labels[: len(log_probs)], self.exact_prior(log_probs.shape[1])
@@ -95,9 +99,14 @@ class Attack:
     ) -> dict[str, NDArray[Any]]:
         """Each guess's total less the key's, after growing numbers of confirmation traces."""
         rows = self.sets.confirmation_rows
-        scores = guess_scores(log_probs[rows] - log_prior, self.hypotheses[rows])
-        counts = _spread_up_to(len(scores), _TOTALS_POINTS)
-        parts = beta * np.array([p.sum(0, dtype=np.float64) for p in np.split(scores, counts[:-1])])
+        counts = _spread_up_to(rows.stop - rows.start, _TOTALS_POINTS)
+        pieces = (np.split(each[rows], counts[:-1]) for each in (log_probs, self.hypotheses))
+        parts = beta * np.array(
+            [
+                guess_scores(outputs - log_prior, labels).sum(axis=0, dtype=np.float64)
+                for outputs, labels in zip(*pieces, strict=True)
+            ]
+        )
         totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
         return {"totals.traces": counts, "totals.scores": totals}
 

@@ -21,10 +21,13 @@ def key_lead(log_probs: NDArray[np.float32], hypotheses: Bytes, keyed_bytes: Byt
 
     Shapes: (traces, classes), (traces, 256) and (traces,).
     """
-    centred = log_probs - log_probs.mean(axis=0, dtype=np.float64).astype(np.float32)
+    means = log_probs.mean(axis=0, dtype=np.float64).astype(np.float32)
     groups = (keyed_bytes == value for value in np.unique(keyed_bytes))
     totals = np.array(
-        [guess_scores(centred[rows], hypotheses[rows]).sum(0, dtype=np.float64) for rows in groups]
+        [
+            guess_scores(log_probs[rows] - means, hypotheses[rows]).sum(0, dtype=np.float64)
+            for rows in groups
+        ]
     )
     totals -= totals.mean(axis=1, keepdims=True)
     spread = math.sqrt(totals.var(axis=1).sum())
