@@ -1,6 +1,6 @@
 """Training speed on the panel, on one core: ours beside Keras, or beside each plain path.
 
-python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser scaling onednn]
+python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser onednn]
 """
 
 import os
@@ -32,14 +32,9 @@ INPUTS = BlockArray(np.array_split(TRACES, 3))
 SCALER = Scaler.fit(INPUTS, 5000)
 
 
-def plain_scaling(self, rows):
-    return self._scale_with_torch(torch.from_numpy(self._inputs.take(rows.numpy())))
-
-
 PLAIN_PATHS = {
     "blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
     "optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
-    "scaling": mock.patch.object(ScaledExamples, "_scaled", plain_scaling),
     "onednn": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
 }
 

@@ -59,7 +59,7 @@ def at_small_size(script, *arguments):
     return run.app, own + SMALL_TRACE_STUDY.split()
 
 
-@pytest.mark.parametrize("page", filter(commands, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_the_commands_work_in_their_order(page, tmp_path, monkeypatch):
     without_ray(monkeypatch)
     monkeypatch.chdir(tmp_path)

@@ -8,8 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from study.training.compiled import kernel
-
 Indices = NDArray[np.int64]
 Batch = tuple[torch.Tensor, torch.Tensor]
 
@@ -139,8 +137,8 @@ class ScaledExamples:
         self.device = device
         self._inputs = inputs
         self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
-        self._scaler = np.array([scaler.low, scaler.high, scaler.mean, scaler.scale], np.float32)
-        self._device_scaler = torch.tensor(self._scaler, device=device)
+        parts = np.array([scaler.low, scaler.high, scaler.mean, scaler.scale], np.float32)
+        self._scaler = torch.tensor(parts, device=device)
 
     def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
         sizes = batch_sizes(len(rows), batch_size)
@@ -154,29 +152,9 @@ class ScaledExamples:
             yield from zip(inputs.split(group), self._labels[chosen].split(group), strict=True)
 
     def _scaled(self, rows: torch.Tensor) -> torch.Tensor:
-        inputs = self._inputs
-        if self.device.type != "cpu":
-            return self._scale_with_torch(inputs.resident(self.device)[rows])
-        if inputs.blocks[0].dtype == np.float16:  # which numba lacks
-            return self._scale_with_torch(torch.from_numpy(inputs.take(rows.numpy())))
-        values = torch.empty(len(rows), *inputs.row_shape)
-        wanted, scaled = rows.numpy(), values.numpy()
-        for start, block in zip(inputs.starts.tolist(), inputs.blocks, strict=False):
-            _gather_scaled(block, start, wanted, self._scaler, scaled)
-        return values
-
-    def _scale_with_torch(self, values: torch.Tensor) -> torch.Tensor:
-        low, high, mean, scale = self._device_scaler
+        if self.device.type == "cpu":
+            values = torch.from_numpy(self._inputs.take(rows.numpy()))
+        else:
+            values = self._inputs.resident(self.device)[rows]
+        low, high, mean, scale = self._scaler
         return values.float().clamp_(low, high).sub_(mean).mul_(scale)
-
-
-@kernel
-def _gather_scaled(block: Any, start: int, rows: Indices, scaler: Any, scaled: Any) -> None:
-    """Fills in those of the rows that lie in this block."""
-    low, high, mean, scale = scaler[0], scaler[1], scaler[2], scaler[3]
-    for index, row in enumerate(rows):
-        if 0 <= row - start < len(block):
-            source, target = block[row - start], scaled[index]
-            for sample in range(len(source)):
-                value = min(max(np.float32(source[sample]), low[sample]), high[sample])
-                target[sample] = (value - mean[sample]) * scale[sample]

@@ -136,15 +136,16 @@ def _line(axes: Axes, table: pd.DataFrame, x: str, y: str, colour: Any, label: s
 
 
 def _against_parameters(axes: Axes, capacity: Capacity, label: str) -> None:
-    log_scale(axes, "x")
     params = capacity.widths["params"].to_numpy(float)
-    left, right = axes.get_xlim()
+    left, right = params[0] / 1.2, params[-1] * 1.2
+    axes.set_xlim(left, right)
+    log_scale(axes, "x")
     edges = [left, *np.sqrt(params[:-1] * params[1:]), right]
     for start, stop, regime in zip(edges, edges[1:], capacity.widths["regime"], strict=False):
         axes.axvspan(start, stop, color=REGIME_COLOURS[regime], alpha=0.09, lw=0)
     if point := capacity.interpolation_point:
         axes.axvline(point, color=GREY, linestyle="--", label="Interpolation point")
-    axes.set(xlabel="Parameters", ylabel=label, xlim=(left, right))
+    axes.set(xlabel="Parameters", ylabel=label)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.legend()
 
