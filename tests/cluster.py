@@ -76,7 +76,9 @@ def serve(dashboard):
         "dashboard_host": "127.0.0.1",
         "dashboard_port": port,
     }
-    cluster, nodes = Cluster(initialize_head=True, head_node_args=head | settings("h")), []
+    # A job finds its cluster by the address kept in the head's folder, which Cluster writes under
+    # RAY_TMPDIR/ray. Without it, Ray picks any of the machine's, such as another test's.
+    cluster, nodes = Cluster(initialize_head=True, head_node_args=head | settings("ray")), []
     try:
         print(json.dumps([cluster.address, f"http://127.0.0.1:{port}"]), flush=True)
         for message in map(json.loads, sys.stdin):

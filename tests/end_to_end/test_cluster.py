@@ -59,6 +59,11 @@ def submit(cluster, checkout, *arguments, job_options=()):
     )
 
 
+def job(cluster, action, name):
+    words = ["ray", "job", action, "--address", cluster.dashboard, name]
+    return run(words, env=cluster.environment).stdout
+
+
 def test_a_submitted_job_gets_the_rows_of_a_local_run(cluster, checkout, reference, tmp_path):
     assert ": recovered" in submit(cluster, checkout, "--out", tmp_path / "run").stdout
     assert_same_rows(reference.out, tmp_path / "run")
@@ -81,8 +86,11 @@ def test_ray_job_stop_leaves_current_tables_and_no_process(cluster, checkout, tm
         out,
         job_options=["--no-wait", "--submission-id=long"],
     )
-    wait_until(lambda: len(journal_lines(out)) > 3)
-    run(["ray", "job", "stop", "--address", cluster.dashboard, "long"], env=cluster.environment)
+    try:
+        wait_until(lambda: len(journal_lines(out)) > 3)
+    except AssertionError:
+        pytest.fail(job(cluster, "status", "long") + job(cluster, "logs", "long"))
+    job(cluster, "stop", "long")
     wait_until(
         lambda: (
             not workers(cluster)

@@ -231,12 +231,15 @@ def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path):
 def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_path):
     disk = tmp_path / "disk"
     disk.mkdir()
+    # Half of what the study needs: room for its first results in any order, and not for its last.
+    stored = set(reference.out.rglob("*")) - set(reference.out.glob("report/**/*"))
+    size = sum(path.stat().st_blocks * 512 for path in stored if path.is_file()) // 2
     mounted = [
         "unshare",
         "-rm",
         "sh",
         "-c",
-        f'mount -t tmpfs -o size=160k none {disk} && "$@"; s=$?; cp -r {disk} {disk}2; exit $s',
+        f'mount -t tmpfs -o size={size} none {disk} && "$@"; s=$?; cp -r {disk} {disk}2; exit $s',
         "-",
     ]
     if (
