@@ -108,4 +108,4 @@ def load_model(
 def run_verdicts(run: Run[RowKey]) -> list[Verdict]:
     if not run.manifest():
         raise InputError(f"{run.folder} is no run: it has no study.json. Name a run's folder.")
-    return decide_per_target((run.rows() | run.side_attacks()).values())
+    return decide_per_target(run.all_rows().values())

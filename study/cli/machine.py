@@ -1,18 +1,16 @@
 """This machine's hardware, for what must be known before Ray starts."""
 
 import dataclasses
-import os
 
 import torch
 
 from study.engine.resources import Limits, Node, Sizing, check_feasible
-from study.engine.startup import in_job
+from study.engine.startup import in_job, usable_cores
 from study.training.devices import dedicate_process, default_device, smallest_gpu_memory
 
 
 def this_machine() -> Node:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Node(cores or 1, torch.cuda.device_count())
+    return Node(usable_cores(), torch.cuda.device_count())
 
 
 def fitted_to_this_machine(limits: Limits) -> Limits:

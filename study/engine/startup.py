@@ -36,6 +36,11 @@ def in_job() -> bool:
     return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
+def usable_cores() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return cores or 1
+
+
 def private_environment() -> dict[str, str]:
     """Without these, set before Ray is imported, it binds every interface and reports usage."""
     return {
@@ -103,8 +108,8 @@ def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
     # No more CPUs than are asked for, so that Tune hands a worker on instead of starting another.
     cpus = limits.workers and math.ceil(limits.workers * (limits.cpus_per_training or 1))
     # Ray counts all of the machine's cores, also those that Slurm has given to others.
-    if hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) != os.cpu_count():
-        cpus = cpus or len(os.sched_getaffinity(0))
+    if usable_cores() != os.cpu_count():
+        cpus = cpus or usable_cores()
     with _environment(private_home(scratch)):
         ray.init(
             address="local",

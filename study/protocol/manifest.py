@@ -21,6 +21,7 @@ def space_entry(
     settings: Settings,
     data: StudyData,
     network: Plugin | None,
+    labels: Plugin | None,
 ) -> dict[str, Any]:
     space, target = subject.space, subject.target
     definition = {
@@ -41,6 +42,7 @@ def space_entry(
     return {
         **definition,
         "fingerprint": fingerprint(definition),
+        "labels_code": labels and labels.fingerprint,
         "finished_rows": None,
         "key_byte": data.measurements.attack_key_byte(target),
         "other_bytes": {

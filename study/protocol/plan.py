@@ -69,8 +69,7 @@ def make_plan(request: StudyRequest) -> Plan:
             _try_network(subject, settings)
         placed = before["other_bytes"] if before else {}
         rest = other_subjects(subject, data, placed) if settings.whole_key else []
-        entry = space_entry(subject, rest, settings, data, own)
-        entry["labels_code"] = labels and labels.fingerprint
+        entry = space_entry(subject, rest, settings, data, own, labels)
         entries[space.name] = continued(space.name, before, entry)
         subjects.append(subject)
         others += rest

@@ -8,11 +8,10 @@ from typing import Any
 from study.protocol.selection import hurt_size, is_good, promoted, sweep_quota
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
-from study.protocol.training import Stage, Training
+from study.protocol.training import Stage, Training, training_seed
 from study.records.rows import BASELINE, Row, RowKey, Status
 from study.sca.configuration import Configuration
-from study.sca.tweaks import TWEAKS, Tweak, tweak_changes
-from study.seeds import stable_seed
+from study.sca.tweaks import TWEAKS, tweak_changes
 
 
 class SpaceSchedule:
@@ -130,8 +129,7 @@ class SpaceSchedule:
     ) -> Training:
         subject = self.subject
         key = RowKey(subject.space.name, subject.target.byte, model, variant, repeat, size)
-        purpose = "control" if variant == Tweak.CONTROL else "training"
-        seed = stable_seed(purpose, self._settings.seed, key.space, model, repeat)
+        seed = training_seed(self._settings.seed, key)
         cost, memory = subject.cost(configuration, size), subject.memory(configuration)
         return Training(key, stage, configuration, seed, cost, memory)
 

@@ -7,7 +7,7 @@ from itertools import islice
 
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
-from study.protocol.training import SideAttack, Stage
+from study.protocol.training import SideAttack, Stage, training_seed
 from study.records.models import StoredModel
 from study.records.rows import NO_MODEL, Method, Row, RowKey, Status
 from study.records.writer import KEPT_MODELS
@@ -15,7 +15,6 @@ from study.sca.blueprints import configuration_of
 from study.sca.cost import classical_cost, ensemble_cost
 from study.sca.leakage import Leakage
 from study.sca.scores import selection_merit
-from study.seeds import stable_seed
 
 LoadModel = Callable[[RowKey], StoredModel | None]
 
@@ -98,7 +97,7 @@ class SideSchedule:
             subject.cost(configuration, key.profiling_size),
             subject.memory(configuration),
             configuration=configuration,
-            seed=stable_seed("training", self._settings.seed, key.space, key.model, key.repeat),
+            seed=training_seed(self._settings.seed, key),
         )
 
     def _ensemble(self, size: int, best: dict[RowKey, StoredModel]) -> list[SideAttack]:

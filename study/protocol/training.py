@@ -9,6 +9,14 @@ from typing import Any
 from study.records.models import StoredModel
 from study.records.rows import Method, RowKey
 from study.sca.configuration import Configuration
+from study.sca.tweaks import Tweak
+from study.seeds import stable_seed
+
+
+def training_seed(study_seed: int, key: RowKey) -> int:
+    """A model's sizes, variants and bytes share it. Only the control of the tweaks has another."""
+    purpose = "control" if key.variant == Tweak.CONTROL else "training"
+    return stable_seed(purpose, study_seed, key.space, key.model, key.repeat)
 
 
 class Stage(IntEnum):

@@ -106,6 +106,10 @@ class Run(Generic[Key]):
     def side_attacks(self) -> dict[Key, Row]:
         return read_journal(self.attacks_path, self.key)
 
+    def all_rows(self) -> dict[Key, Row]:
+        """Of both journals."""
+        return self.rows() | self.side_attacks()
+
     def model(self, key: Key) -> StoredModel | None:
         """None if its weights were not kept."""
         path = self.weights_path(key)

@@ -63,8 +63,7 @@ class RunWriter(Generic[Key]):
     ) -> None:
         """`merit` sorts first the rows whose weights to keep. `tables` are by file name."""
         self.run: Run[Key] = run
-        self.rows: dict[Key, Row] = run.rows() | run.side_attacks()
-        """Of both journals."""
+        self.rows: dict[Key, Row] = run.all_rows()
         self._manifest, self._merit, self._tables = manifest, merit, tables
         self._best: dict[Hashable, list[Key]] = defaultdict(list)
         write_atomically(run.manifest_path, to_json(manifest, indent=2))
@@ -107,8 +106,7 @@ class RunWriter(Generic[Key]):
         )
 
     def write_tables(self) -> None:
-        stored = self.run.rows() | self.run.side_attacks()
-        for name, table in self._tables(stored.values()).items():
+        for name, table in self._tables(self.run.all_rows().values()).items():
             write_atomically(self.run.folder / f"{name}.parquet", table.to_parquet(index=False))
 
     def _rank(self, row: Row) -> Key | None:

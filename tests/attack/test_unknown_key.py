@@ -113,7 +113,7 @@ def test_unfit_traces_are_refused(run, tmp_path, change, message):
 def test_every_saved_model_loads_alone_and_predicts_as_in_the_study(run, tmp_path):
     arrays = {name: values[1200:1600] for name, values in acquisition(2000).items()}
     labels, methods = AesTarget(Leakage.HW, 2).true_labels(arrays), set()
-    for key, row in (run.rows() | run.side_attacks()).items():
+    for key, row in run.all_rows().items():
         if key.byte == 2 and run.weights_path(key).exists():
             model = load_model(shutil.copy(run.weights_path(key), tmp_path / "alone.safetensors"))
             loss = -model.predict(arrays["traces"])[np.arange(400), labels].mean()

@@ -44,7 +44,7 @@ def test_a_study_stopped_after_any_job_ends_with_the_same_side_attacks(study):
 def test_more_models_make_the_ensemble_anew_from_the_best_on_the_selection_sets(study):
     study("grown", sizes=(1000,))
     run, _ = study("grown", sizes=(1000,), models=7)
-    rows = run.rows() | run.side_attacks()
+    rows = run.all_rows()
     (ensemble,) = [each for each in rows.values() if Method.of(each) is Method.ENSEMBLE]
     best = {}
     for key in sorted(rows, key=lambda key: (selection_merit(rows[key]), key)):

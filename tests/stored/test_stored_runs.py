@@ -52,7 +52,7 @@ def test_its_models_predict_what_their_rows_say():
     stored, arrays = Run(Path("side_channel"), RowKey), dict(np.load("traces.npz"))
     selection = {name: values[400:600] for name, values in arrays.items()}
     labels = AesTarget(Leakage.HD, 5).true_labels(selection)
-    rows = (stored.rows() | stored.side_attacks()).items()
+    rows = stored.all_rows().items()
     kept = {stored.weights_path(key): row for key, row in rows if stored.model(key)}
     assert len(kept) >= 8
     for path, row in kept.items():

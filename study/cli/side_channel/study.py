@@ -62,8 +62,7 @@ class SideChannelStudy:
             )
             for subject in plan.subjects
         }
-        stored = self.run.rows() | self.run.side_attacks()
-        return Campaign(plan.subjects, plan.settings, stored.values(), guides, sides)
+        return Campaign(plan.subjects, plan.settings, self.run.all_rows().values(), guides, sides)
 
     def cargo(self) -> Cargo[Job]:
         plan = self.plan
