@@ -1,6 +1,6 @@
 """Training speed on the panel, on one core: ours beside Keras, or beside each plain path.
 
-python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser onednn]
+python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser onednn dropout]
 """
 
 import os
@@ -17,7 +17,7 @@ from benchmarks.panel import PANEL, SAMPLES, classes_of
 from benchmarks.rival import ask_keras, parser_with_keras
 from study.sca.configuration import Configuration
 from study.sca.convolutions import Convolutions
-from study.training import dense, fit, optimizers
+from study.training import dense, dropout, fit, optimizers, regularizers
 from study.training.devices import dedicate_process, isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.weights import count_parameters
@@ -36,6 +36,7 @@ PLAIN_PATHS = {
     "blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
     "optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
     "onednn": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
+    "dropout": mock.patch.object(dropout.Dropout, "forward", torch.nn.Dropout.forward),
 }
 
 
@@ -43,9 +44,9 @@ def labels_for(classes):
     return np.random.default_rng(1).integers(classes, size=len(TRACES))
 
 
-def our_speed(drawn, classes, count):
+def our_speed(drawn, classes, count, regularizer=regularizers.Regularizer):
     """Traces per second, and the parameters."""
-    configuration = Configuration(drawn | {"epochs": EPOCHS})
+    configuration = Configuration(drawn | {"epochs": EPOCHS}, regularizer())
     examples = ScaledExamples(INPUTS, labels_for(classes), SCALER, CPU)
     with isolated(CPU, 0):
         network = configuration.build(SAMPLES, classes)
@@ -55,14 +56,15 @@ def our_speed(drawn, classes, count):
     return count / median(np.diff(ends)), count_parameters(network)
 
 
-def gain(plain, drawn, classes, count):
+def gain(path, drawn, classes, count):
     """The best of short runs in turn, since a shared machine's speed drifts by 20%."""
     fast, slow = [], []
+    regularizer = regularizers.REGULARIZERS.get(path, regularizers.Regularizer)
     count = max(count // 4 // drawn["batch_size"], 1) * drawn["batch_size"]
     for _ in range(4):
-        fast.append(our_speed(drawn, classes, count)[0])
-        with plain:
-            slow.append(our_speed(drawn, classes, count)[0])
+        fast.append(our_speed(drawn, classes, count, regularizer)[0])
+        with PLAIN_PATHS[path]:
+            slow.append(our_speed(drawn, classes, count, regularizer)[0])
     return max(fast) / max(slow)
 
 
@@ -123,7 +125,7 @@ def main():
             ratios += [ours / theirs] if theirs else []
             line += f"; Keras {theirs:,.0f}, {ratios[-1]:.2f}×" if theirs else "; Keras stalled"
         for name in arguments.fast_paths:
-            line += f"; {name} {gain(PLAIN_PATHS[name], drawn, classes, count):.2f}×"
+            line += f"; {name} {gain(name, drawn, classes, count):.2f}×"
         print(line, flush=True)
     if ratios:
         print(

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.training import dropout
+
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d)
 
 
@@ -49,7 +51,7 @@ class Dropout(Regularizer):
 
     def adapt(self, network: nn.Module) -> None:
         dense = _layers(network, (nn.Linear,))
-        _insert_before(network, dense[1:] or dense, lambda _: nn.Dropout(self.strength))
+        _insert_before(network, dense[1:] or dense, lambda _: dropout.Dropout(self.strength))
 
 
 @dataclass(frozen=True)

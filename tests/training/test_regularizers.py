@@ -9,6 +9,7 @@ from study.sca.leakage import Leakage
 from study.sca.split import AttackSets
 from study.sca.trial import train
 from study.training import regularizers
+from study.training.dropout import Dropout
 from study.training.examples import BlockArray
 from study.training.fit import fit
 from tests.builders import dataset, mlp
@@ -54,6 +55,24 @@ def test_dropout_follows_each_hidden_dense_layer_and_nothing_else():
     network = mlp(regularizers.Dropout(), dense_layers=2).build(8, 9)
     kinds = [type(layer).__name__ for layer in network.modules() if not list(layer.children())]
     assert kinds == ["Dense", "ELU", "Dropout", "Dense", "ELU", "Dropout", "Dense"]
+
+
+@pytest.mark.parametrize("rate", [0.01, 0.5, 0.9])
+def test_dropout_drops_as_torch_does_with_new_and_seeded_masks(rate):
+    layer, inputs = Dropout(rate), torch.ones(1001, 333, requires_grad=True)
+
+    def seeded(module):
+        torch.manual_seed(0)
+        return module(inputs), module(inputs)
+
+    (first, second), (plain, _) = seeded(layer), seeded(torch.nn.Dropout(rate))
+    assert first.unique().tolist() == pytest.approx(plain.unique().tolist(), rel=1e-3)
+    dropped = first == 0
+    assert dropped.float().mean() == pytest.approx(rate, abs=0.004)
+    for others in (second == 0, dropped.roll(1, 0), dropped.roll(1, 1)):
+        assert (dropped & others).float().mean() == pytest.approx(rate**2, abs=0.004)
+    assert torch.equal(torch.autograd.grad(first.sum(), inputs)[0], first)
+    assert torch.equal(seeded(layer)[0], first) and torch.equal(layer.eval()(inputs), inputs)
 
 
 def test_l1_makes_weights_sparse_and_l2_makes_them_small(noisy, baseline):
