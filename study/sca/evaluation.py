@@ -1,7 +1,7 @@
 """From a model's outputs on the attack traces to the attack columns of its row."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import lru_cache
 from statistics import fmean
 from typing import Any
 
@@ -60,10 +60,6 @@ class Attack:
     @property
     def labels(self) -> Bytes:
         return self.hypotheses[:, 0]
-
-    @cached_property
-    def _draws(self) -> list[NDArray[np.int32]]:
-        return [self.sets.draws(self.seed, index) for index in range(self.sets.sets)]
 
     def information(self, log_probs: LogProbs) -> Information:
         """From outputs on the first attack traces."""
@@ -145,7 +141,7 @@ class Attack:
     ) -> tuple[dict[str, Any], NDArray[np.float64]]:
         curves, success_rates = [], []
         pooled_totals = np.zeros(GUESSES)
-        for index, draws in enumerate(self._draws):
+        for index, draws in enumerate(_draws(self.sets, self.seed)):
             rows = self.sets.rows(index)
             scores = guess_scores(log_probs[rows] - subtracted, self.hypotheses[rows])
             curve, success_rate = run_attacks(scores, draws)
@@ -169,6 +165,12 @@ class Attack:
             "pooled_rank": key_rank(pooled_totals),
         }
         return metrics, np.mean(curves, axis=0)
+
+
+@lru_cache(maxsize=1)
+def _draws(sets: AttackSets, seed: int) -> list[NDArray[np.int32]]:
+    """One copy for all of a study's spaces and bytes: the paper's take 20 MB."""
+    return [sets.draws(seed, index) for index in range(sets.sets)]
 
 
 def _spread_up_to(last: int, points: int) -> NDArray[np.int64]:
