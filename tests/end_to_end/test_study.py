@@ -85,6 +85,11 @@ def test_tensorboard_has_epochs_sizes_and_hyperparameters(reference):
         "params",
         "strength",
     }
+    side = pd.read_parquet(reference.out / "attacks.parquet").query("method == 'template'")
+    drawn = events("sizes/small/template/byte11").Tensors("size/ge")
+    assert [make_ndarray(event.tensor_proto).item() for event in drawn] == pytest.approx(
+        side["ge"].tolist()
+    )
     epochs = events(f"epochs/small/model{model:03}/dropout/4000")
     assert [event.step for event in epochs.Tensors("epoch/val_ge")] == [1, 2, 3]
 

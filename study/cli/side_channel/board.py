@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from study.engine.tensorboard import Board, or_nan
-from study.records.rows import EpochMetrics, Row, RowKey, is_side_attack
+from study.records.rows import NO_MODEL, EpochMetrics, Method, Row, RowKey, is_side_attack
 from study.sca.columns import RECORD_COLUMNS
 from study.sca.scores import is_attacked
 
@@ -34,7 +34,8 @@ class SideChannelBoard:
         series = _series(RowKey.of(row))
         rows = self._by_size[series]
         rows[row["profiling_size"]] = row
-        self._board.restart(f"sizes/{series}", _hyperparameters(row))
+        hyperparameters = None if is_side_attack(row) else _hyperparameters(row)
+        self._board.restart(f"sizes/{series}", hyperparameters)
         # NaN, not a gap: HParams shows the last value, which must not be a smaller size's.
         points = [
             (size, {f"size/{name}": or_nan(rows[size][name]) for name in _SIZE_METRICS})
@@ -44,10 +45,14 @@ class SideChannelBoard:
 
 
 def _is_shown(row: Row) -> bool:
-    return is_attacked(row) and not is_side_attack(row)
+    method = Method.of(row)
+    is_yardstick = method.is_classical or method is Method.ENSEMBLE
+    return is_attacked(row) and (is_yardstick or not is_side_attack(row))
 
 
 def _series(key: RowKey) -> str:
+    if key.model == NO_MODEL:
+        return f"{key.space}/{key.variant}/byte{key.byte}"
     repeat = f"-repeat{key.repeat}" if key.repeat else ""
     return f"{key.space}/model{key.model:03}/{key.variant}{repeat}"
 
