@@ -8,7 +8,7 @@ from typing import Any
 from rich.console import Console
 
 from study.cli.machine import describe_hardware, fitted_to_this_machine, local_workers
-from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, duration, make_console
+from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED, make_console
 from study.cli.progress import StudyProgress
 from study.cli.study import Queue, Study
 from study.cli.work import StudyWork
@@ -19,9 +19,6 @@ from study.errors import InputError
 from study.records.rows import Row, Status
 from study.records.writer import RunWriter, locked
 from study.words import counted
-
-_STARTUP_SECONDS = 30.0
-"""Of Ray, its workers and the report."""
 
 
 def execute(
@@ -42,12 +39,8 @@ def execute(
     if dry_run:
         outlook = study.queue().outlook()
         study.print_plan(console, outlook, last_fields)
-        seconds, caveat = study.estimate(outlook, limits)
         workers = min(local_workers(limits), outlook.trainings or 1)
-        console.print(
-            f"About {duration(_STARTUP_SECONDS + seconds / workers)} on this machine with {workers}"
-            f" at a time ({duration(seconds)} of work). {caveat} Nothing was written."
-        )
+        console.print(f"{study.estimate(outlook, limits).text(workers)} Nothing was written.")
         return 0
     with locked(study.run):
         if study.run.manifest() != study.previous:

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from rich.console import Console
 
+from study.cli.estimate import Estimate
 from study.engine.contract import Cargo, Sized
 from study.engine.resources import Limits
 from study.records.outlook import Outlook
@@ -75,8 +76,7 @@ class Study(Protocol):
     def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
         """Ending with the `last` fields."""
 
-    def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
-        """The seconds of all remaining work, one after the other, and what they depend on."""
+    def estimate(self, outlook: Outlook, limits: Limits) -> Estimate: ...
 
     def conclude(self, console: Console, writer: RunWriter[Any]) -> None:
         """Once no work is left: the results, the report and what to do next."""

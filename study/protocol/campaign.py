@@ -111,11 +111,9 @@ class Campaign:
             screen, sweep = self._typical[name]
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
-            cost += screens * screen.cost + sweeps * sweep.cost
+            cost += screens * screen.cost + sweeps * self._with_tweaks(sweep)
             if name in self._sides:
                 cost += self._sides[name].trainings_to_come * screen.cost
-            if TWEAKS in self._settings.remedies and len(self._settings.sizes) > 1:
-                cost += sweeps * _TWEAKS_PER_SWEEP * sweep.cost / sweep.trainings
         return Outlook(trainings, cost)
 
     def largest_cost(self) -> float:
@@ -123,8 +121,14 @@ class Campaign:
         cost = self.outlook().cost
         for name, schedule in self._schedules.items():
             unscreened = self._settings.models - len(schedule.screened)
-            cost += max(unscreened - schedule.expected_sweeps(), 0) * self._typical[name][1].cost
+            more = max(unscreened - schedule.expected_sweeps(), 0)
+            cost += more * self._with_tweaks(self._typical[name][1])
         return cost
+
+    def _with_tweaks(self, sweep: Outlook) -> float:
+        if TWEAKS not in self._settings.remedies or len(self._settings.sizes) == 1:
+            return sweep.cost
+        return sweep.cost * (1 + _TWEAKS_PER_SWEEP / sweep.trainings)
 
     def _propose(self, space: str) -> None:
         schedule, model = self._schedules[space], self._unproposed[space].popleft()

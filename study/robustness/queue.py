@@ -23,8 +23,8 @@ from study.training.examples import BlockArray
 _PER_OPERATION = 1e-10
 _PER_IMAGE = 5e-6
 _PER_STEP = 1e-3
-PASSES = {AttackName.PGD: 350, AttackName.AUTOATTACK: 3500}
-"""Forward and backward, on an image that withstands the attack."""
+PASSES = {AttackName.PGD: 450, AttackName.AUTOATTACK: 8000}
+"""Forward and backward, on an image that withstands the attack. Fitted to runs on MNIST."""
 TYPICAL_STANDING = 0.35
 
 

@@ -20,8 +20,8 @@ _TRAINING_OVER_ATTACK = 1.5
 """A training step also needs the weights' gradients."""
 
 
-def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Limits) -> float:
-    """Of these trainings, one after the other."""
+def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Limits) -> list[float]:
+    """Of each training."""
     device = timing_device(limits)
     subjects = {subject.name: subject for subject in plan.subjects}
 
@@ -38,13 +38,12 @@ def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Lim
             attack.run(network, images, labels, ball).losses.cpu()
         return (time.perf_counter() - started) / _TIMED_STEPS * count / timed
 
-    seconds = 0.0
-    for training in trainings:
+    def seconds(training: WidthTraining) -> float:
         design, (space, width, _) = training.design, training.key
         steps = design.epochs * design.train_images / design.batch_size
-        seconds += _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
+        fitting = _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
         passes = len(design.budgets) * sum(PASSES[name] for name in training.attacks)
-        seconds += passes * per_pass(
-            space, width, max(int(design.test_images * TYPICAL_STANDING), 1)
-        )
-    return seconds
+        standing = max(int(design.test_images * TYPICAL_STANDING), 1)
+        return fitting + passes * per_pass(space, width, standing)
+
+    return list(map(seconds, trainings))

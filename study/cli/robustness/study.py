@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from rich.console import Console
 
+from study.cli.estimate import Estimate
 from study.cli.messages import print_fields
 from study.cli.robustness.board import RobustnessBoard
 from study.cli.robustness.estimate import estimate_seconds
@@ -65,9 +66,10 @@ class RobustnessStudy:
         print_fields(console, [*lines, *last])
         console.print()
 
-    def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
+    def estimate(self, outlook: Outlook, limits: Limits) -> Estimate:
+        seconds = estimate_seconds(self.plan, self.queue().ready, limits)
         caveat = "It depends on how many images withstand each budget."
-        return estimate_seconds(self.plan, self.queue().ready, limits), caveat
+        return Estimate(sum(seconds), caveat, longest=max(seconds, default=0.0))
 
     def conclude(self, console: Console, writer: RunWriter[WidthKey]) -> None:
         print_findings(console, build_report([self.run.folder]))

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from rich.console import Console
 
-from study.cli.messages import duration
+from study.cli.estimate import Estimate
 from study.cli.side_channel.board import SideChannelBoard
 from study.cli.side_channel.estimate import seconds_per_cost
 from study.cli.side_channel.plan_view import print_plan
@@ -135,15 +135,12 @@ class SideChannelStudy:
     def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
         print_plan(console, self.plan, outlook, last)
 
-    def estimate(self, outlook: Outlook, limits: Limits) -> tuple[float, str]:
+    def estimate(self, outlook: Outlook, limits: Limits) -> Estimate:
         scale, most = seconds_per_cost(self.plan, limits), self.queue().largest_cost()
         caveat = "A rough estimate."
         if most > NOTABLE_RATIO * outlook.cost:
-            caveat = (
-                f"That is if few models are good; if all are, it is {duration(most * scale)} of"
-                " work."
-            )
-        return outlook.cost * scale, caveat
+            caveat = "That is if few models are good. If all are, it takes about {most}."
+        return Estimate(outlook.cost * scale, caveat, most * scale)
 
     def conclude(self, console: Console, writer: RunWriter[RowKey]) -> None:
         writer.mark_finished(self.spaces)

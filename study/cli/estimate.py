@@ -1,0 +1,37 @@
+"""The time that --dry-run foretells."""
+
+from dataclasses import dataclass
+
+from study.cli.messages import duration
+
+_STARTUP_SECONDS = 30.0
+"""Of Ray, its workers and the report."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """In seconds of one worker."""
+
+    work: float
+    caveat: str
+    """What it depends on. `{most}` stands for the time that `most_work` takes."""
+    most_work: float = 0.0
+    longest: float = 0.0
+    """Of one training, which no number of workers shortens."""
+
+    def text(self, workers: int) -> str:
+        """With so many trainings at a time.
+
+        >>> Estimate(540, "At most {most}.", most_work=1140).text(2)
+        'About 5 min on this machine with 2 at a time (9 min of work). At most 10 min.'
+        >>> Estimate(540, "", longest=450).text(2)[:11]
+        'About 8 min'
+        """
+
+        def elapsed(work: float) -> str:
+            return duration(_STARTUP_SECONDS + max(work / workers, self.longest))
+
+        return (
+            f"About {elapsed(self.work)} on this machine with {workers} at a time"
+            f" ({duration(self.work)} of work). {self.caveat.format(most=elapsed(self.most_work))}"
+        )
