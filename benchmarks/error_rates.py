@@ -1,17 +1,27 @@
-"""How often the verdict and the remedy comparison claim something that is not there.
+"""How often the verdict, the survey and the remedy comparison claim something that is not there.
 
-python -m benchmarks.error_rates
+python -m benchmarks.error_rates [--studies 200] [PART ...]
 """
 
+import argparse
+import tempfile
+from collections import Counter
+from pathlib import Path
+
 import numpy as np
+import torch
 
 from study.analysis import compare_regularizers
+from study.intake.survey import survey
 from study.sca.evaluation import class_log_prior
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.split import AttackSets
-from study.sca.verdict import Finding, decide
+from study.sca.verdict import Finding, Verdict, decide
 from tests.analysis.tables import generated
+from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
+from tests.captures import BYTE, DRIFTING, KINDS, PROFILING, capture, group_of
+from tests.inline import run_inline
 
 STUDIES = 500
 MODELS = 20
@@ -32,11 +42,56 @@ def noise_study(seed: int) -> tuple[bool, bool]:
     return any(each["ge"] == 1 for each in rows), decide(rows).finding is not Finding.NO_EVIDENCE
 
 
-def main() -> None:
+def useless_models(_: int) -> None:
     first, claims = np.sum([noise_study(seed) for seed in range(STUDIES)], axis=0)
     print(
         f"{STUDIES} studies of {MODELS} useless models: key first in {first}, a claim in {claims}"
     )
+
+
+def capture_study(kind: str, seed: int, leak: float) -> Verdict:
+    """A whole study, with `hw` or `id` labels in turn."""
+    with tempfile.TemporaryDirectory() as name:
+        data = save(Path(name, "capture.npz"), capture(kind, seed, leak))
+        options = {"data": data, "sizes": (PROFILING,), "epochs": 6, "seed": seed}
+        run, _ = run_inline(Path(name), ("hw", "id")[seed % 2], **options)
+        return decide(run.all_rows().values())
+
+
+def captures(studies: int) -> None:
+    """Without a leak, a lead beyond luck shows that some model has really learnt the text."""
+    for kind in KINDS:
+        verdicts = [capture_study(kind, seed, leak=0) for seed in range(studies)]
+        led = sum(each.finding is not Finding.NO_EVIDENCE for each in verdicts)
+        claims = sum(each.label in (Finding.RECOVERED, Finding.LEAKS) for each in verdicts)
+        real = Counter(capture_study(kind, seed, leak=1).label for seed in range(studies // 10))
+        print(
+            f"{kind}: of {studies} studies, a lead beyond luck in {led} and a claim in {claims};"
+            f" with a real leak, {dict(real)}",
+            flush=True,
+        )
+
+
+def surveys(studies: int) -> None:
+    def alarms(kind: str, seed: int, leak: float) -> set[tuple[str, int | None]]:
+        arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
+        found = survey(group_of(arrays.pop("traces"), arrays))
+        # Under few keys, `id` rightly shows a text that leaks.
+        excused = found.few_keys if kind not in DRIFTING else ()
+        tests = [each for each in found.tests if each.is_significant]
+        return {(t.leakage, t.byte) for t in tests if t.leakage != "id" or t.byte not in excused}
+
+    for kind in ("one_key", "two_keys", "replay", *DRIFTING):
+        false = sum(bool(alarms(kind, seed, 0)) for seed in range(studies))
+        true = sum(("hw", BYTE) in alarms(kind, seed, 1) for seed in range(studies // 10))
+        print(
+            f"{kind}: a false alarm in {false} of {studies} surveys; a real leak found in {true} of"
+            f" {studies // 10}",
+            flush=True,
+        )
+
+
+def remedies(_: int) -> None:
     for models, ratio in ((3, 1.0), (12, 1.0), (40, 1.0), (12, 0.5)):
         tables = (
             generated(seed, models, {"dropout": ratio}, typical=5000, screened=True)
@@ -51,5 +106,13 @@ def main() -> None:
         )
 
 
+PARTS = {part.__name__: part for part in (useless_models, captures, surveys, remedies)}
+
 if __name__ == "__main__":
-    main()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
+    parser.add_argument("--studies", type=int, default=200, help="per kind of capture")
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    for name in arguments.parts or PARTS:
+        PARTS[name](arguments.studies)

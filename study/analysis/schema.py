@@ -12,9 +12,10 @@ import pandas as pd
 from study.analysis.csv_table import MISSING, decimal_mark, parse_number
 from study.analysis.outcomes import column
 from study.errors import InputError, unknown_name
-from study.records.rows import BASELINE, RowKey, Status
+from study.records.rows import BASELINE, Control, RowKey, Status
 from study.sca.columns import PER_SET_METRICS, RECORD_COLUMNS, VERDICT_COLUMNS
 from study.sca.scores import RECOVERED_BELOW, Score
+from study.words import listed
 
 KEYS = list(RowKey._fields)
 LISTS = [score.column(metric) for score in Score for metric in PER_SET_METRICS]
@@ -32,6 +33,7 @@ _TEXT = (
     "status",
     "search",
     "leakage",
+    "needs_control",
     "error",
     "device",
     "precision",
@@ -92,6 +94,9 @@ def normalised(table: pd.DataFrame) -> pd.DataFrame:
     table["model"] = _model_names(_labels(table, "model", None))
     table["variant"] = table["variant"].mask(table["variant"].str.lower() == BASELINE, BASELINE)
     table["status"] = _convert(table["status"].str.lower(), _parse_status)
+    if "needs_control" in table:
+        is_known = table["needs_control"].fillna("").isin(["", *Control])
+        _refuse(table, "needs_control", ~is_known, f"is none of {listed(Control)}")
     table["repeat"] = table["repeat"].fillna(0) if "repeat" in table else 0
     table["byte"] = table.get("byte", np.nan)
     table = table.astype({"byte": "Int64", "repeat": int, "profiling_size": int})

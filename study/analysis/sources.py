@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import pyarrow
 from study.analysis.csv_table import column_name, read_cells
 from study.analysis.schema import KEYS, normalised, typed
 from study.errors import InputError
+from study.records.damage import Damage
 from study.records.rows import Row, RowKey
 from study.records.run import Run, run_folder
 from study.records.table import rows_frame
-from study.sca.scores import Score
+from study.sca.scores import Score, selection_merit
 
 LARGEST_TABLE = 200 << 20
 
@@ -31,6 +33,23 @@ class Source:
     manifest: Mapping[str, Any]
     """Empty for a plain table."""
     side_attacks: Sequence[Row] = ()
+
+    @cached_property
+    def damage(self) -> Damage[RowKey]:
+        return Damage.of(self.run, selection_merit) if self.run else Damage((), (), ())
+
+    @property
+    def is_unfinished(self) -> bool:
+        rows, spaces = self.trials["space"].value_counts(), self.manifest.get("spaces", {})
+        lacks_rows = any(
+            rows.get(name, 0) != each["finished_rows"] for name, each in spaces.items()
+        )
+        return lacks_rows or bool(self.damage.cut_short)
+
+    @property
+    def is_simulated(self) -> bool:
+        in_rows = "simulated" in self.trials and self.trials["simulated"].eq(True).any()
+        return bool(in_rows or self.manifest.get("data", {}).get("simulated"))
 
 
 def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:

@@ -19,7 +19,8 @@ NamedVerdicts = Sequence[tuple[str, Verdict]]
 
 def verdict_table(*paths: str | Path) -> pd.DataFrame:
     """A row per source and key byte. It reads the sources: a verdict needs more than the trials."""
-    return tabulate(verdicts(load_sources([Path(path) for path in paths])))
+    sources = load_sources([Path(path) for path in paths])
+    return tabulate(verdicts(sources), sources)
 
 
 def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
@@ -59,9 +60,9 @@ def attack_table(named: NamedVerdicts) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def tabulate(named: NamedVerdicts) -> pd.DataFrame:
+def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
     """With the quoted attack on the confirmation sets."""
-    rows = []
+    rows, by_name = [], {source.name: source for source in sources}
     for name, verdict in named:
         attack = verdict.attack
         row = {
@@ -87,6 +88,8 @@ def tabulate(named: NamedVerdicts) -> pd.DataFrame:
             figures |= {score.column(key): value for key, value in values.items()}
         figures |= {
             "sets": len(verdict.confirmation.set_tn),
+            "simulated": by_name[name].is_simulated,
+            "unfinished": by_name[name].is_unfinished,
             "explanation": " ".join(explain(verdict)),
         }
         rows.append(row | figures)

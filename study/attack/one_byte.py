@@ -35,7 +35,7 @@ _SHIFTED_BY = 0.5
 class Standing(StrEnum):
     CLEAR = "clear"
     UNCONFIRMED = "unconfirmed"
-    """It leads clearly, but the model may only be repeating the key that it was profiled under."""
+    """It leads clearly, but the model may only be repeating a key that it was profiled under."""
     CLOSE = "too close"
     """The traces leak, but the runner-up could be right."""
     FEW_TEXTS = "few texts"
@@ -75,9 +75,16 @@ class ByteGuess:
 
 
 def guess_byte(
-    model: SavedModel, traces: TraceGroup, labels: LabelFunction, is_trusted: bool, bytes_tried: int
+    model: SavedModel,
+    traces: TraceGroup,
+    labels: LabelFunction,
+    least_pace: float,
+    bytes_tried: int,
 ) -> ByteGuess:
-    """`traces` have every stored sample, and one key."""
+    """`traces` have every stored sample, and one key.
+
+    The first value is trusted if it gains at least `least_pace` per trace on the mean of all.
+    """
     usage = model.description
     hypotheses, text = _hypotheses(model, traces.fields, labels)
     cut = traces.window(*model.window_in(traces.samples), usage["average"])
@@ -87,13 +94,16 @@ def guess_byte(
     can_rescale = is_shifted and len(inputs) >= FEWEST_TO_RESCALE
     log_probs = model.predict_cut(inputs, own if can_rescale else model.scaler)
     if output_status(log_probs) is not Status.OK:
-        return ByteGuess(np.zeros(GUESSES), 1.0, is_trusted, texts, is_shifted)
+        return ByteGuess(np.zeros(GUESSES), 1.0, False, texts, is_shifted)
     scores = guess_scores(log_probs - model.log_prior, hypotheses)
     # A model that showed nothing on the selection sets has no calibration.
     totals = (usage["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
     first_at_zero = hypotheses.take(np.arange(GUESSES) ^ totals.argmax(), axis=1)
     lead = max(key_lead(log_probs, first_at_zero, text), 0.0)
     luck = min(1.0, GUESSES * bytes_tried * math.exp(-(lead**2) / 2))
+    pace = (totals.max() - totals.mean()) / len(text)
+    # The pace is known to within 1 / lead of itself.
+    is_trusted = bool(pace * (1 + 2 / max(lead, 1)) >= least_pace)
     return ByteGuess(totals, luck, is_trusted, texts, is_shifted)
 
 

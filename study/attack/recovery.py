@@ -1,5 +1,6 @@
 """A run's best models against new traces: each byte, then the key and its proof."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -15,12 +16,14 @@ from study.errors import InputError, reading
 from study.intake.cleaning import cleaned
 from study.intake.loading import open_data
 from study.intake.options import ReadOptions
-from study.records.rows import Row, RowKey
+from study.records.models import StoredModel
+from study.records.rows import Control, Row, RowKey
 from study.records.run import Run
 from study.sca.aes import BLOCK, Bytes, encrypt, master_key
 from study.sca.blueprints import CustomNetwork
 from study.sca.key_rank import likeliest_keys
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, secret_name
+from study.sca.verdict import Verdict
 from study.traces.source import TraceGroup, TraceSource
 
 SEARCHED_KEYS = 1 << 16
@@ -66,7 +69,8 @@ def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str
     with reading(source.name):
         content = cleaned(TraceSource(source.name, replace(group, fields=fields)))
     left_out = [note for note in content.notes if note.startswith("Left out")]
-    return content.source.profiling, left_out
+    simulated = ["They are simulated."] if group.is_simulated else []
+    return content.source.profiling, [*simulated, *left_out]
 
 
 def recover(
@@ -81,21 +85,32 @@ def recover(
     saved = [(each, pair) for each in run_verdicts(run) if (pair := strongest_saved(run, each))]
     if not saved:
         raise InputError(
-            f"{run.folder} has no saved model. If its study has not begun, run it; if models/ was"
-            " deleted, restore it or repeat the study with another --out."
+            f"{run.folder} has no saved model. Its study has not begun, or models/ is damaged:"
+            " repeat the study's command."
         )
     guesses: dict[str, dict[int, ByteGuess]] = defaultdict(dict)
     attacks: dict[str, dict[int, Row]] = defaultdict(dict)
     for verdict, (row, stored) in saved:
-        is_trusted = any(row is each for each in verdict.trusted)
         model = SavedModel.of(stored, network)
         with reading("The new traces"):
             if not is_aligned:
                 model.check_length(traces.samples)
-            guess = guess_byte(model, traces, labels, is_trusted, len(saved))
+            guess = guess_byte(model, traces, labels, _least_pace(verdict, row, stored), len(saved))
         guesses[verdict.secret][row["byte"]], attacks[verdict.secret][row["byte"]] = guess, row
     pairs = pairs or _stored_pairs(traces)
     return [_assemble(Recovery(name, guesses[name], attacks[name]), pairs) for name in guesses]
+
+
+def _least_pace(verdict: Verdict, row: Row, model: StoredModel) -> float:
+    """The lead per trace below which the text alone could have put a value first.
+
+    A model that passed its control owes at most half of its lead in the study to the text.
+    """
+    if not any(row is each for each in verdict.trusted):
+        return math.inf
+    if Control.of(row) is Control.NO:
+        return 0.0
+    return float(-model.arrays["totals.scores"][-1].mean() / model.arrays["totals.traces"][-1] / 2)
 
 
 def _stored_pairs(traces: TraceGroup) -> Pairs | None:

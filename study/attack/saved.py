@@ -1,5 +1,6 @@
 """A saved model, ready for traces as they are stored."""
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,11 +13,13 @@ from torch import nn
 
 from study.analysis.whole_key import strongest_saved
 from study.errors import InputError
+from study.records.damage import Damage
 from study.records.models import StoredModel, read_model
 from study.records.rows import RowKey
 from study.records.run import Run
 from study.sca.blueprints import CustomNetwork, needs_custom_network, rebuild
 from study.sca.evaluation import LogProbs
+from study.sca.scores import selection_merit
 from study.sca.verdict import Verdict, decide_per_target
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.fit import predict
@@ -100,6 +103,8 @@ def load_model(
         for verdict in run_verdicts(run)
         if (verdict.is_studied if byte is None else verdict.attack["byte"] == byte)
     ]
+    for note in Damage.of(run, selection_merit).notes():
+        warnings.warn(f"{path}: {note}", stacklevel=2)
     if len(matching) != 1 or not (saved := strongest_saved(run, matching[0])):
         raise InputError(f"{path} has no single best model for that byte. Name a file in models/.")
     return SavedModel.of(saved[1], network)

@@ -13,11 +13,13 @@ from study.cli.messages import make_console, print_table
 from study.errors import InputError
 from study.intake.options import ReadOptions, parse_key
 from study.protocol.plugins import load_plugin
+from study.records.damage import Damage
 from study.records.files import to_json
 from study.records.rows import RowKey
 from study.records.run import Run, run_folder
 from study.sca.aes import BLOCK
 from study.sca.explanation import describe_attack
+from study.sca.scores import selection_merit
 from study.words import counted, listed
 
 _SHOWN_VALUES = 5
@@ -29,8 +31,8 @@ _MEANINGS = {
     ),
     Standing.CLOSE: "The traces leak, but a runner-up could be right. More traces would settle it.",
     Standing.UNCONFIRMED: (
-        "A value leads, but the model was profiled under one key and the study did not confirm it."
-        " It may give that key for any traces."
+        "A value leads, but the study does not rule out that the model goes by the text. It would"
+        " then give a profiling key, or one near it, for any traces."
     ),
 }
 
@@ -48,6 +50,9 @@ def show_attack(
     own_network, own_labels = _own(run, "network", network), _own(run, "labels", labels)
     traces, notes = open_unknown(data, options)
     recoveries = recover(run, traces, pairs, own_network, own_labels, options.window is not None)
+    notes += Damage.of(run, selection_merit).notes()
+    if any(row.get("simulated") for each in recoveries for row in each.attacks.values()):
+        notes.append("The models were profiled on simulated traces.")
     if any(guess.is_shifted for each in recoveries for guess in each.guesses.values()):
         notes.append(
             "They were standardised by themselves, as a second device's."

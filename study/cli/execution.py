@@ -1,6 +1,6 @@
 """Carries a study out: the plan, the trainings, the conclusions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from study.engine.contract import Ending
 from study.engine.resources import Limits
 from study.engine.startup import in_job, prepare_environment, ray_session
 from study.errors import InputError
-from study.records.rows import Row, Status
+from study.records.rows import Row, Status, is_side_attack
 from study.records.writer import RunWriter, locked
 from study.words import counted
 
@@ -33,6 +33,7 @@ def execute(
         limits = fitted_to_this_machine(limits)
     study = plan()
     last_fields = [
+        ("Mending", study.damage.summary()),
         ("Hardware", describe_hardware(limits, address)),
         ("Watch", f"tensorboard --logdir {study.run.tensorboard_path}"),
     ]
@@ -48,6 +49,8 @@ def execute(
         queue = study.queue()
         study.print_plan(console, queue.outlook(), last_fields)
         writer = study.open_writer()
+        if not study.run.has_events():
+            _restore_board(study, writer.rows)
         ending = _train(console, study, queue, writer, limits, address)
         if ending is not Ending.FINISHED:
             cause = "Interrupted" if ending is Ending.INTERRUPTED else "Stopped for --max-hours"
@@ -59,6 +62,15 @@ def execute(
     if failed := [row for row in own if row["status"] == Status.FAILED]:
         _print_failures(console, study, failed)
     return EXIT_FAILED if failed else 0
+
+
+def _restore_board(study: Study, rows: Mapping[Any, Row]) -> None:
+    board = study.open_board([])
+    for key, row in rows.items():
+        if not is_side_attack(row) and (lists := study.run.curves(key).get("epochs")):
+            epochs = zip(*lists.values(), strict=True)
+            board.add_epochs(key, [dict(zip(lists, each, strict=True)) for each in epochs])
+        board.add_row(row)
 
 
 def _train(

@@ -99,4 +99,4 @@ class StudyProgress:
 
 
 def _can_be_best(row: Row) -> bool:
-    return row["status"] == Status.OK and Method.of(row) is not Method.WRONG_KEY
+    return row["status"] == Status.OK and not Method.of(row).is_control

@@ -8,6 +8,7 @@ from rich.console import Console
 from study.cli.estimate import Estimate
 from study.engine.contract import Cargo, Sized
 from study.engine.resources import Limits
+from study.records.damage import Damage
 from study.records.outlook import Outlook
 from study.records.rows import EpochMetrics, Result, Row
 from study.records.run import Run
@@ -52,6 +53,10 @@ class Study(Protocol):
     previous: Mapping[str, Any]
     """What study.json held when this was planned."""
     spaces: Collection[str]
+
+    @property
+    def damage(self) -> Damage[Any]:
+        """What the run had lost before this command."""
 
     def queue(self) -> Queue: ...
 

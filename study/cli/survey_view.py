@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
@@ -76,19 +77,13 @@ def _inspect(data: Path, options: ReadOptions, opened: Opened) -> _Inspection:
     with reading(opened.source.name):
         check_aes_fields(opened.source, target)
         clean = cleaned(opened.source)
-        group = clean.source.profiling
-        check_variation(clean, {"its traces": range(group.count)})
+        group, rows = clean.source.profiling, np.arange(len(clean.identities))
+        check_variation(clean, {"its traces": rows[: group.count]})
         if (group.fields[target.text_field] == group.fields[target.text_field][0]).all():
             raise InputError(
                 f"its {target.text_field} is the same in every trace, so no leakage can show."
             )
-        check_apart(
-            clean,
-            "attack",
-            range(group.count, len(clean.identities)),
-            "profiling",
-            range(group.count),
-        )
+        check_apart(clean, "attack", rows[group.count :], "profiling", rows[: group.count])
         labelled, *_ = [labelled_byte(each) for each in clean.source.groups]
         keep = independent_traces(group, clean.identities[: group.count])
         errors = make_console(stderr=True)
@@ -100,6 +95,15 @@ def _inspect(data: Path, options: ReadOptions, opened: Opened) -> _Inspection:
         notes.append(
             f"Not measured: {(~keep).sum():,} traces that are copies, or share one fixed text."
         )
+    counts = [test.snr.traces for test in found.tests if test.snr.classes > 1]
+    if (fewest := min(counts, default=keep.sum())) < keep.sum():
+        notes.append(
+            "Traces that repeat an input, or a text byte in a run, are averaged and count once:"
+            f" {keep.sum():,} count as {fewest:,} or more. The ratios are of these means, without"
+            " slow drift."
+        )
+    if opened.source.is_simulated:
+        notes.append("These traces are simulated.")
     if is_proven(group.fields):
         notes.append("The ciphertexts are AES-128 of the plaintexts under the key.")
     if labelled is not None:
@@ -131,6 +135,10 @@ def _print_table(console: Console, inspection: _Inspection) -> None:
         table.add_column(name, justify="right")
 
     def cell(test: Test | None) -> str:
+        if test and test.snr.classes < 2:
+            return "constant"
+        if test and test.follows_time:
+            return "follows time"
         if test and math.isinf(test.threshold):
             return "too few traces"
         return (
@@ -159,6 +167,12 @@ def _print_table(console: Console, inspection: _Inspection) -> None:
         " false alarm.",
         style="dim",
     )
+    if any(test.follows_time for test in tests):
+        console.print(
+            "follows time: not tested. Its classes come in a fixed order, as from a counter, so"
+            " leakage could not be told from drift.",
+            style="dim",
+        )
 
 
 def _conclusion(inspection: _Inspection) -> str:
@@ -178,8 +192,8 @@ def _conclusion(inspection: _Inspection) -> str:
         )
     if found.may_be_plaintext:
         text += (
-            " Only id shows it, and the key is fixed: it may be the plaintext that leaks, or the"
-            " key may be wrong."
+            " Only id shows it, and there is one key or a few: it may be the plaintext that"
+            " leaks, or the key may be wrong."
         )
     if found.shares:
         places = " and ".join(f"{inspection.stored(test.sample):,}" for test in found.shares)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.intake.metadata import is_proven, satisfies_aes
+from study.sca.inputs import hashed
 from study.traces.checks import scan
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 from study.words import counted
@@ -103,6 +104,4 @@ def _identities(
     group: TraceGroup, hashes: NDArray[np.uint64], groups: Sequence[TraceGroup]
 ) -> NDArray[np.uint64]:
     shared = [name for name in FIELD_NAMES[:2] if all(name in each.fields for each in groups)]
-    for column in (column for name in shared[:1] for column in group.fields[name].T):
-        hashes = hashes * np.uint64(257) + column
-    return hashes
+    return hashed(hashes, [group.fields[name] for name in shared[:1]])

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from study.intake.repeats import Labelling, Measured, measure
 from study.intake.snr import signal_to_noise
 from study.intake.survey import FALSE_ALARM_RATE, Test, survey
-from study.sca.leakage import AesTarget, Target
+from study.sca.inputs import input_numbers
+from study.sca.leakage import AesTarget, Leakage, Target
 from study.sca.scores import GUESSES
 from study.traces.source import TraceGroup
 
@@ -25,7 +27,7 @@ really leaks the neighbouring entries: on an XMEGA, key XOR 1 does almost as wel
 def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
     """The SNR per sample of the labels and, if stored masks show them, of the two shares."""
     group = _first_traces(group)
-    ratios = {LABELS: signal_to_noise(group, [target.true_labels(group.fields)])[0]}
+    ratios = {LABELS: _measure(group, [target])[0].snr}
     if "masks" in group.fields and isinstance(target, AesTarget):
         shares = survey(group, key_bytes=[target.byte]).shares or ()
         ratios |= {share.leakage: share.snr for share in shares}
@@ -35,11 +37,10 @@ def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
 def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int, int]]:
     """For each target, the samples around its peak; all samples if it has none."""
     group = _first_traces(group)
-    ratios = signal_to_noise(group, [target.true_labels(group.fields) for target in targets])
     chance = FALSE_ALARM_RATE / (len(targets) * group.samples)
     tests = [
-        Test(target.leakage, target.byte, None, snr, snr.threshold(chance))
-        for target, snr in zip(targets, ratios, strict=True)
+        Test(target.leakage, target.byte, None, snr, snr.threshold(chance), follows_time)
+        for target, (snr, follows_time) in zip(targets, _measure(group, targets), strict=True)
     ]
     return [test.span if test.is_significant else (0, group.samples) for test in tests]
 
@@ -52,6 +53,8 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     """
     group = _first_traces(group)
     hypotheses = target.hypotheses(group.fields)
+    if target.leakage == Leakage.ID:  # every key has the same classes, but not the same weights
+        hypotheses = np.bitwise_count(hypotheses)
     strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
     chosen = np.concatenate([block[:, strongest] for block in group.blocks()])
 
@@ -61,6 +64,11 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     narrow = replace(group, samples=len(strongest), read=read)
     ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, GUESSES)])
     return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[_TABLE_NEIGHBOURS])
+
+
+def _measure(group: TraceGroup, targets: Sequence[Target]) -> list[Measured]:
+    inputs = input_numbers([group.fields])
+    return measure(group, [Labelling.of(target, group.fields, inputs) for target in targets])
 
 
 def _first_traces(group: TraceGroup) -> TraceGroup:

@@ -6,6 +6,7 @@ import numpy as np
 
 from study.errors import InputError
 from study.intake.cleaning import Cleaned
+from study.intake.division import Division, Rows
 from study.sca.leakage import Target
 from study.sca.measurements import Measurements
 
@@ -13,30 +14,28 @@ _FEWEST_INPUTS = 32
 """With fewer S-box inputs, not even a perfect model leads by more than luck could."""
 
 
-def check_split(traces: Cleaned, split: Measurements, attack_start: int) -> None:
-    """`attack_start` is the first attack trace's place among all of `traces`."""
-    sets = split.sets
-    attack = range(attack_start, attack_start + sets.total)
+def check_split(traces: Cleaned, division: Division, size: int) -> None:
+    """`size` is the largest profiling size."""
+    sets, attack = division.sets, division.attack
     parts = {
         f"the traces of attack set {index + 1}": attack[sets.rows(index)]
         for index in range(sets.sets)
     }
-    check_variation(traces, {"the profiling traces": range(split.profiling.count), **parts})
-    check_apart(traces, "attack", attack, "profiling", range(attack_start))
+    check_variation(traces, {"the profiling traces": division.profiling[:size], **parts})
+    check_apart(traces, "attack", attack, "profiling", division.profiling)
     if sets.sets > 1:
         confirmation, selection = attack[sets.confirmation_rows], attack[sets.selection_rows]
         check_apart(traces, "confirmation", confirmation, "selection", selection)
 
 
-def check_variation(traces: Cleaned, parts: Mapping[str, range]) -> None:
+def check_variation(traces: Cleaned, parts: Mapping[str, Rows]) -> None:
     for name, rows in parts.items():
-        if len(rows) > 1 and np.ptp(traces.row_hashes[rows.start : rows.stop]) == 0:
+        if len(rows) > 1 and np.ptp(traces.row_hashes[rows]) == 0:
             raise InputError(f"{name} are identical, so nothing can leak. Check the export.")
 
 
-def check_apart(traces: Cleaned, name: str, rows: range, other_name: str, others: range) -> None:
-    own, theirs = (traces.identities[each.start : each.stop] for each in (rows, others))
-    if (repeated := np.isin(own, theirs)).any():
+def check_apart(traces: Cleaned, name: str, rows: Rows, other_name: str, others: Rows) -> None:
+    if (repeated := np.isin(traces.identities[rows], traces.identities[others])).any():
         raise InputError(
             f"{repeated.sum():,} {name} traces repeat {other_name} traces (the first is trace"
             f" {rows[repeated.argmax()]}), so a model could seem to find the key from memory."

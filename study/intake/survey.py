@@ -1,16 +1,18 @@
 """Where traces leak at first order, and what to attack."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.intake.metadata import has_aes_fields
-from study.intake.snr import Snr, signal_to_noise
+from study.intake.repeats import Labelling, measure
+from study.intake.snr import Snr
 from study.sca.aes import BLOCK, Bytes
+from study.sca.inputs import are_few, input_numbers, is_first, is_fixed
 from study.sca.leakage import AesTarget, Leakage
-from study.traces.source import FIELD_NAMES, TraceGroup
+from study.traces.source import TraceGroup
 
 FALSE_ALARM_RATE = 0.01
 """Over all samples, bytes and models of a file."""
@@ -20,8 +22,6 @@ MASK, MASKED = "mask", "masked"
 
 _ID_HANDICAP = 1.5
 """`id` sees all that `hw` does, and must do this much better to earn its 256 classes."""
-_LEAST_EXPLAINED = 0.2
-_MOST_REPEATS = 20
 _WINDOW_REACH = 250
 _WINDOW_MARGIN = 10
 
@@ -35,6 +35,8 @@ class Test:
     """The column of the stored masks."""
     snr: Snr
     threshold: float
+    follows_time: bool = False
+    """Its classes come in a fixed order, so that no leakage could be told from drift."""
 
     @property
     def sample(self) -> int:
@@ -46,7 +48,7 @@ class Test:
 
     @property
     def is_significant(self) -> bool:
-        return self.peak > self.threshold
+        return self.peak > self.threshold and not self.follows_time
 
     @property
     def span(self) -> tuple[int, int]:
@@ -62,14 +64,14 @@ class Test:
 class Survey:
     tests: Sequence[Test]
     key_is_fixed: bool
+    few_keys: Collection[int]
+    """The bytes whose key has one value or a few."""
 
     @property
     def best(self) -> Test | None:
         """The strongest significant first-order leakage."""
         significant = [test for test in self.tests if test.is_significant and test.mask is None]
-        weights = [test for test in significant if test.leakage != Leakage.ID]
-        # Under one key, `id` cannot tell the S-box from the plaintext.
-        candidates = weights if self.key_is_fixed and weights else significant
+        candidates = [test for test in significant if not self._may_be_text(test)] or significant
         return max(
             candidates,
             key=lambda test: test.peak / (_ID_HANDICAP if test.leakage == Leakage.ID else 1),
@@ -78,7 +80,11 @@ class Survey:
 
     @property
     def may_be_plaintext(self) -> bool:
-        return self.key_is_fixed and self.best is not None and self.best.leakage == Leakage.ID
+        return self.best is not None and self._may_be_text(self.best)
+
+    def _may_be_text(self, test: Test) -> bool:
+        """Under few keys, `id` cannot tell the S-box from the plaintext."""
+        return test.leakage == Leakage.ID and test.byte in self.few_keys
 
     @property
     def shares(self) -> tuple[Test, Test] | None:
@@ -99,56 +105,61 @@ def survey(
     key_bytes: Sequence[int] = range(BLOCK),
 ) -> Survey:
     """The traces must have a key and a text."""
-    fields = group.fields
-    labellings: dict[tuple[str, int | None, int | None], Bytes] = {
-        (leakage.value, byte, None): target.true_labels(fields)
+    fields, inputs = group.fields, input_numbers([group.fields])
+    labellings: dict[tuple[str, int | None, int | None], Labelling] = {
+        (leakage.value, byte, None): Labelling.of(target, fields, inputs)
         for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
         for byte in key_bytes
         if has_aes_fields(fields, target := AesTarget(leakage, byte))
         and fields[target.text_field].any()
     }
     if "masks" in fields and (Leakage.ID, key_bytes[0], None) in labellings:
-        masks = fields["masks"]
+        masks, masked_inputs = fields["masks"], input_numbers([fields], ("key", "masks"))
+
+        def share(values: Bytes) -> Labelling:
+            return Labelling(np.bitwise_count(values), values, masked_inputs)
+
         for column in range(masks.shape[1]):
-            labellings[MASK, None, column] = np.bitwise_count(masks[:, column])
+            labellings[MASK, None, column] = share(masks[:, column])
         for byte in key_bytes:
             # ASCAD's files start at byte 0 or at byte 2, and end with a mask for all S-box outputs.
             for column in sorted({byte, byte - 2, masks.shape[1] - 1} & set(range(masks.shape[1]))):
                 if np.ptp(masks[:, column]):
-                    masked = labellings[Leakage.ID, byte, None] ^ masks[:, column]
-                    labellings[MASKED, byte, column] = np.bitwise_count(masked)
-    ratios = signal_to_noise(group, list(labellings.values()), on_progress)
-    chance = FALSE_ALARM_RATE / (len(ratios) * group.samples)
+                    outputs = labellings[Leakage.ID, byte, None].labels
+                    labellings[MASKED, byte, column] = share(outputs ^ masks[:, column])
+    measured = measure(group, list(labellings.values()), on_progress)
+    chance = FALSE_ALARM_RATE / (len(measured) * group.samples)
     tests = [
-        Test(*name, snr, snr.threshold(chance))
-        for name, snr in zip(labellings, ratios, strict=True)
+        Test(*name, snr, snr.threshold(chance), follows_time)
+        for name, (snr, follows_time) in zip(labellings, measured, strict=True)
     ]
-    key_is_fixed = bool((fields["key"] == fields["key"][0]).all())
-    if key_is_fixed:
-        by_value = {test.byte: test for test in tests if test.leakage == Leakage.ID}
-        tests = [
-            _without_text_leakage(test, by_value[test.byte]) if test.leakage == Leakage.HW else test
-            for test in tests
-        ]
-    return Survey(tests, key_is_fixed)
+    keys = fields["key"][is_first(inputs)]
+    few_keys = {byte for byte in key_bytes if are_few(keys[:, byte])}
+    by_value = {test.byte: test for test in tests if test.leakage == Leakage.ID}
+    tests = [
+        _without_text_leakage(test, by_value[test.byte])
+        if test.leakage == Leakage.HW and test.byte in few_keys
+        else test
+        for test in tests
+    ]
+    return Survey(tests, bool((keys == keys[0]).all()), few_keys)
 
 
 def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
     """Copies of a trace, and a fixed text among random ones, would pass the test by themselves."""
-    keep = np.zeros(group.count, bool)
-    keep[np.unique(identities, return_index=True)[1]] = True
-    text = next(
-        group.fields[name]
-        for name in FIELD_NAMES
-        if name in group.fields and group.fields[name].any()
-    )
-    _, which, counts = np.unique(text, axis=0, return_inverse=True, return_counts=True)
-    return keep & np.asarray(counts[which] <= _MOST_REPEATS * np.median(counts))
+    return is_first(identities.view(np.int64)) & ~is_fixed(input_numbers([group.fields]))
 
 
 def _without_text_leakage(weight: Test, value: Test) -> Test:
-    """Under one key, any grouping of the plaintext explains about 3% of the plaintext's leakage."""
-    surely = np.maximum(value.snr.values - value.threshold, 0)
-    own = weight.snr.values
-    is_echo = own / (1 + own) < _LEAST_EXPLAINED * surely / (1 + surely)
-    return replace(weight, snr=replace(weight.snr, values=np.where(is_echo & (own > 0), 0, own)))
+    """Under few keys, any grouping of the plaintext explains some of the plaintext's leakage.
+
+    If the S-box input explains a share r of what the weight leaves, and n traces have each input,
+    chance alone makes the weight's F-ratio 1 + (n − 1)r times as large (Kish's design effect).
+    """
+    own, finer = np.maximum(weight.snr.values, 0), np.maximum(value.snr.values, 0)
+    inflation = 1 + (value.snr.class_size - 1) * np.maximum(finer - own, 0) / (1 + finer)
+    by_chance = (weight.snr.classes - 1) / weight.snr.traces
+    is_echo = (own > weight.threshold) & (
+        own + by_chance < (weight.threshold + by_chance) * inflation
+    )
+    return replace(weight, snr=replace(weight.snr, values=np.where(is_echo, 0, weight.snr.values)))

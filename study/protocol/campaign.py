@@ -41,8 +41,12 @@ class Campaign:
         stored: Collection[Row],
         guides: Mapping[str, Guide] | None = None,
         sides: Mapping[str, SideSchedule] | None = None,
+        redo: Collection[RowKey] = (),
     ) -> None:
-        """`guides` and `sides` are by space. Without `sides` there are no side attacks."""
+        """`guides` and `sides` are by space. Without `sides` there are no side attacks.
+
+        `redo` names the stored rows whose files are to be made again.
+        """
         self._sides = sides or {}
         self._open_trainings: Counter[str] = Counter()
         self._settings = settings
@@ -52,11 +56,13 @@ class Campaign:
         self._open: dict[RowKey, float] = {}
         self._open_cost = 0.0
         self._unproposed: dict[str, deque[int]] = {}
-        self._guided_in_flight = 0
+        self._guided_in_flight: set[RowKey] = set()
         self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
         for name, schedule in self._schedules.items():
             own = [row for row in stored if row["space"] == name]
-            self._add(schedule.resume(row for row in own if not is_side_attack(row)))
+            trained = [row for row in own if not is_side_attack(row)]
+            self._add(schedule.resume(trained))
+            self._add(schedule.again(row) for row in trained if RowKey.of(row) in redo)
             missing = [model for model in range(settings.models) if model not in schedule.screened]
             if name in self._guides:
                 self._unproposed[name] = deque(missing)
@@ -68,7 +74,7 @@ class Campaign:
                     schedule.screening(model, draw(settings.seed, model)) for model in missing
                 )
             if name in self._sides:
-                self._add(self._sides[name].resume(own))
+                self._add(self._sides[name].resume(own, redo))
                 self._close(name)
 
     @property
@@ -85,7 +91,7 @@ class Campaign:
 
         A guide learns nothing from trainings in flight, so it has at most `workers` of them.
         """
-        if self._guided_in_flight < workers and any(self._unproposed.values()):
+        if len(self._guided_in_flight) < workers and any(self._unproposed.values()):
             self._propose(max(self._unproposed, key=lambda name: len(self._unproposed[name])))
         return heapq.heappop(self._ready)[-1] if self._ready else None
 
@@ -98,8 +104,8 @@ class Campaign:
         if is_side_attack(row):
             return
         self._open_trainings[key.space] -= 1
-        if row["screening"] and key.space in self._guides:
-            self._guided_in_flight -= 1
+        if key in self._guided_in_flight:
+            self._guided_in_flight.remove(key)
             self._guides[key.space].observe(row)
         self._add(self._schedules[key.space].record(row))
         self._close(key.space)
@@ -136,7 +142,7 @@ class Campaign:
         if self._settings.prune:
             bar = pruning_bar(schedule.screened.values())
             training = dataclasses.replace(training, prune_below=bar)
-        self._guided_in_flight += 1
+        self._guided_in_flight.add(training.key)
         self._add([training])
 
     def _close(self, space: str) -> None:

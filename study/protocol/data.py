@@ -8,6 +8,7 @@ from typing import Any
 
 from study.errors import InputError, reading
 from study.intake.cleaning import cleaned
+from study.intake.division import Division, as_acquired, by_input
 from study.intake.loading import Opened, check_fits_in_memory, open_data
 from study.intake.options import ReadOptions
 from study.intake.soundness import check_split
@@ -16,10 +17,12 @@ from study.protocol.request import StudyRequest
 from study.protocol.settings import Settings
 from study.records.continuation import incomparable, unchanged
 from study.records.fingerprints import fingerprint
+from study.sca.inputs import input_numbers, is_first
 from study.sca.leakage import AesTarget
 from study.sca.measurements import Measurements
 from study.sca.simulator import Device, Simulator
 from study.sca.split import AttackSets
+from study.traces.source import TraceSource
 
 _MOST_SIMULATED = 20_000_000
 
@@ -38,6 +41,9 @@ class StudyData:
     average: int = 1
     notes: tuple[str, ...] = ()
     second_device: bool = False
+    from_file: bool = False
+    by_input: bool = False
+    """Whether repeated inputs were kept to one side, and not split in the order of acquisition."""
 
     @property
     def measurements(self) -> Measurements:
@@ -50,7 +56,7 @@ class StudyData:
 def simulated_data(
     request: StudyRequest, stored: Mapping[str, Any], targets: Sequence[AesTarget]
 ) -> tuple[StudyData, Settings]:
-    if stored and not stored["data"]["simulated"]:
+    if _is_from_file(stored):
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
     if request.reading != ReadOptions():
         raise InputError("--attack-data, --window, --average, --key and --field need --data.")
@@ -76,7 +82,7 @@ def simulated_data(
 
 def open_study_data(data: Path, options: ReadOptions, stored: Mapping[str, Any]) -> Opened:
     """A run that goes on keeps its window."""
-    before = {} if not stored or stored["data"]["simulated"] else stored["data"]
+    before = stored["data"] if _is_from_file(stored) else {}
     if before and before["second_device"] != (options.attack_data is not None):
         raise incomparable("--attack-data must be given in every command of a run, or in none")
     average = unchanged("--average", options.average, before.get("average"), 1)
@@ -96,18 +102,10 @@ def measured_data(
         content = cleaned(opened.source)
     source = content.source
     _check_same_data(stored, source.name, content.fingerprint)
-    count, attack_start = source.profiling.count, None
-    if source.attack is None:
-        fresh = max(request.sizes) if request.sizes else count - count // 4
-        attack_start = stored.get("split", {}).get("attack_start") or fresh
-    available = attack_start or count
-    attackable = source.attack.count if source.attack else count - available
-    if attackable < 1 and not stored:
-        raise InputError(
-            f"{source.name} has {count:,} traces, and {available:,} for profiling leave none to "
-            "attack. Lower the largest of --sizes."
-        )
-    sizes = (opened.public and opened.public.sizes) or defaults.quarters(available)
+    acquired, division = _divisions(request, stored, source)
+    available = len(division.profiling)
+    usual = defaults.quarters(available - division.fixed)
+    sizes = (opened.public and opened.public.sizes) or usual
     settings = _settings(request, stored, defaults.PAPER, sizes)
     if settings.sizes[-1] > available:
         fix = (
@@ -119,27 +117,48 @@ def measured_data(
             f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are "
             f"{available:,}. {fix}"
         )
-    sets = _stored_sets(request, stored) or AttackSets.fit(
-        attackable, request.attack_sets, request.attack_traces
-    )
-    uncut = Measurements.split(
-        content.same_rows_of(opened.uncut), settings.sizes[-1], attack_start, sets
-    )
     with reading(source.name):
-        check_split(content, uncut, available)
-    average = source.profiling.values_per_sample
+        # Copies of traces are a fault of the export, even where a split by input would part them.
+        for each in [acquired] if division is acquired else [acquired, division]:
+            check_split(content, each, settings.sizes[-1])
     return StudyData(
         source.name,
-        False,
+        source.is_simulated,
         content.fingerprint,
-        uncut,
-        attack_start,
-        available,
+        division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1]),
+        None if source.attack else available,
+        available - division.fixed,
         opened.window,
-        average,
-        content.notes,
-        request.reading.attack_data is not None,
+        source.profiling.values_per_sample,
+        (*content.notes, *division.notes),
+        second_device=request.reading.attack_data is not None,
+        from_file=True,
+        by_input=division.is_by_input,
     ), settings
+
+
+def _divisions(
+    request: StudyRequest, stored: Mapping[str, Any], source: TraceSource
+) -> tuple[Division, Division]:
+    """The split in the order of acquisition, and the one to use. A run keeps its own."""
+    count, split = source.profiling.count, stored.get("split", {})
+    largest = split["attack_start"] if stored else max(request.sizes or (), default=None)
+    if not stored and source.attack is None and (largest or count - count // 4) >= count:
+        raise InputError(
+            f"{source.name} has {count:,} traces, and {largest or count:,} for profiling leave none"
+            " to attack. Lower the largest of --sizes."
+        )
+
+    def fit(available: int) -> AttackSets:
+        asked = request.attack_sets, request.attack_traces
+        return _stored_sets(request, stored) or AttackSets.fit(available, *asked)
+
+    inputs = input_numbers([group.fields for group in source.groups])
+    attack_start = count if source.attack else largest or count - count // 4
+    acquired = as_acquired(inputs, attack_start, fit)
+    if is_first(inputs).all() or (stored and not split.get("by_input")):
+        return acquired, acquired
+    return acquired, by_input(inputs, count if source.attack else None, largest, fit) or acquired
 
 
 def _settings(
@@ -167,6 +186,10 @@ def _stored_sets(request: StudyRequest, stored: Mapping[str, Any]) -> AttackSets
         unchanged("--attack-traces", request.attack_traces, split["attack_traces"], 0),
         split["attacks"],
     )
+
+
+def _is_from_file(stored: Mapping[str, Any]) -> bool:
+    return bool(stored) and (stored["data"].get("from_file") or not stored["data"]["simulated"])
 
 
 def _check_same_data(stored: Mapping[str, Any], name: str, identity: str) -> None:

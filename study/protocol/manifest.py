@@ -19,7 +19,6 @@ def space_entry(
     subject: Subject,
     others: Sequence[Subject],
     settings: Settings,
-    data: StudyData,
     network: Plugin | None,
     labels: Plugin | None,
 ) -> dict[str, Any]:
@@ -44,19 +43,19 @@ def space_entry(
         "fingerprint": fingerprint(definition),
         "labels_code": labels and labels.fingerprint,
         "finished_rows": None,
-        "key_byte": data.measurements.attack_key_byte(target),
-        "other_bytes": {
-            str(each.target.byte): {
-                "window": each.window,
-                "key_byte": data.measurements.attack_key_byte(each.target),
-            }
-            for each in others
-        },
+        "other_bytes": {str(each.target.byte): {"window": each.window} for each in others},
         "remedies": {
             name: {"strength": strength, "fingerprint": fingerprint([name, strength])}
             for name, strength in strengths.items()
         },
     }
+
+
+def without_key_bytes(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """A space's entry, without what release 0.1.0 stored of the key."""
+    kept = {name: value for name, value in entry.items() if name != "key_byte"}
+    others = {byte: {"window": each["window"]} for byte, each in entry["other_bytes"].items()}
+    return kept | {"other_bytes": others}
 
 
 def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +97,7 @@ def make_manifest(
         "data": {
             "name": data.name,
             "simulated": data.simulated,
+            "from_file": data.from_file,
             "samples": measurements.profiling.samples,
             "window": data.window,
             "second_device": data.second_device,
@@ -106,7 +106,11 @@ def make_manifest(
             "dtype": measurements.profiling.dtype.name,
             "fingerprint": data.fingerprint,
         },
-        "split": {"attack_start": data.attack_start, **dataclasses.asdict(measurements.sets)},
+        "split": {
+            "attack_start": data.attack_start,
+            "by_input": data.by_input,
+            **dataclasses.asdict(measurements.sets),
+        },
         "spaces": spaces,
         "versions": versions,
     }

@@ -12,7 +12,7 @@ from study.errors import InputError, reading
 from study.intake.metadata import check_aes_fields, key_notes, labelled_byte
 from study.intake.soundness import check_texts
 from study.protocol.data import StudyData, measured_data, open_study_data, simulated_data
-from study.protocol.manifest import continued, make_manifest, space_entry
+from study.protocol.manifest import continued, make_manifest, space_entry, without_key_bytes
 from study.protocol.other_bytes import other_subjects
 from study.protocol.plugins import Plugin, load_plugin
 from study.protocol.request import StudyRequest
@@ -57,7 +57,7 @@ def make_plan(request: StudyRequest) -> Plan:
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
     entries = {
-        name: {**entry, "finished_rows": None if is_extended else entry["finished_rows"]}
+        name: without_key_bytes(entry) | ({"finished_rows": None} if is_extended else {})
         for name, entry in stored_spaces.items()
     }
     subjects, others = [], []
@@ -69,7 +69,7 @@ def make_plan(request: StudyRequest) -> Plan:
             _try_network(subject, settings)
         placed = before["other_bytes"] if before else {}
         rest = other_subjects(subject, data, placed) if settings.whole_key else []
-        entry = space_entry(subject, rest, settings, data, own, labels)
+        entry = space_entry(subject, rest, settings, own, labels)
         entries[space.name] = continued(space.name, before, entry)
         subjects.append(subject)
         others += rest

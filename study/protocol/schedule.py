@@ -1,6 +1,7 @@
 """One space's way through the protocol: screen, select, sweep, remedies."""
 
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -53,6 +54,16 @@ class SpaceSchedule:
     def screening(self, model: int, drawn: Mapping[str, Any]) -> Training:
         size = self._settings.screen_size
         return self._training(Stage.SCREEN, model, BASELINE, 0, size, self._configuration(drawn))
+
+    def again(self, row: Row) -> Training:
+        """The training that gave this row."""
+        key, configuration = RowKey.of(row), self.subject.configuration_of(row)
+        stage = Stage.SCREEN if row["screening"] else Stage.SWEEP
+        training = self._training(
+            stage, key.model, key.variant, key.repeat, key.profiling_size, configuration
+        )
+        is_pruned = row["status"] == Status.PRUNED
+        return dataclasses.replace(training, prune_below=math.inf) if is_pruned else training
 
     def expected_sweeps(self) -> int:
         """How many more models the rest of the screen is likely to send on."""

@@ -1,20 +1,19 @@
-"""One space's side attacks: classical ones, ensembles, wrong-key controls and the other bytes."""
+"""One space's side attacks: classical ones, ensembles, controls and the other bytes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
 from study.protocol.settings import Settings
 from study.protocol.subject import Subject
 from study.protocol.training import SideAttack, Stage, training_seed
+from study.records.kept import KEPT_MODELS
 from study.records.models import StoredModel
-from study.records.rows import NO_MODEL, Method, Row, RowKey, Status
-from study.records.writer import KEPT_MODELS
-from study.sca.blueprints import configuration_of
+from study.records.rows import NO_MODEL, Method, Row, RowKey, Status, is_side_attack
 from study.sca.cost import classical_cost, ensemble_cost
-from study.sca.leakage import Leakage
 from study.sca.scores import selection_merit
+from study.sca.verdict import possible_control
 
 LoadModel = Callable[[RowKey], StoredModel | None]
 
@@ -37,8 +36,11 @@ class SideSchedule:
         self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
         """The working networks on the studied byte, by profiling size."""
 
-    def resume(self, rows: Iterable[Row]) -> list[SideAttack]:
+    def resume(self, rows: Iterable[Row], redo: Collection[RowKey] = ()) -> list[SideAttack]:
+        """`redo` names the rows whose files are to be made again."""
         done = [row for row in rows if row["status"] != Status.FAILED]
+        again = [row for row in done if RowKey.of(row) in redo and is_side_attack(row)]
+        done = [r for r in done if RowKey.of(r).origin not in redo or Method.of(r).is_control]
         self._rows = {RowKey.of(row): row for row in done}
         sizes = self._settings.sizes
         classical = [
@@ -47,7 +49,12 @@ class SideSchedule:
             for size in (sizes if subject is self._subject else sizes[-1:])
             for method in (Method.TEMPLATE, Method.CORRELATION)
         ]
-        return self._new(classical) + [each for row in done for each in self.record(row)]
+        networks = [
+            self._network(self._subjects[row["byte"]], row)
+            for row in again
+            if Method.of(row) is Method.NETWORK
+        ]
+        return self._new(classical + networks) + [a for row in done for a in self.record(row)]
 
     def record(self, row: Row) -> list[SideAttack]:
         key, method = RowKey.of(row), Method.of(row)
@@ -58,8 +65,8 @@ class SideSchedule:
             return self._control(row, self._classical(subject, method, key.profiling_size))
         if method.is_network and subject is self._subject:
             self._networks[key.profiling_size][key] = row
-        elif method.is_network and (model := self._load(key)):
-            return self._control(row, self._network(subject, key, model))
+        elif method.is_network:
+            return self._control(row, self._network(subject, row))
         return []
 
     def closing(self) -> list[SideAttack]:
@@ -67,15 +74,14 @@ class SideSchedule:
         ready, leaders, self.trainings_to_come = [], [], 0
         for size, rows in self._networks.items():
             if best := dict(islice(self._kept(rows), KEPT_MODELS)):
-                key, model = next(iter(best.items()))
-                leaders.append((selection_merit(rows[key]), key, model))
-                ready += self._control(rows[key], self._network(self._subject, key, model))
-                if len(best) > 1 and rows[key]["attack_sets"] > 1:
+                leaders.append(leader := rows[next(iter(best))])
+                ready += self._control(leader, self._network(self._subject, leader))
+                if len(best) > 1 and leader["attack_sets"] > 1:
                     ready += self._ensemble(size, best)
         if leaders:
-            _, key, model = min(leaders, key=lambda leader: leader[:2])
+            leader = min(leaders, key=lambda row: (selection_merit(row), RowKey.of(row)))
             others = [each for each in self._subjects.values() if each is not self._subject]
-            ready += self._new(self._network(other, key, model) for other in others)
+            ready += self._new(self._network(other, leader) for other in others)
         return ready
 
     def _kept(self, rows: dict[RowKey, Row]) -> Iterator[tuple[RowKey, StoredModel]]:
@@ -87,9 +93,9 @@ class SideSchedule:
         key = RowKey(*subject.name, NO_MODEL, method.value, 0, size)
         return SideAttack(key, Stage.CLASSICAL, method, classical_cost(subject.samples, size))
 
-    def _network(self, subject: Subject, like: RowKey, model: StoredModel) -> SideAttack:
-        configuration = configuration_of(model.description["network"], subject.custom_network)
-        key = like.origin._replace(byte=subject.target.byte)
+    def _network(self, subject: Subject, like: Row) -> SideAttack:
+        configuration = subject.configuration_of(like)
+        key = RowKey.of(like).origin._replace(byte=subject.target.byte)
         return SideAttack(
             key,
             Stage.CLOSING,
@@ -106,7 +112,7 @@ class SideSchedule:
         candidates = {each.file_stem: model for each, model in best.items()}
         if key in self._rows and self._rows[key]["candidates"] != list(candidates):
             del self._rows[key]
-        members = [self._network(self._subject, each, model) for each, model in best.items()]
+        members = [self._network(self._subject, self._rows[each]) for each in best]
         cost = ensemble_cost([member.cost for member in members], self._settings.epochs)
         memory = sum(member.memory for member in members)
         return self._new(
@@ -114,12 +120,9 @@ class SideSchedule:
         )
 
     def _control(self, row: Row, attack: SideAttack) -> list[SideAttack]:
-        # Under a wrong key, `id` labels are the same classes with other names.
-        if not row["shared_key"] or row["leakage"] == Leakage.ID or row["lead"] < _CONTROLLED_FROM:
+        if row["lead"] < _CONTROLLED_FROM or not (control := possible_control(row)):
             return []
-        return self._new(
-            [replace(attack, key=attack.key.derived(Method.WRONG_KEY), wrong_key=True)]
-        )
+        return self._new([replace(attack, key=attack.key.derived(control), control=control)])
 
     def _new(self, attacks: Iterable[SideAttack]) -> list[SideAttack]:
         new = [a for a in attacks if a.key not in self._rows and a.key not in self._requested]

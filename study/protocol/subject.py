@@ -1,11 +1,12 @@
 """A space together with what it attacks."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from torch import nn
 
+from study.records.rows import Row, RowKey
 from study.sca.configuration import Configuration
 from study.sca.cost import training_cost, training_memory
 from study.sca.leakage import Target
@@ -29,6 +30,14 @@ class Subject:
 
     def configuration(self, drawn: Mapping[str, Any], epochs: int) -> Configuration:
         return Configuration({**drawn, "epochs": epochs}, custom_network=self.custom_network)
+
+    def configuration_of(self, row: Row) -> Configuration:
+        """The one that a network's row was trained with."""
+        plain = self.configuration(self.space.draw(lambda name, _: row[name]), row["epochs"])
+        variant = RowKey.of(row).origin.variant
+        if variant not in REGULARIZERS:
+            return plain
+        return replace(plain, regularizer=self.regularizer(variant))
 
     def regularizer(self, name: str) -> Regularizer:
         kind, strengths = REGULARIZERS[name], self.space.strengths

@@ -13,14 +13,14 @@ from study.intake.leak_maps import hard_wrong_key
 from study.protocol.plan import Plan
 from study.protocol.subject import Subject
 from study.protocol.training import Job, SideAttack, Training
-from study.records.rows import EpochMetrics, Method, Result
+from study.records.rows import Control, EpochMetrics, Method, Result
 from study.sca.aes import Bytes
 from study.sca.blueprints import CustomNetwork, rebuild
 from study.sca.classical import attack_classically
 from study.sca.dataset import Dataset
 from study.sca.ensemble import attack_with_ensemble
 from study.sca.evaluation import Attack
-from study.sca.leakage import Leakage
+from study.sca.held_out import NO_EXCESS, HeldOut
 from study.sca.measurements import Labelled
 from study.sca.scores import selection_merit
 from study.sca.split import AttackSets
@@ -54,16 +54,19 @@ class _Aim:
     window: tuple[int, int]
     custom_network: CustomNetwork
     decoy: tuple[int, Bytes] | None
-    """For controls: what turns the key into the wrong one, and its profiling labels."""
+    """For wrong-key controls: what turns the key into the wrong one, and its profiling labels."""
+    held_out: HeldOut | None
 
     @classmethod
     def of(cls, plan: Plan, subject: Subject) -> "_Aim":
         measurements, target, decoy = plan.data.cut(subject.window), subject.target, None
         labelled, fields = measurements.labelled(target), measurements.profiling.fields
-        if target.leakage != Leakage.ID and any(map(labelled.shares_key, plan.settings.sizes)):
+        needed = set(map(labelled.needs_control, plan.settings.sizes))
+        if Control.WRONG_KEY in needed or any(map(labelled.shares_key, plan.settings.sizes)):
             offset = hard_wrong_key(measurements.profiling, target)
             decoy = offset, target.labels(fields, target.key_bytes(fields) ^ np.uint8(offset))
-        return cls(labelled, subject.window, subject.custom_network, decoy)
+        held_out = HeldOut.of(measurements, target) if Control.HELD_OUT in needed else None
+        return cls(labelled, subject.window, subject.custom_network, decoy, held_out)
 
 
 @dataclass(frozen=True)
@@ -92,6 +95,7 @@ class Labels:
                 arrays[f"attack {aim.window}"],
                 Attack(self.sets, aim.labelled.hypotheses, aim.labelled.keyed_bytes, self.seed),
                 self.second_device,
+                aim.labelled.profiling_inputs,
             )
             for name, aim in self.aims.items()
         }
@@ -111,19 +115,33 @@ class Trainer:
         if isinstance(job, Training):
             configuration, bar = job.configuration, job.prune_below
             return train(data, configuration, size, job.seed, on_epoch, device, bar, graphed)
-        if not (job.wrong_key and aim.decoy):
-            return self._attack(job, data, aim, device)
-        offset, labels = aim.decoy
-        data = replace(data, profiling_labels=labels, attack=data.attack.under_wrong_key(offset))
-        result = self._attack(job, data, aim, device)
-        # The control gets its best epoch too.
-        sets = {"selection_sets": data.attack.sets.selection_sets}
-        sets["attack_traces"] = data.attack.sets.attack_traces
-        best = min((result, *result.extras), key=lambda each: selection_merit({**each.row, **sets}))
-        return Result({**best.row, "method": Method.WRONG_KEY.value, "key_offset": offset})
+        if job.control is Method.WRONG_KEY and aim.decoy:
+            offset, labels = aim.decoy
+            attack = data.attack.under_wrong_key(offset)
+            best = self._refit(
+                job, replace(data, profiling_labels=labels, attack=attack), size, device
+            )
+            return Result({**best.row, "method": job.control.value, "key_offset": offset})
+        if job.control is Method.HELD_OUT and aim.held_out:
+            part, size = aim.held_out.to_fit(data, size)
+            best, excess = self._refit(job, part, size, device), NO_EXCESS
+            if best.weights:
+                network = rebuild(best.description["network"], best.weights, aim.custom_network)
+                scalers = part.scaler(size), part.attack_scaler(size)
+                excess = aim.held_out.compare(network, data, scalers, device)
+            return Result({**best.row, "method": job.control.value, **excess})
+        return self._attack(job, data, size, device)
 
-    def _attack(self, job: SideAttack, data: Dataset, aim: _Aim, device: torch.device) -> Result:
-        size, started = job.key.profiling_size, time.perf_counter()
+    def _refit(self, job: SideAttack, data: Dataset, size: int, device: torch.device) -> Result:
+        """A control gets its best epoch too."""
+        result, sets = self._attack(job, data, size, device), data.attack.sets
+        split = {"selection_sets": sets.selection_sets, "attack_traces": sets.attack_traces}
+        return min(
+            (result, *result.extras), key=lambda each: selection_merit({**each.row, **split})
+        )
+
+    def _attack(self, job: SideAttack, data: Dataset, size: int, device: torch.device) -> Result:
+        aim, started = self.labels.aims[job.key.space, job.key.byte], time.perf_counter()
         if job.configuration:
             graphed = self.labels.cuda_graphs
             return train(data, job.configuration, size, job.seed, device=device, graphed=graphed)

@@ -66,7 +66,8 @@ class SideAttack:
     method: Method
     cost: float
     memory: int = 0
-    wrong_key: bool = False
+    control: Method | None = None
+    """Given if it is this control of `method`."""
     configuration: Configuration | None = None
     """Of a network."""
     seed: int = 0
@@ -80,7 +81,7 @@ class SideAttack:
     def columns(self) -> dict[str, Any]:
         return {
             **self.key._asdict(),
-            "method": (Method.WRONG_KEY if self.wrong_key else self.method).value,
+            "method": (self.control or self.method).value,
             **(self.configuration.hyperparameters if self.configuration else {}),
             **({"candidates": list(self.candidates)} if self.candidates else {}),
         }

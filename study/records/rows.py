@@ -33,6 +33,8 @@ class Method(StrEnum):
     CORRELATION = "correlation"
     WRONG_KEY = "wrong_key"
     """A control: one of the others, fitted to a wrong key's labels and scored on that key."""
+    HELD_OUT = "held_out"
+    """A control: one of the others, scored on the attack key's guess for traces of other keys."""
 
     @classmethod
     def of(cls, row: Row) -> "Method":
@@ -45,6 +47,28 @@ class Method(StrEnum):
     @property
     def is_classical(self) -> bool:
         return self in (Method.TEMPLATE, Method.CORRELATION)
+
+    @property
+    def is_control(self) -> bool:
+        return self in (Method.WRONG_KEY, Method.HELD_OUT)
+
+
+class Control(StrEnum):
+    """The control that a row needs before it supports a claim: its column `needs_control`."""
+
+    NO = "no"
+    WRONG_KEY = Method.WRONG_KEY.value
+    HELD_OUT = Method.HELD_OUT.value
+    UNKNOWN = "unknown"
+    """Release 0.1.0 looked for a shared key only."""
+
+    @classmethod
+    def of(cls, row: Row) -> "Control":
+        if isinstance(stored := row.get("needs_control"), str) and stored:
+            return cls(stored)
+        if row["shared_key"]:
+            return cls.WRONG_KEY
+        return cls.UNKNOWN if "release" in row and not row.get("simulated") else cls.NO
 
 
 def is_side_attack(row: Row) -> bool:

@@ -1,6 +1,7 @@
 """A run's folder, and reading from it."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -111,22 +112,36 @@ class Run(Generic[Key]):
         return self.rows() | self.side_attacks()
 
     def model(self, key: Key) -> StoredModel | None:
-        """None if its weights were not kept."""
-        path = self.weights_path(key)
-        return read_model(path) if path.is_file() else None
+        """None if its weights were not kept, or are damaged."""
+        try:
+            return read_model(self.weights_path(key))
+        except InputError:
+            return None
 
     def curves(self, key: Key) -> dict[str, Any]:
-        """A training's epoch and GE curves; empty if it has none."""
+        """A training's epoch and GE curves; empty if it has none, or they are damaged."""
         return _figure_data(self.curves_path(key))
 
     def snr(self, space: str) -> dict[str, Any]:
         """A value per sample, for the labels and for any shares; empty if there is none."""
         return _figure_data(self.snr_path(space))
 
+    def curves_without_row(self, space: str, rows: Iterable[Key]) -> set[Path]:
+        """Curves are written before their row. In a finished space, these show lost rows."""
+        found = set((self.folder / "curves" / space).glob("byte*.json"))
+        return found - set(map(self.curves_path, rows))
+
+    def table_names(self) -> tuple[str, str]:
+        trials, attacks, curves = _TABLES
+        return trials, attacks if self.key is RowKey else curves
+
+    def has_events(self) -> bool:
+        return any(self.tensorboard_path.rglob("events.*"))
+
 
 def _figure_data(path: Path) -> dict[str, Any]:
     try:
-        content: dict[str, Any] = json.loads(path.read_bytes()) if path.is_file() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged. Delete it: only a figure needs it.") from error
-    return content
+        content = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return content if isinstance(content, dict) else {}

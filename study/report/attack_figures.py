@@ -25,7 +25,14 @@ from study.sca.comparison import method_name, quoted_sets, strongest_by_size
 from study.sca.explanation import describe_attack
 from study.sca.verdict import Verdict
 
-_COLOURS = dict(zip(Method, (BLUE, PURPLE, GREEN, RED, ORANGE, GREY), strict=True))
+_COLOURS = {
+    Method.NETWORK: BLUE,
+    Method.BEST_EPOCH: PURPLE,
+    Method.ENSEMBLE: GREEN,
+    Method.TEMPLATE: RED,
+    Method.CORRELATION: ORANGE,
+    Method.WRONG_KEY: GREY,
+}
 _ATTRIBUTED_NETWORKS = 3
 _WORKING_LEAD = 3.0
 _SNR_STYLES = {
@@ -48,7 +55,7 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     log_scale(axes, "y")
     axes.set_xticks(list(by_size), map(short, by_size))
     axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(Method), frameon=False)
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(_COLOURS), frameon=False)
     return saved(
         figure, "The best attack of each kind. One that fails at a size has no point there."
     )

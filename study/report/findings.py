@@ -47,7 +47,7 @@ class Findings:
         ]
         ranks = [whole.ranks.assign(run=name, key=whole.secret) for name, whole in keys]
         tables = {
-            "verdicts": tabulate(named),
+            "verdicts": tabulate(named, sources),
             "attacks": attack_table(named),
             "key_rank": pd.concat(ranks) if ranks else pd.DataFrame(),
             "sizes": analysis.size_summary(trials, rule),

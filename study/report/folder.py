@@ -5,6 +5,7 @@ from pathlib import Path
 
 from study.errors import InputError
 from study.records.files import write_atomically
+from study.records.run import run_folder
 
 _LISTING = ".report-files"
 
@@ -14,7 +15,10 @@ def write_report_files(folder: Path, files: Mapping[str, bytes], inputs: Collect
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
     listing = folder / _LISTING
-    listed = set(listing.read_text(encoding="utf-8").splitlines()) if listing.exists() else set()
+    listed = set(listing.read_text("utf-8", "replace").splitlines()) if listing.exists() else set()
+    # A run's own report is ours, even if its listing is lost.
+    if folder.name == "report" and run_folder(folder.parent):
+        listed = {name for name in listed if name.isprintable()} | set(files)
     # Only what is really below the folder, whatever the listing says.
     earlier = {name for name in listed if folder.resolve() in (folder / name).resolve().parents}
     protected = {path.resolve() for path in inputs}

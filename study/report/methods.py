@@ -69,7 +69,8 @@ def methods(source: Source, rule: RegimeRule) -> str:
         ),
         (
             "A verdict needs a lead over the wrong guesses that luck gives in at most"
-            f" {FALSE_CLAIM_RATE:.0%} of studies."
+            f" {FALSE_CLAIM_RATE:.0%} of studies. Unless each profiling trace has a fresh key, a"
+            " control must also show that leakage of the text does not explain it."
         ),
         rule.describe(),
         f"Software: {', '.join(f'{name} {version}' for name, version in versions.items())}.",

@@ -11,7 +11,7 @@ from study.analysis.regimes import Regime
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
 from study.analysis.trends import REGRESSED, Regression, Trend
-from study.records.rows import BASELINE, Status
+from study.records.rows import BASELINE, Control, Status
 from study.report.findings import Findings, select
 from study.sca.columns import VERDICT_COLUMNS
 from study.sca.explanation import describe_attack
@@ -40,17 +40,22 @@ def notices(findings: Findings) -> list[str]:
     for source in findings.sources:
         name = f"{source.name}: " if len(findings.sources) > 1 else ""
         spaces = source.manifest.get("spaces", {})
-        if _is_simulated(source):
+        if source.is_simulated:
             notes.append(
                 f"{name}These traces are simulated, and say nothing about a real device. For real "
                 f"ones: python run_study.py --space {','.join(spaces) or 'NAME'} --data FILE"
             )
         notes += [name + note for note in source.manifest.get("data", {}).get("notes", ())]
-        rows = source.trials["space"].value_counts()
-        if any(rows.get(key, 0) != space["finished_rows"] for key, space in spaces.items()):
+        if source.is_unfinished:
             notes.append(
                 f"{name}The study is unfinished. The trainings to come may break what these did"
                 " not."
+            )
+        notes += [name + note for note in source.damage.notes()]
+        if any("key_byte" in space for space in spaces.values()):
+            notes.append(
+                f"{name}This run's study.json holds the attacked key bytes. Repeat the study's"
+                " command, which removes them, before you hand the run on."
             )
         failed = sum(row["status"] == Status.FAILED for row in source.side_attacks)
         if failed := failed + (source.trials["status"] == Status.FAILED).sum():
@@ -257,13 +262,16 @@ def next_steps(findings: Findings) -> str:
     verdicts = [verdict for _, verdict in findings.verdicts]
     reached = {verdict.finding for verdict in verdicts}
     steps = []
-    if any(verdict.unconfirmed for verdict in verdicts):
-        steps.append("Profile under other keys than the attacked one before you rely on this.")
-    elif Finding.RECOVERED in reached and not any(map(_is_simulated, findings.sources)):
+    unconfirmed = {Control.of(verdict.attack) for verdict in verdicts if verdict.unconfirmed}
+    if Control.UNKNOWN in unconfirmed:
+        steps.append("Repeat the study's command before you rely on this.")
+    elif unconfirmed:
+        steps.append("Profile with a fresh random key and text per trace before you rely on this.")
+    elif Finding.RECOVERED in reached and not any(each.is_simulated for each in findings.sources):
         steps.append(
             "Treat the recovered byte as broken: a better attack may need fewer traces still."
         )
-    if Finding.LEAKS in reached:
+    if any(verdict.label == Finding.LEAKS for verdict in verdicts):
         steps.append("Do not call the device safe. More attack traces may finish the recovery.")
     if reached - {Finding.RECOVERED}:
         steps.append(
@@ -303,10 +311,6 @@ def ratio_text(row: Mapping[Any, Any]) -> str:
 
 def _factor(value: float) -> str:
     return "<0.01" if value < 0.01 else ">100" if value > 100 else f"{value:.2f}"
-
-
-def _is_simulated(source: Source) -> bool:
-    return bool(column(source.trials, "simulated").eq(True).any())
 
 
 def _span(values: Any) -> str:

@@ -14,7 +14,7 @@ from study.sca.dataset import Dataset
 from study.sca.evaluation import class_log_prior
 from study.sca.examiner import Examiner
 from study.sca.information import perceived_information
-from study.training.examples import Examples
+from study.training.examples import Examples, Indices
 
 Matrix = NDArray[np.float64]
 
@@ -32,7 +32,10 @@ _BATCH_VALUES = 1 << 21
 def attack_classically(data: Dataset, size: int, method: Method) -> Result:
     examiner = Examiner(data, size, torch.device("cpu"), max(_BATCH_VALUES // data.samples, 2))
     fit = _fit_template if method is Method.TEMPLATE else _fit_correlation
-    traces = _Traces(examiner.profiling, data.samples, data.classes, range(size))
+    traces = _Traces(examiner.profiling, data.samples, data.classes, np.arange(size))
+    if data.profiling_inputs is not None:
+        # So that the last traces, on which a template is chosen, have inputs of their own.
+        traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
     points, weight, bias = fit(traces)
     layer = nn.utils.skip_init(nn.Linear, data.samples, data.classes)
     state = {"weight": torch.zeros(data.classes, data.samples)}
@@ -49,11 +52,10 @@ class _Traces:
     examples: Examples
     samples: int
     classes: int
-    rows: range
+    rows: Indices
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
-        rows = np.arange(self.rows.start, self.rows.stop)
-        return self.examples.batches(rows, max(_BATCH_VALUES // self.samples, 2))
+        return self.examples.batches(self.rows, max(_BATCH_VALUES // self.samples, 2))
 
 
 @dataclass(frozen=True)
@@ -128,10 +130,10 @@ def _fit_template(traces: _Traces) -> tuple[NDArray[np.int64], Matrix, Matrix]:
     """Its samples, shrinkage and dimensions are chosen on the last of the profiling traces."""
     size = len(traces.rows)
     split = size - min(max(round(size * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
-    trial = _Discriminant(replace(traces, rows=range(split)))
+    trial = _Discriminant(replace(traces, rows=traces.rows[:split]))
     held_out = [
         (inputs[:, trial.points], labels)
-        for inputs, labels in replace(traces, rows=range(split, size)).batches()
+        for inputs, labels in replace(traces, rows=traces.rows[split:]).batches()
     ]
     inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
     log_prior = class_log_prior(labels, traces.classes)

@@ -8,7 +8,8 @@ SCORED_METRICS = ("ge", "sr", "tn", "sets_broken", "pooled_rank", *PER_SET_METRI
 
 RECORD_COLUMNS = (
     *RowKey._fields,
-    *("screening", "search", "leakage", "classes", "shared_key", "simulated", "strength", "params"),
+    *("screening", "search", "leakage", "classes", "shared_key", "needs_control", "simulated"),
+    *("strength", "params"),
     *("status", "error", "epochs_trained", "majority_rate", "running_accuracy"),
     *("train_accuracy", "train_loss", "val_accuracy", "val_loss", "val_pi", "halfway_pi"),
     *("attack_traces", "attack_sets", "selection_sets", "pooled_traces", "lead"),
@@ -16,7 +17,10 @@ RECORD_COLUMNS = (
     *("seconds", "device", "precision", "release"),
 )
 
-SIDE_COLUMNS = ("method", "best_epoch", "members", "candidates", "points", "key_offset")
+SIDE_COLUMNS = (
+    *("method", "best_epoch", "members", "candidates", "points"),
+    *("key_offset", "excess_lead", "text_pull"),
+)
 """Of the side attacks only."""
 
 VERDICT_COLUMNS = (

@@ -22,7 +22,8 @@ def quoted_sets(row: Row) -> SetResults:
 def strongest_by_size(verdict: Verdict) -> dict[int, dict[Method, Row]]:
     """Per profiling size, the best attack of each kind, the strongest kind first."""
     best: dict[int, dict[Method, Row]] = defaultdict(dict)
-    for row in (*verdict.attacks, *sorted(verdict.controls.values(), key=selection_merit)):
+    wrong_keys = [row for row in verdict.controls.values() if Method.of(row) is Method.WRONG_KEY]
+    for row in (*verdict.attacks, *sorted(wrong_keys, key=selection_merit)):
         best[int(row["profiling_size"])].setdefault(Method.of(row), row)
     return dict(sorted(best.items()))
 

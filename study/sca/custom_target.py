@@ -46,8 +46,8 @@ class CustomTarget(Target):
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         return self._call(self._function, fields, key_bytes)
 
-    def hypotheses(self, fields: Fields) -> Bytes:
-        hypotheses = super().hypotheses(fields)
+    def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
+        hypotheses = super().hypotheses_around(fields, key_bytes)
         # The ranking kernel does not check its indices.
         if hypotheses.max() >= getattr(self, "classes", 256):
             raise InputError("--labels gives a label so rare that it was not counted as a class.")

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from study.sca.aes import Bytes
 from study.sca.evaluation import Attack
+from study.sca.inputs import Numbers
 from study.training.examples import BlockArray, Scaler
 
 
@@ -19,6 +20,8 @@ class Dataset:
     attack: Attack
     second_device: bool = False
     """Its gain and offset differ, so its traces are scaled by their own selection sets."""
+    profiling_inputs: Numbers | None = None
+    """Given if some repeat."""
     _scalers: dict[int, Scaler] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -1,11 +1,21 @@
 """A verdict in words."""
 
-from study.records.rows import BASELINE, NO_MODEL, Method, Row, RowKey, Status, is_side_attack
+from study.records.rows import (
+    BASELINE,
+    NO_MODEL,
+    Control,
+    Method,
+    Row,
+    RowKey,
+    Status,
+    is_side_attack,
+)
 from study.sca.comparison import classical_lead, interval_text, quoted_sets
-from study.sca.leakage import Leakage
 from study.sca.scores import selection_sets
-from study.sca.verdict import Finding, Verdict
+from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
+
+_CONTROL_WORDS = {Method.WRONG_KEY: " under a wrong key", Method.HELD_OUT: " with some held out"}
 
 
 def explain(verdict: Verdict) -> list[str]:
@@ -20,14 +30,16 @@ def explain(verdict: Verdict) -> list[str]:
     lines = [
         f"{_as_subject(attack)} {_outcome(verdict, pooled)}",
         *_classical_lead(verdict),
-        f"The chance of such a lead by luck is {luck}, allowing for {tried}.",
     ]
+    # Where the text may explain the lead, odds against luck would read as proof.
+    if not verdict.unconfirmed:
+        lines.append(f"The chance of such a lead by luck is {luck}, allowing for {tried}.")
     if verdict.single_set:
         lines.append(
             "There is a single attack set, so the attack was chosen and quoted on the same traces "
             "and its figures flatter it."
         )
-    return lines + _shared_key(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
+    return lines + _control(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
 
 
 def describe_attack(row: Row) -> str:
@@ -44,7 +56,7 @@ def describe_attack(row: Row) -> str:
         name = f"{key.space} model {key.model}{variant}{repeat}"
     if method is Method.BEST_EPOCH:
         return f"{name} at epoch {int(row['best_epoch'])} {traces}"
-    return f"{name} {traces}{' under a wrong key' if method is Method.WRONG_KEY else ''}"
+    return f"{name} {traces}{_CONTROL_WORDS.get(method, '')}"
 
 
 def _as_subject(row: Row) -> str:
@@ -84,22 +96,39 @@ def _classical_lead(verdict: Verdict) -> list[str]:
     ]
 
 
-def _shared_key(verdict: Verdict) -> list[str]:
-    shared, control = "Profiling and attack traces share one key", verdict.control
-    if not verdict.attack["shared_key"]:
+def _control(verdict: Verdict) -> list[str]:
+    attack, needed = verdict.attack, Control.of(verdict.attack)
+    if needed is Control.NO:
         return []
-    if not verdict.unconfirmed:
-        figure = f" ({quoted_sets(control).text()})" if control else ""
-        return [f"{shared}; a control under a wrong key's labels does clearly worse{figure}."]
-    if verdict.attack["leakage"] == Leakage.ID:
-        cause = "id labels then only rename the plaintext. Run an hw space too, or profile"
-    elif verdict.controls:
-        cause = "a control under a wrong key's labels does about as well. Profile"
+    if needed is Control.UNKNOWN:
+        return [
+            "Release 0.1.0 did not record whether the profiling keys are few or the inputs repeat,"
+            " and leakage of the text alone can then give this result. Repeat the study's command"
+            " to settle it. This does not show that the device is safe."
+        ]
+    if needed is Control.HELD_OUT:
+        setting = "The profiling traces have only one key or a few"
+        passed = "on held-out ones the attack key gets clearly less of a lead"
+        failed = "on held-out ones the attack key's lead is not clearly smaller"
+        remedy = "a fresh random key for each trace, or with more traces"
     else:
-        cause = "no control under a wrong key is among these rows. Finish the study, or profile"
+        shared = "one key" if attack["shared_key"] else "their inputs"
+        setting = f"Profiling and attack traces share {shared}"
+        figure = f" ({quoted_sets(verdict.control).text()})" if verdict.control else ""
+        passed = f"a control under a wrong key's labels does clearly worse{figure}"
+        failed = "a control under a wrong key's labels does about as well"
+        remedy = "other keys" if attack["shared_key"] else "other inputs"
+    if not verdict.unconfirmed:
+        return [f"{setting}; {passed}."]
+    if verdict.witness:
+        cause = f"{failed}. Profile"
+    elif not possible_control(attack):
+        cause = "id labels have no control then. Run an hw space too, or profile"
+    else:
+        cause = "no control of it is among these rows. Finish the study, or profile"
     return [
-        f"{shared}, so leakage of the text alone can give this result, and {cause} under other "
-        "keys. This does not show that the device is safe."
+        f"{setting}, so leakage of the text alone can give this result, and {cause} with"
+        f" {remedy}. This does not show that the device is safe."
     ]
 
 

@@ -21,17 +21,30 @@ def key_lead(log_probs: NDArray[np.float32], hypotheses: Bytes, keyed_bytes: Byt
 
     Shapes: (traces, classes), (traces, 256) and (traces,).
     """
-    means = log_probs.mean(axis=0, dtype=np.float64).astype(np.float32)
-    groups = (keyed_bytes == value for value in np.unique(keyed_bytes))
-    totals = np.array(
-        [
-            guess_scores(log_probs[rows] - means, hypotheses[rows]).sum(0, dtype=np.float64)
-            for rows in groups
-        ]
-    )
+    means = log_probs.mean(axis=0, dtype=np.float64)
+    return bounded_lead(group_totals(log_probs, means, hypotheses, keyed_bytes))
+
+
+def group_totals(
+    log_probs: NDArray[np.float32],
+    class_means: NDArray[np.floating],
+    hypotheses: Bytes,
+    keyed_bytes: Bytes,
+) -> NDArray[np.float64]:
+    """Shaped (S-box inputs, guesses): each guess's total score, less the mean of all guesses."""
+    totals, means = np.zeros((GUESSES, GUESSES)), class_means.astype(np.float32)
+    for value in np.unique(keyed_bytes):
+        rows = keyed_bytes == value
+        scores = guess_scores(log_probs[rows] - means, hypotheses[rows])
+        totals[value] = scores.sum(axis=0, dtype=np.float64)
     totals -= totals.mean(axis=1, keepdims=True)
-    spread = math.sqrt(totals.var(axis=1).sum())
-    if spread == 0:
+    return totals
+
+
+def bounded_lead(totals: NDArray[np.float64]) -> float:
+    """The z of `key_lead`, from `group_totals`."""
+    totals = totals[totals.any(axis=1)]
+    if not len(totals) or (spread := math.sqrt(totals.var(axis=1).sum())) == 0:
         return 0.0
     totals /= spread
     lead = float(totals[:, 0].sum())

@@ -71,7 +71,10 @@ class Target(ABC):
 
         Column 0 is therefore right, and attack traces need not share a key.
         """
-        key_bytes = self.key_bytes(fields)
+        return self.hypotheses_around(fields, self.key_bytes(fields))
+
+    def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
+        """Column g guesses `key_bytes` XOR g."""
         return np.stack([self.labels(fields, key_bytes ^ np.uint8(g)) for g in range(256)], axis=1)
 
     def keyed_bytes(self, fields: Fields) -> Bytes:

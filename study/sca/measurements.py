@@ -3,14 +3,18 @@
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
+from study.records.rows import Control
 from study.sca.aes import Bytes
+from study.sca.inputs import Numbers, are_few, input_numbers, is_first
 from study.sca.leakage import Target
 from study.sca.split import AttackSets
 from study.traces.source import TraceGroup, TraceSource
 
 _SHARED_KEY_RATE = 0.02
 """Random keys agree in a byte once in 256 times."""
+_MOSTLY = 0.5
 
 
 @dataclass(frozen=True)
@@ -48,13 +52,24 @@ class Measurements:
     def labelled(self, target: Target) -> "Labelled":
         profiling_keys = target.key_bytes(self.profiling.fields)
         attack_keys = target.key_bytes(self.attack.fields)
+        inputs, attacked = self.inputs
+        is_repeat = np.isin(inputs, attacked[self.sets.confirmation_rows])
         return Labelled(
             target.classes,
             target.labels(self.profiling.fields, profiling_keys),
             target.hypotheses(self.attack.fields),
             target.keyed_bytes(self.attack.fields),
-            np.bincount(attack_keys, minlength=256)[profiling_keys] / len(attack_keys),
+            profiling_keys,
+            np.bincount(attack_keys, minlength=256) / len(attack_keys),
+            None if is_first(inputs).all() else inputs,
+            int(is_repeat.argmax()) if is_repeat.any() else len(inputs),
         )
+
+    @property
+    def inputs(self) -> list[Numbers]:
+        """Of the profiling and of the attack traces."""
+        numbers = input_numbers([self.profiling.fields, self.attack.fields])
+        return np.split(numbers, [self.profiling.count])
 
 
 @dataclass(frozen=True)
@@ -63,8 +78,25 @@ class Labelled:
     profiling_labels: Bytes
     hypotheses: Bytes
     keyed_bytes: Bytes
-    key_agreement: np.ndarray[tuple[int], np.dtype[np.float64]]
-    """Per profiling trace, the share of attack traces that have its key byte."""
+    profiling_keys: Bytes
+    attack_key_shares: NDArray[np.float64]
+    """Per value of the key byte, the share of attack traces that have it."""
+    profiling_inputs: Numbers | None
+    """Given if some repeat."""
+    unrepeated: int
+    """The first so many profiling traces share no input with a confirmation trace."""
 
     def shares_key(self, size: int) -> bool:
-        return bool(self.key_agreement[:size].mean() > _SHARED_KEY_RATE)
+        return self._key_agreement(size) > _SHARED_KEY_RATE
+
+    def needs_control(self, size: int) -> Control:
+        """What tells a model of this size that found the key from one that learnt the texts."""
+        if size > self.unrepeated or self._key_agreement(size) > _MOSTLY:
+            return Control.WRONG_KEY
+        keys = self.profiling_keys[:size]
+        if self.profiling_inputs is not None:
+            keys = keys[is_first(self.profiling_inputs[:size])]
+        return Control.HELD_OUT if are_few(keys) else Control.NO
+
+    def _key_agreement(self, size: int) -> float:
+        return float(self.attack_key_shares[self.profiling_keys[:size]].mean())

@@ -74,7 +74,7 @@ class Simulator:
         else:
             leaks = AesTarget(Leakage.HD, self.byte).true_labels(fields)[:, None]
         read = partial(self._read, purpose, leaks)
-        return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read)
+        return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read, is_simulated=True)
 
     def _read(
         self, purpose: str, leaks: Bytes, start: int, stop: int, rows: int, samples: slice

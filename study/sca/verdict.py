@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import islice
 
-from study.records.rows import Method, Row, RowKey, is_side_attack
-from study.sca.leakage import key_name, secret_name
+from study.records.rows import Control, Method, Row, RowKey, is_side_attack
+from study.sca.leakage import Leakage, key_name, secret_name
 from study.sca.scores import (
     Score,
     SetResults,
@@ -39,13 +38,15 @@ class Verdict:
     attacks: Sequence[Row]
     """All that were tried on this byte, the best on the selection sets first."""
     controls: Mapping[RowKey, Row]
-    """The wrong-key controls, by the attack that each repeats."""
+    """By the attack that each repeats."""
     unconfirmed: bool = False
     """Whether leakage of the text alone could give the same finding."""
     passed_over: Row | None = None
     """An attack that is stronger than the quoted one, but unconfirmed."""
     trusted: Sequence[Row] = ()
-    """Those of `attacks` that were profiled under other keys, or beat a control of their own."""
+    """Those of `attacks` that suit an unknown key: the text alone leads them to no key."""
+    witness: Row | None = None
+    """The control that settled `unconfirmed`: the attack's own, or a like network's."""
 
     @property
     def secret(self) -> str:
@@ -94,22 +95,35 @@ def decide_per_target(rows: Iterable[Row]) -> list[Verdict]:
     return [decide(by_target[target], len(by_target)) for target in sorted(by_target)]
 
 
+def possible_control(row: Row) -> Method | None:
+    """The control that an attack needs, if it can have one.
+
+    Under a wrong key, `id` labels are the same classes with other names. Only the correlation
+    attack, which goes by their Hamming weights, tells the two apart.
+    """
+    needed = Control.of(row)
+    is_renaming = row["leakage"] == Leakage.ID and Method.of(row) is not Method.CORRELATION
+    if needed is Control.HELD_OUT or (needed is Control.WRONG_KEY and not is_renaming):
+        return Method(needed)
+    return None
+
+
 def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     """The strongest claim that the attacks on one key byte support.
 
     Without leakage, a `lead` of z has a chance of at most exp(−z² / 2). The study's `targets`
     share the false-claim rate evenly, and `_share` spreads this byte's part over its attacks.
+    That bound needs fresh profiling keys and new inputs: otherwise a control must bear it out.
     """
     attacked = list(filter(is_attacked, rows))
-    controls = {RowKey.of(r).origin: r for r in attacked if Method.of(r) is Method.WRONG_KEY}
+    controls = {RowKey.of(row).origin: row for row in attacked if Method.of(row).is_control}
     ranked = sorted(
-        (row for row in attacked if Method.of(row) is not Method.WRONG_KEY),
+        (row for row in attacked if not Method.of(row).is_control),
         key=lambda row: (selection_merit(row), RowKey.of(row)),
     )
 
     def judge(place: int, row: Row) -> Verdict:
-        chance = math.exp(-(max(row["lead"], 0.0) ** 2) / 2)
-        luck = min(1.0, chance * targets / _share(place, row, len(ranked)))
+        luck = min(1.0, _chance(row["lead"]) * targets / _share(place, row, len(ranked)))
         score = better_score(row)
         first_under = [each for each in (score, *Score) if row[each.column("pooled_rank")] == 1]
         if luck > FALSE_CLAIM_RATE:
@@ -120,37 +134,60 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
             finding = Finding.LEAKS
         return Verdict(finding, row, score, luck, ranked, controls)
 
+    def checked(claim: Verdict) -> Verdict:
+        if Control.of(claim.attack) is Control.NO:
+            return claim
+        witness = claim if claim.control else _stand_in(claim, claims)
+        if not witness or not (control := witness.control):
+            return replace(claim, unconfirmed=True)
+        if Method.of(control) is Method.WRONG_KEY:
+            return replace(claim, witness=control, unconfirmed=not _beats(witness.attack, control))
+        luck = _chance(control["excess_lead"]) * targets * len(controls)
+        if luck > FALSE_CLAIM_RATE:
+            return replace(claim, witness=control, unconfirmed=True)
+        return replace(claim, witness=control, luck=max(claim.luck, luck))
+
     judged = [judge(place, row) for place, row in enumerate(ranked)]
     claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
-    passed = {RowKey.of(c.attack) for c in claims if c.control and _beats(c.attack, c.control)}
-    trusted = [row for row in ranked if not row["shared_key"] or RowKey.of(row) in passed]
-
-    def is_confirmed(claim: Verdict) -> bool:
-        if not claim.attack["shared_key"]:
-            return True
-        if claim.control:
-            return RowKey.of(claim.attack) in passed
-        # Without a control of its own, it follows the strongest like network that has one.
-        alike = (
-            other
-            for other in claims
-            if other.control
-            and Method.of(other.attack).is_network
-            and other.attack["leakage"] == claim.attack["leakage"]
-        )
-        return any(map(is_confirmed, islice(alike, 1)))
-
+    settled = list(map(checked, claims))
     quoted = min(
-        (replace(claim, unconfirmed=not is_confirmed(claim)) for claim in claims),
+        settled,
         key=lambda claim: (claim.unconfirmed, list(Finding).index(claim.finding)),
         default=judged[0],
     )
-    is_passed_over = (
-        claims and claims[0].attack is not quoted.attack and not is_confirmed(claims[0])
-    )
+    passed = {RowKey.of(claim.attack) for claim in settled if _ignores_text(claim)}
+    is_passed_over = settled and settled[0] is not quoted and settled[0].unconfirmed
     return replace(
-        quoted, trusted=trusted, passed_over=claims[0].attack if is_passed_over else None
+        quoted,
+        trusted=[r for r in ranked if Control.of(r) is Control.NO or RowKey.of(r) in passed],
+        passed_over=settled[0].attack if is_passed_over else None,
     )
+
+
+def _chance(lead: float) -> float:
+    return math.exp(-(max(lead, 0.0) ** 2) / 2)
+
+
+def _stand_in(claim: Verdict, claims: Iterable[Verdict]) -> Verdict | None:
+    """A network or ensemble without a control follows the strongest like network that has one."""
+    if Method.of(claim.attack).is_classical:
+        return None
+    alike = (
+        other
+        for other in claims
+        if Method.of(other.attack).is_network
+        and other.attack["leakage"] == claim.attack["leakage"]
+        and Control.of(other.attack) is Control.of(claim.attack)
+        and other.control
+    )
+    return next(alike, None)
+
+
+def _ignores_text(claim: Verdict) -> bool:
+    """Whether its own control shows that the text would not lead it to a wrong key."""
+    if claim.unconfirmed or not (control := claim.control):
+        return False
+    return Method.of(control) is Method.WRONG_KEY or bool(control["text_pull"] < 1)
 
 
 def _share(place: int, row: Row, tried: int) -> float:

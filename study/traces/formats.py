@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,7 +38,9 @@ def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSo
         raise InputError(f"{path}: no such file or folder.")
     with reading(str(path)):
         arrays = _read_folder(path.resolve()) if path.is_dir() else _read_file(path.resolve())
-        return assemble(path.resolve().name, arrays, choices or {})
+        source = assemble(path.resolve().name, arrays, choices or {})
+        simulated = hdf5.is_simulated(path)
+    return source.with_groups([replace(each, is_simulated=simulated) for each in source.groups])
 
 
 def _read_file(path: Path) -> Arrays:

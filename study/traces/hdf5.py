@@ -13,10 +13,19 @@ from study.traces.source import TraceGroup, TraceSource
 
 PROFILING_GROUP = "Profiling_traces"
 ATTACK_GROUP = "Attack_traces"
+_SIMULATED = "simulated_by"
+"""An attribute of the file."""
 
 
 def is_hdf5(path: Path) -> bool:
     return bool(h5py.is_hdf5(path))
+
+
+def is_simulated(path: Path) -> bool:
+    if not is_hdf5(path):
+        return False
+    with h5py.File(path, "r") as file:
+        return _SIMULATED in file.attrs
 
 
 def read_hdf5(path: Path) -> Arrays:
@@ -61,6 +70,8 @@ def write(
 ) -> None:
     """Block by block, so the traces need not fit in memory."""
     with h5py.File(path, "w") as file:
+        if source.is_simulated:
+            file.attrs[_SIMULATED] = "capacity-study"
         for name, group in zip((PROFILING_GROUP, ATTACK_GROUP), source.groups, strict=False):
             traces = file.create_dataset(
                 f"{name}/traces", (group.count, group.samples), group.dtype

@@ -16,6 +16,7 @@ BlockReader = Callable[[int, int, int, slice], Iterator[NDArray[Any]]]
 """(first row, end row, most rows per block, samples) to blocks shaped (rows, samples)."""
 
 _ALL = slice(None)
+_BLOCKS_PER_GATHER = 4
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class TraceGroup:
     read: BlockReader
     values_per_sample: int = 1
     """How many stored values are read for each."""
+    is_simulated: bool = False
 
     def blocks(self, samples: slice = _ALL) -> Iterator[NDArray[Any]]:
         """Contiguous blocks of rows, in the stored dtype and this machine's byte order."""
@@ -46,20 +48,37 @@ class TraceGroup:
         return replace(self, count=stop - start, fields=fields, read=read)
 
     def only(self, keep: NDArray[np.bool_]) -> "TraceGroup":
-        kept = np.flatnonzero(keep)
+        return self.taken(np.flatnonzero(keep))
+
+    def taken(self, order: NDArray[np.int64]) -> "TraceGroup":
+        """These rows, each at most once, in this order."""
+        if len(order) and (np.diff(order) == 1).all():
+            return self.part(int(order[0]), int(order[-1]) + 1)
 
         def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
-            position = int(kept[first])
-            for block in self.read(position, int(kept[end - 1]) + 1, rows, samples):
-                chosen, position = (
-                    block[keep[position : position + len(block)]],
-                    position + len(block),
-                )
-                if len(chosen):
-                    yield chosen
+            if (np.diff(order[first:end]) > 0).all():
+                yield from self._ascending(order[first:end], rows, samples)
+                return
+            for start in range(first, end, _BLOCKS_PER_GATHER * rows):
+                wanted = order[start : min(start + _BLOCKS_PER_GATHER * rows, end)]
+                ascending, places = np.unique(wanted, return_inverse=True)
+                gathered = np.concatenate(list(self._ascending(ascending, rows, samples)))
+                yield from (gathered[places[at : at + rows]] for at in range(0, len(wanted), rows))
 
-        fields = {name: values[kept] for name, values in self.fields.items()}
-        return replace(self, count=len(kept), fields=fields, read=read)
+        fields = {name: values[order] for name, values in self.fields.items()}
+        return replace(self, count=len(order), fields=fields, read=read)
+
+    def _ascending(
+        self, wanted: NDArray[np.int64], rows: int, samples: slice
+    ) -> Iterator[NDArray[Any]]:
+        """Gaps of more than a block are not read."""
+        for span in np.split(wanted, np.flatnonzero(np.diff(wanted) > rows) + 1):
+            position = int(span[0])
+            for block in self.read(position, int(span[-1]) + 1, rows, samples):
+                low, high = np.searchsorted(span, [position, position + len(block)])
+                if low < high:
+                    yield block[span[low:high] - position]
+                position += len(block)
 
     def followed_by(self, other: "TraceGroup") -> "TraceGroup":
         def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
@@ -101,6 +120,10 @@ class TraceSource:
     @property
     def groups(self) -> list[TraceGroup]:
         return [self.profiling] if self.attack is None else [self.profiling, self.attack]
+
+    @property
+    def is_simulated(self) -> bool:
+        return any(group.is_simulated for group in self.groups)
 
     def with_groups(self, groups: list[TraceGroup]) -> "TraceSource":
         return replace(self, profiling=groups[0], attack=groups[1] if len(groups) > 1 else None)

@@ -10,18 +10,8 @@ from study.cli.analyze import app
 from study.intake import snr
 from study.intake.survey import survey
 from study.sca.simulator import Device, Simulator
-from study.traces.arrays import LoadedArray
-from study.traces.source import TraceGroup
 from tests.builders import random_fields
-
-
-def group_of(traces, fields):
-    return TraceGroup(
-        *traces.shape,
-        traces.dtype,
-        fields,
-        LoadedArray(traces.shape, traces.dtype, lambda: traces).blocks,
-    )
+from tests.captures import group_of
 
 
 def test_streamed_ratios_equal_an_analysis_of_variance(monkeypatch):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from functools import cached_property
 
 from rich.console import Console
 
@@ -12,6 +13,7 @@ from study.cli.robustness.estimate import estimate_seconds
 from study.cli.robustness.summary import print_findings
 from study.engine.contract import Cargo
 from study.engine.resources import Limits
+from study.records.damage import Damage
 from study.records.outlook import Outlook
 from study.records.rows import Result, Row, WidthKey
 from study.records.writer import RunWriter
@@ -29,8 +31,13 @@ class RobustnessStudy:
         self.run, self.previous = plan.run, plan.previous
         self.spaces: Collection[str] = [subject.name for subject in plan.subjects]
 
+    @cached_property
+    def damage(self) -> Damage[WidthKey]:
+        return Damage.of(self.run, self.merit)
+
     def queue(self) -> WidthQueue:
-        return WidthQueue(self.plan, self.run.rows().values())
+        rows = self.run.rows()
+        return WidthQueue(self.plan, [rows[key] for key in rows if key not in self.damage.redo])
 
     def cargo(self) -> Cargo[WidthTraining]:
         arrays = image_arrays(self.plan)

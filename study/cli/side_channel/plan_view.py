@@ -13,7 +13,7 @@ from study.words import counted
 
 def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[str, str]]) -> None:
     settings, data = plan.settings, plan.data
-    if data.simulated:
+    if not data.from_file:
         spaces = ",".join(subject.space.name for subject in plan.subjects)
         console.print(
             "Simulated traces and a short protocol. For real ones: "
@@ -27,6 +27,7 @@ def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[
     sizes = ", ".join(f"{size:,}" for size in settings.sizes)
     lines = [
         ("Data", f"{data.name}, samples {start}:{stop}{averaged}, as {traces.dtype.name}"),
+        ("", "These traces are simulated." if data.simulated and data.from_file else ""),
         *(("", note) for note in data.notes),
         ("Profiling", f"{sizes} traces"),
         ("Attack", _attack(plan)),
@@ -51,12 +52,14 @@ def _attack(plan: Plan) -> str:
     )
     start = plan.data.attack_start
     origin = "the attack group" if start is None else f"traces {start:,} onwards"
+    if plan.data.by_input:
+        origin = "traces whose inputs do not profile"
     return f"{origin}, as {roles}; {sets.attacks} attacks of {sets.attack_traces:,} on each"
 
 
 def _target(plan: Plan, subject: Subject) -> str:
     target = subject.target
-    value = plan.manifest["spaces"][subject.space.name]["key_byte"]
+    value = plan.data.uncut.attack_key_byte(target)
     known = "varies between traces" if value is None else f"0x{value:02x}"
     return (
         f"{subject.space.name}: {key_name(target.leakage, target.byte)} ({known}), "

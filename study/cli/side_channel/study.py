@@ -1,6 +1,6 @@
 """The side-channel study, as the command runs it."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,9 +23,10 @@ from study.protocol.settings import Search
 from study.protocol.side_attacks import SideSchedule
 from study.protocol.trainer import Labels, trace_arrays, trace_bytes
 from study.protocol.training import Job
+from study.records.damage import Damage
 from study.records.files import to_json, write_atomically
 from study.records.outlook import Outlook
-from study.records.rows import Method, Result, Row, RowKey, is_side_attack
+from study.records.rows import Control, Method, Result, Row, RowKey, is_side_attack
 from study.records.table import rows_frame
 from study.records.writer import RunWriter
 from study.report.build import build_report
@@ -45,6 +46,10 @@ class SideChannelStudy:
     def _labels(self) -> Labels:
         return Labels.of(self.plan, self._cuda_graphs)
 
+    @cached_property
+    def damage(self) -> Damage[RowKey]:
+        return Damage.of(self.run, selection_merit)
+
     def queue(self) -> Campaign:
         plan = self.plan
         guides: dict[str, Guide] = {}
@@ -62,7 +67,29 @@ class SideChannelStudy:
             )
             for subject in plan.subjects
         }
-        return Campaign(plan.subjects, plan.settings, self.run.all_rows().values(), guides, sides)
+        rows = self.run.all_rows()
+        rows |= self._settled(rows.values())
+        # A best epoch comes with its training, and only its curves show that there was one.
+        redo = {*self.damage.redo} | {
+            key
+            for key in rows
+            if (best := key.derived(Method.BEST_EPOCH)) not in rows
+            and key == key.origin
+            and self.run.curves_path(best).exists()
+        }
+        return Campaign(plan.subjects, plan.settings, rows.values(), guides, sides, redo)
+
+    def _settled(self, rows: Iterable[Row]) -> dict[RowKey, Row]:
+        """The rows that do not say which control they need, with that added."""
+        return {
+            RowKey.of(row): {**row, "needs_control": self._needs_control(RowKey.of(row))}
+            for row in rows
+            if Control.of(row) is Control.UNKNOWN and (row["space"], row["byte"]) in self._subjects
+        }
+
+    def _needs_control(self, key: RowKey) -> str:
+        labelled = self._labels.aims[key.space, key.byte].labelled
+        return labelled.needs_control(key.profiling_size).value
 
     def cargo(self) -> Cargo[Job]:
         plan = self.plan
@@ -71,10 +98,12 @@ class SideChannelStudy:
     def open_writer(self) -> RunWriter[RowKey]:
         plan = self.plan
         writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
+        for row in self._settled(writer.rows.values()).values():
+            writer.add(Result(row))
         for subject in plan.subjects:
-            if not (path := self.run.snr_path(subject.space.name)).exists():
+            if not self.run.snr(subject.space.name):
                 ratios = leak_map(plan.data.measurements.profiling, subject.target)
-                write_atomically(path, to_json(ratios))
+                write_atomically(self.run.snr_path(subject.space.name), to_json(ratios))
         return writer
 
     def open_board(self, stored: Collection[Row]) -> SideChannelBoard:
@@ -94,6 +123,7 @@ class SideChannelStudy:
             "search": plan.settings.search.value,
             "simulated": plan.data.simulated,
             **shared,
+            "needs_control": self._needs_control(job.key),
             "attack_traces": sets.attack_traces,
             "attack_sets": sets.sets,
             "selection_sets": sets.selection_sets,
@@ -107,6 +137,7 @@ class SideChannelStudy:
             "average": plan.data.average,
             "stored_samples": plan.data.uncut.attack.samples,
             "second_device": plan.data.second_device,
+            "simulated": plan.data.simulated,
         }
         best_epoch = job.key.derived(Method.BEST_EPOCH)._asdict()
         parts = [(extra, best_epoch) for extra in result.extras] + [(result, {})]

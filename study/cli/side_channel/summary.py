@@ -14,6 +14,7 @@ from study.report import wording
 from study.report.build import Report
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
+from study.sca.leakage import key_name
 from study.sca.scores import Score
 from study.sca.verdict import Finding, Verdict, decide_per_target
 
@@ -30,7 +31,7 @@ def print_results(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
         console.print(f"\n{verdict.target}: the best attack of each kind (TN)", style="bold")
         print_table(console, side_by_side(verdict))
         console.print(SIDE_BY_SIDE_NOTE, style="dim")
-        value = plan.manifest["spaces"][verdict.attack["space"]]["key_byte"]
+        value = _key_byte(plan, verdict)
         known = "" if value is None else f" (0x{value:02x})"
         simulated = ", on simulated traces" if plan.data.simulated else ""
         console.print(
@@ -42,6 +43,13 @@ def print_results(console: Console, plan: Plan, rows: Sequence[Row]) -> None:
         console.print(f"\nThe whole {whole.secret}", style="bold")
         print_table(console, whole.lines())
         console.print(whole.summary())
+
+
+def _key_byte(plan: Plan, verdict: Verdict) -> int | None:
+    """None if it varies, or if this command names no space that attacks it."""
+    targets = (each.target for each in plan.subjects)
+    own = (each for each in targets if key_name(each.leakage, each.byte) == verdict.target)
+    return next(map(plan.data.uncut.attack_key_byte, own), None)
 
 
 def print_next_steps(console: Console, plan: Plan, report: Report) -> None:

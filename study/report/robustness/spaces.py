@@ -7,6 +7,7 @@ from typing import Any
 
 from study.analysis.robustness import Capacity
 from study.errors import InputError
+from study.records.damage import Damage
 from study.records.rows import Status, WidthKey
 from study.records.run import Run
 from study.words import counted, listed
@@ -31,6 +32,7 @@ def load_spaces(runs: Sequence[Run[WidthKey]]) -> tuple[list[Space], list[str]]:
             raise InputError(f"{run.folder} has no finished training yet. Try again when it has.")
         settings, stem = manifest["settings"], run.folder.resolve().name
         prefix = "" if len(runs) == 1 else f"{stem if stems[stem] == 1 else run.folder}/"
+        notices += [prefix + note for note in Damage.of(run, lambda _: 0).notes()]
         for own, entry in manifest["spaces"].items():
             rows = [stored[key] for key in sorted(stored) if key.space == own]
             notes = list(manifest["data"][own]["notes"])

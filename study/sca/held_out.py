@@ -1,0 +1,163 @@
+"""The control for few profiling keys: the attack key's guess, on traces of other keys.
+
+A model profiled under few keys can learn its labels from the text. It then favours keys near the
+profiling keys on any traces, whatever their key. Only the excess of the attack key's lead on the
+attack traces over its lead on held-out profiling traces is evidence.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from study.sca.aes import Bytes
+from study.sca.dataset import Dataset
+from study.sca.evaluation import Attack, LogProbs
+from study.sca.inputs import input_numbers
+from study.sca.lead import bounded_lead, group_totals
+from study.sca.leakage import Target
+from study.sca.measurements import Measurements
+from study.sca.scores import GUESSES
+from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
+from study.training.fit import predict
+
+_FEWEST_HELD_OUT = 100
+_MOST_HELD_OUT = 50_000
+_BATCH_SIZE = 500
+_MOST_TEXT_SHARE = 1 / math.sqrt(2)
+"""Of the lead: half of the evidence. The rest allows for text that leaks a little differently."""
+_RANGE_OF_NOISE = 5.6
+"""From the lowest to the highest of 255 normal variables, in deviations."""
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Some traces, with their labels under each guess of the attack key."""
+
+    rows: Indices
+    hypotheses: Bytes
+    keyed_bytes: Bytes
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Neither side of the comparison has a text that the control was fitted to."""
+
+    fitted: Indices
+    """The profiling traces that are left to fit."""
+    reference: Scored
+    """Profiling traces, labelled as if they had the attack key."""
+    confirmation: Indices
+    key_offsets: Bytes
+    """Each confirmation trace's key byte XOR that of the first."""
+
+    @classmethod
+    def of(cls, split: Measurements, target: Target) -> "HeldOut":
+        fields, count = split.profiling.fields, split.profiling.count
+        confirmation = np.arange(split.sets.total)[split.sets.confirmation_rows]
+        numbers = input_numbers([fields, split.attack.fields], beside_text=())
+        texts, attacked = numbers[:count], numbers[count:][confirmation]
+        keys = target.key_bytes(split.attack.fields)[confirmation]
+        has_other_key = target.key_bytes(fields) != np.bincount(keys).argmax()
+        # Profiling traces with the very texts of the attack are the best match, and must not fit.
+        is_match = np.isin(texts, attacked)
+        wanted = max(min(count // 4, _MOST_HELD_OUT), _FEWEST_HELD_OUT, int(is_match.sum()))
+        last = np.lexsort((texts, is_match, has_other_key))[-min(wanted, count // 2) :]
+        is_held = np.isin(texts, texts[last])
+        if is_held.mean() > 0.75:  # too few texts to hold any out
+            is_held[:] = False
+        rows = np.flatnonzero(is_held & has_other_key)[-_MOST_HELD_OUT:]
+        held, guessed = (
+            {name: each[rows] for name, each in fields.items()},
+            np.resize(keys, len(rows)),
+        )
+        hypotheses = target.hypotheses_around(held, guessed) if len(rows) else _NO_LABELS
+        is_new = ~np.isin(attacked, texts[~is_held])
+        return cls(
+            np.flatnonzero(~is_held),
+            Scored(rows, hypotheses, target.text_bytes(held) ^ guessed),
+            confirmation[is_new],
+            (keys ^ keys[0])[is_new],
+        )
+
+    def to_fit(self, data: Dataset, size: int) -> tuple[Dataset, int]:
+        """The data of the control of a profiling size, and its own size."""
+        rows = self.fitted[:size]
+        if rows[-1] == len(rows) - 1:
+            return data, len(rows)
+        part = replace(
+            data,
+            profiling=BlockArray([data.profiling.take(rows)]),
+            profiling_labels=data.profiling_labels[rows],
+            profiling_inputs=None if data.profiling_inputs is None else data.profiling_inputs[rows],
+        )
+        return part, len(rows)
+
+    def compare(
+        self,
+        network: nn.Module,
+        data: Dataset,
+        scalers: tuple[Scaler, Scaler],
+        device: torch.device,
+    ) -> dict[str, float]:
+        """The control's own columns. `scalers` are for the profiling and the attack traces."""
+        if not len(self.reference.rows) or not len(self.confirmation):
+            return NO_EXCESS
+
+        def outputs(traces: BlockArray, scaler: Scaler, rows: Indices) -> LogProbs:
+            examples = ScaledExamples(traces, np.zeros(len(traces)), scaler, device)
+            return predict(network.to(device), examples, rows, _BATCH_SIZE).numpy()
+
+        return self.excess(
+            data.attack,
+            outputs(data.attack_inputs, scalers[1], self.confirmation),
+            outputs(data.profiling, scalers[0], self.reference.rows),
+        )
+
+    def excess(self, attack: Attack, attacked: LogProbs, held: LogProbs) -> dict[str, float]:
+        """From a model's outputs on the confirmation traces and on the reference.
+
+        With A and R the mean scores per S-box input and guess on the two, `excess_lead` is the
+        lead of A − gain × R, as a z like `key_lead`'s. The gain is 1 unless the attack traces
+        show the text more strongly. `text_pull` is how far the text alone moves two guesses
+        apart, over the key's excess: from 1 on, it could put a wrong key first.
+        """
+        rows, reference = self.confirmation, self.reference
+        own = Scored(rows, attack.hypotheses[rows], attack.keyed_bytes[rows])
+        counts = [np.bincount(each.keyed_bytes, minlength=GUESSES) for each in (own, reference)]
+        weights = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
+        if not weights.any() or not (np.isfinite(attacked).all() and np.isfinite(held).all()):
+            return NO_EXCESS
+        ours, theirs = _weighted(attacked, own, weights), _weighted(held, reference, weights)
+        leads, text_leads = ours.sum(axis=0), theirs.sum(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slope = leads[1:] @ text_leads[1:] / (text_leads[1:] @ text_leads[1:])
+            gain = np.nanmax([1, slope, np.sqrt(attacked.var(0).sum() / held.var(0).sum())])
+        if not gain * max(text_leads[0], 0) < _MOST_TEXT_SHARE * leads[0]:
+            return NO_EXCESS
+        # The text favours the same values in every trace, whatever that trace's key.
+        columns = np.arange(GUESSES, dtype=np.uint8) ^ self.key_offsets[:, None]
+        by_value = np.take_along_axis(own.hypotheses, columns, axis=1)
+        wrong = _weighted(attacked, replace(own, hypotheses=by_value), weights)[:, 1:]
+        pull = np.ptp(wrong.sum(axis=0)) - _RANGE_OF_NOISE * math.sqrt(wrong.var(axis=1).sum())
+        return {
+            "excess_lead": min(bounded_lead(ours - gain * theirs), bounded_lead(ours)),
+            "text_pull": float(max(pull, 0) / (leads[0] - gain * text_leads[0])),
+        }
+
+
+NO_EXCESS = {"excess_lead": 0.0, "text_pull": math.nan}
+_NO_LABELS = np.zeros((0, GUESSES), np.uint8)
+
+
+def _weighted(
+    log_probs: LogProbs, traces: Scored, weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Per S-box input and guess: the mean score over that of all guesses, times its weight."""
+    per_input = weights / np.maximum(np.bincount(traces.keyed_bytes, minlength=GUESSES), 1)
+    means = np.average(log_probs, axis=0, weights=per_input[traces.keyed_bytes])
+    totals = group_totals(log_probs, means, traces.hypotheses, traces.keyed_bytes)
+    return totals * per_input[:, None]

@@ -1,0 +1,67 @@
+"""Captures on which a model can lead to a key through the texts or through time."""
+
+import numpy as np
+
+from study.sca.aes import SBOX
+from study.traces.arrays import LoadedArray
+from study.traces.source import TraceGroup
+
+TRACES, PROFILING, BYTE = 4000, 3000, 2
+DRIFTING = ("drift_runs", "drift_counter", "drift_sweep")
+KINDS = (
+    *("one_key", "two_keys", "several_keys", "two_keys_same_texts", "two_keys_more_gain"),
+    *("replay", "short_replay", "fixed_against_random", *DRIFTING),
+)
+
+
+def capture(kind, seed=0, leak=0.0, text=True):
+    """Every plaintext byte leaks, unless `text` is false. `leak` scales the S-box output's weight.
+
+    With two or several keys, the attack key is the hardest: a bit away from a profiling key, or
+    midway between them all.
+    """
+    rng = np.random.default_rng([seed, KINDS.index(kind)])
+
+    def random(*shape):
+        return rng.integers(256, size=(*shape, 16), dtype=np.uint8)
+
+    def one_bit(*shape):
+        return (1 << rng.integers(8, size=(*shape, 16))).astype(np.uint8)
+
+    plaintext, key = random(TRACES), np.tile(random(), (TRACES, 1))
+    if kind.startswith("two_keys"):
+        key[:PROFILING] ^= one_bit()
+    if kind == "several_keys":
+        key[:PROFILING] ^= one_bit(6).repeat(PROFILING // 6, axis=0)
+    if kind == "two_keys_same_texts":
+        plaintext[PROFILING:] = plaintext[: TRACES - PROFILING]
+    if kind.endswith("replay"):
+        inputs = 500 if kind == "replay" else 100
+        plaintext, key = (np.tile(random(inputs), (TRACES // inputs, 1)) for _ in range(2))
+    if kind == "fixed_against_random":
+        plaintext[rng.random(TRACES) < 0.5] = random()
+    if kind == "drift_runs":
+        plaintext = plaintext[: TRACES // 8].repeat(8, axis=0)
+    if kind == "drift_counter":
+        count = rng.integers(1 << 15) + np.arange(TRACES)
+        plaintext[:] = random()
+        plaintext[:, BYTE], plaintext[:, BYTE - 1] = count % 256, count // 256
+    if kind == "drift_sweep":
+        plaintext[:, BYTE] = np.arange(TRACES) // 4 % 256
+    traces = rng.normal(size=(TRACES, 26))
+    if text:
+        weights = np.ones(8) if seed // 2 % 2 else rng.normal(1, 1, 8)
+        traces[:, :16] += np.unpackbits(plaintext[..., None], axis=2) @ weights
+        # The attacked byte also leaks bit by bit in half of the captures.
+        traces[:, 16:24] += seed // 4 % 2 * 3 * np.unpackbits(plaintext[:, [BYTE]], axis=1)
+    traces[:, 25] += leak * np.bitwise_count(SBOX[plaintext[:, BYTE] ^ key[:, BYTE]])
+    if kind in DRIFTING:
+        traces += np.linspace(0, 2, TRACES)[:, None] + rng.normal(0, 0.02, traces.shape).cumsum(0)
+    if kind == "two_keys_more_gain":
+        traces[PROFILING:] += traces[PROFILING:] - traces.mean(axis=0)
+    return {"traces": traces.astype(np.float32), "plaintext": plaintext, "key": key}
+
+
+def group_of(traces, fields):
+    blocks = LoadedArray(traces.shape, traces.dtype, lambda: traces).blocks
+    return TraceGroup(*traces.shape, traces.dtype, fields, blocks)
