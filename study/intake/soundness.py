@@ -1,5 +1,6 @@
 """Refuses traces on which a leaking device would look safe, or a safe one broken."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -7,11 +8,15 @@ import numpy as np
 from study.errors import InputError
 from study.intake.cleaning import Cleaned
 from study.intake.division import Division, Rows
+from study.sca.inputs import input_numbers
 from study.sca.leakage import Target
 from study.sca.measurements import Measurements
+from study.words import counted
 
-_FEWEST_INPUTS = 32
-"""With fewer S-box inputs, not even a perfect model leads by more than luck could."""
+_FEWEST_VALUES = 32
+_FEWEST_PAIRS = 10
+"""With fewer S-box inputs than the first, only a strong model leads by more than luck could. A
+short list of inputs may go down to the second."""
 
 
 def check_split(traces: Cleaned, division: Division, size: int) -> None:
@@ -44,14 +49,16 @@ def check_apart(traces: Cleaned, name: str, rows: Rows, other_name: str, others:
 
 
 def check_texts(split: Measurements, target: Target) -> None:
-    inputs = target.keyed_bytes(split.attack.fields)
+    values, inputs = target.keyed_bytes(split.attack.fields), input_numbers([split.attack.fields])
     for rows in (split.sets.selection_rows, split.sets.confirmation_rows):
-        distinct = len(np.unique(inputs[rows]))
-        if distinct < min(_FEWEST_INPUTS, len(inputs[rows]) / 2):
+        count = len(values[rows])
+        distinct, pairs = (len(np.unique(each[rows])) for each in (values, inputs))
+        if distinct < (needed := min(_FEWEST_VALUES, max(pairs // 2, _FEWEST_PAIRS), count / 2)):
+            repeats = f", which repeat {counted(pairs, 'input')}" if pairs < count else ""
             raise InputError(
-                f"the attacked text byte takes only {distinct} value(s) in {len(inputs[rows]):,} "
-                f"attack traces. It takes {_FEWEST_INPUTS} to tell the key from luck: check the "
-                "export, choose another --byte, or measure with random texts."
+                f"the attacked text byte takes only {distinct} value(s) in {count:,} attack"
+                f" traces{repeats}. It takes {math.ceil(needed)} to tell the key from luck: check"
+                " the export, choose another --byte, or measure with more random texts."
             )
     if np.ptp(target.true_labels(split.profiling.fields)) == 0:
         raise InputError(

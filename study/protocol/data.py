@@ -102,10 +102,19 @@ def measured_data(
         content = cleaned(opened.source)
     source = content.source
     _check_same_data(stored, source.name, content.fingerprint)
-    acquired, division = _divisions(request, stored, source)
+    with reading(source.name):
+        acquired, division = _divisions(request, stored, source)
     available = len(division.profiling)
     usual = defaults.quarters(available - division.fixed)
     sizes = (opened.public and opened.public.sizes) or usual
+    if stored and division.is_by_input and not stored["split"].get("by_input"):
+        # The run starts again, and the sizes that it had by default must fit its new split.
+        fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
+        resized = {
+            "sizes": fitting,
+            "screen_size": min(stored["settings"]["screen_size"], available),
+        }
+        stored = {**stored, "settings": stored["settings"] | resized}
     settings = _settings(request, stored, defaults.PAPER, sizes)
     if settings.sizes[-1] > available:
         fix = (
@@ -115,7 +124,7 @@ def measured_data(
         )
         raise InputError(
             f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are "
-            f"{available:,}. {fix}"
+            f"{available:,}. {' '.join([*division.notes, fix])}"
         )
     with reading(source.name):
         # Copies of traces are a fault of the export, even where a split by input would part them.
@@ -140,25 +149,29 @@ def measured_data(
 def _divisions(
     request: StudyRequest, stored: Mapping[str, Any], source: TraceSource
 ) -> tuple[Division, Division]:
-    """The split in the order of acquisition, and the one to use. A run keeps its own."""
-    count, split = source.profiling.count, stored.get("split", {})
-    largest = split["attack_start"] if stored else max(request.sizes or (), default=None)
-    if not stored and source.attack is None and (largest or count - count // 4) >= count:
+    """The split in the order of acquisition, and the one to use. A run keeps its own, if sound."""
+    count = source.profiling.count
+    largest = stored["split"]["attack_start"] if stored else max(request.sizes or (), default=None)
+    attack_start = count if source.attack else largest or count - count // 4
+    inputs = input_numbers([group.fields for group in source.groups])
+    if attack_start >= len(inputs):
         raise InputError(
-            f"{source.name} has {count:,} traces, and {largest or count:,} for profiling leave none"
-            " to attack. Lower the largest of --sizes."
+            f"it has {count:,} traces, and {attack_start:,} for profiling leave none to attack."
+            " Lower the largest of --sizes."
         )
 
-    def fit(available: int) -> AttackSets:
-        asked = request.attack_sets, request.attack_traces
-        return _stored_sets(request, stored) or AttackSets.fit(available, *asked)
+    def anew(available: int) -> AttackSets:
+        return AttackSets.fit(available, request.attack_sets, request.attack_traces)
 
-    inputs = input_numbers([group.fields for group in source.groups])
-    attack_start = count if source.attack else largest or count - count // 4
-    acquired = as_acquired(inputs, attack_start, fit)
-    if is_first(inputs).all() or (stored and not split.get("by_input")):
+    def as_before(available: int) -> AttackSets:
+        return _stored_sets(request, stored) or anew(available)
+
+    acquired = as_acquired(len(inputs), attack_start, as_before)
+    was_acquired = bool(stored) and not stored["split"].get("by_input")
+    if is_first(inputs).all() or (was_acquired and not acquired.repeats_inputs(inputs)):
         return acquired, acquired
-    return acquired, by_input(inputs, count if source.attack else None, largest, fit) or acquired
+    group_size = count if source.attack else None
+    return acquired, by_input(inputs, group_size, largest, anew if was_acquired else as_before)
 
 
 def _settings(

@@ -61,10 +61,10 @@ class _Aim:
     def of(cls, plan: Plan, subject: Subject) -> "_Aim":
         measurements, target, decoy = plan.data.cut(subject.window), subject.target, None
         labelled, fields = measurements.labelled(target), measurements.profiling.fields
-        needed = set(map(labelled.needs_control, plan.settings.sizes))
-        if Control.WRONG_KEY in needed or any(map(labelled.shares_key, plan.settings.sizes)):
+        if any(map(labelled.shares_key, plan.settings.sizes)):
             offset = hard_wrong_key(measurements.profiling, target)
             decoy = offset, target.labels(fields, target.key_bytes(fields) ^ np.uint8(offset))
+        needed = map(labelled.needs_control, plan.settings.sizes)
         held_out = HeldOut.of(measurements, target) if Control.HELD_OUT in needed else None
         return cls(labelled, subject.window, subject.custom_network, decoy, held_out)
 

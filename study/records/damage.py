@@ -76,7 +76,6 @@ def _find(run: Run[Key], merit: Merit) -> Damage[Key]:
     files += [f"snr/{space}.json" for space in finished if not run.snr(space)]
     if finished or (rows and manifest["kind"] == Kind.ROBUSTNESS):
         files += [name for name, count in tables.items() if count is None]
-        files += [] if run.has_events() else ["tensorboard/"]
     sides = sum(map(is_side_attack, rows.values()))
     counts = {"trials.parquet": len(rows) - sides, "attacks.parquet": sides}
     short = {_JOURNALS[name] for name, count in counts.items() if count < (tables.get(name) or 0)}

@@ -16,6 +16,7 @@ from study.records.models import write_model
 from study.records.rows import Key, Result, Row, is_side_attack
 from study.records.run import Run
 
+SUPERSEDED = "superseded"
 _LOCK = ".lock"
 
 
@@ -47,6 +48,19 @@ def locked(run: Run[Any]) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def supersede(run: Run[Any], manifest: Mapping[str, Any]) -> None:
+    """Moves a run's results into a run of their own inside it, which gets this manifest.
+
+    The run's own study.json stays, so that after a kill the same command finishes the move.
+    """
+    old = Run(run.folder / SUPERSEDED, run.key)
+    write_atomically(old.manifest_path, to_json(manifest, indent=2))
+    results = ("journal.jsonl", "attacks.jsonl", "curves", "models", "snr", "tensorboard", "report")
+    for name in (*results, *run.table_names()):
+        if (run.folder / name).exists():
+            (run.folder / name).rename(old.folder / name)
 
 
 class RunWriter(Generic[Key]):

@@ -112,12 +112,11 @@ def _control(verdict: Verdict) -> list[str]:
         failed = "on held-out ones the attack key's lead is not clearly smaller"
         remedy = "a fresh random key for each trace, or with more traces"
     else:
-        shared = "one key" if attack["shared_key"] else "their inputs"
-        setting = f"Profiling and attack traces share {shared}"
+        setting = "Profiling and attack traces share one key"
         figure = f" ({quoted_sets(verdict.control).text()})" if verdict.control else ""
         passed = f"a control under a wrong key's labels does clearly worse{figure}"
-        failed = "a control under a wrong key's labels does about as well"
-        remedy = "other keys" if attack["shared_key"] else "other inputs"
+        failed = "a control under a wrong key's labels does not do clearly worse"
+        remedy = "other keys"
     if not verdict.unconfirmed:
         return [f"{setting}; {passed}."]
     if verdict.witness:

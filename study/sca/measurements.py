@@ -52,8 +52,7 @@ class Measurements:
     def labelled(self, target: Target) -> "Labelled":
         profiling_keys = target.key_bytes(self.profiling.fields)
         attack_keys = target.key_bytes(self.attack.fields)
-        inputs, attacked = self.inputs
-        is_repeat = np.isin(inputs, attacked[self.sets.confirmation_rows])
+        inputs = input_numbers([self.profiling.fields])
         return Labelled(
             target.classes,
             target.labels(self.profiling.fields, profiling_keys),
@@ -62,14 +61,7 @@ class Measurements:
             profiling_keys,
             np.bincount(attack_keys, minlength=256) / len(attack_keys),
             None if is_first(inputs).all() else inputs,
-            int(is_repeat.argmax()) if is_repeat.any() else len(inputs),
         )
-
-    @property
-    def inputs(self) -> list[Numbers]:
-        """Of the profiling and of the attack traces."""
-        numbers = input_numbers([self.profiling.fields, self.attack.fields])
-        return np.split(numbers, [self.profiling.count])
 
 
 @dataclass(frozen=True)
@@ -83,15 +75,13 @@ class Labelled:
     """Per value of the key byte, the share of attack traces that have it."""
     profiling_inputs: Numbers | None
     """Given if some repeat."""
-    unrepeated: int
-    """The first so many profiling traces share no input with a confirmation trace."""
 
     def shares_key(self, size: int) -> bool:
         return self._key_agreement(size) > _SHARED_KEY_RATE
 
     def needs_control(self, size: int) -> Control:
         """What tells a model of this size that found the key from one that learnt the texts."""
-        if size > self.unrepeated or self._key_agreement(size) > _MOSTLY:
+        if self._key_agreement(size) > _MOSTLY:
             return Control.WRONG_KEY
         keys = self.profiling_keys[:size]
         if self.profiling_inputs is not None:

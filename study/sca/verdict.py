@@ -20,6 +20,8 @@ from study.sca.scores import (
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
 
+_ONE_SIDED_95 = 1.645
+
 
 class Finding(StrEnum):
     RECOVERED = "recovered"
@@ -122,8 +124,13 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
         key=lambda row: (selection_merit(row), RowKey.of(row)),
     )
 
-    def judge(place: int, row: Row) -> Verdict:
-        luck = min(1.0, _chance(row["lead"]) * targets / _share(place, row, len(ranked)))
+    places = {RowKey.of(row): place for place, row in enumerate(ranked)}
+
+    def luck_of(row: Row, lead: float) -> float:
+        return min(1.0, _chance(lead) * targets / _share(places[RowKey.of(row)], row, len(ranked)))
+
+    def judge(row: Row) -> Verdict:
+        luck = luck_of(row, row["lead"])
         score = better_score(row)
         first_under = [each for each in (score, *Score) if row[each.column("pooled_rank")] == 1]
         if luck > FALSE_CLAIM_RATE:
@@ -141,13 +148,14 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
         if not witness or not (control := witness.control):
             return replace(claim, unconfirmed=True)
         if Method.of(control) is Method.WRONG_KEY:
-            return replace(claim, witness=control, unconfirmed=not _beats(witness.attack, control))
-        luck = _chance(control["excess_lead"]) * targets * len(controls)
+            luck = luck_of(witness.attack, _lead_over_wrong_key(witness.attack, control))
+        else:
+            luck = _chance(control["excess_lead"]) * targets * len(controls)
         if luck > FALSE_CLAIM_RATE:
             return replace(claim, witness=control, unconfirmed=True)
         return replace(claim, witness=control, luck=max(claim.luck, luck))
 
-    judged = [judge(place, row) for place, row in enumerate(ranked)]
+    judged = list(map(judge, ranked))
     claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
     settled = list(map(checked, claims))
     quoted = min(
@@ -202,8 +210,12 @@ def _share(place: int, row: Row, tried: int) -> float:
     return 1 / (2 * tried * choices)
 
 
-def _beats(attack: Row, control: Row) -> bool:
-    """Whether the wrong key got less than half of the evidence, on either kind of set."""
+def _lead_over_wrong_key(attack: Row, control: Row) -> float:
+    """The lead that is left once the most that the control could have had is taken off z².
+
+    It is 0 unless the wrong key got less than half of the evidence, on either kind of set.
+    """
     leads_as_far = control["lead"] >= attack["lead"] / math.sqrt(2)
     tells_as_much = control["lead"] > 1 and control["val_pi"] >= attack["val_pi"] / 2
-    return not (leads_as_far or tells_as_much)
+    left = attack["lead"] ** 2 - (max(control["lead"], 0) + _ONE_SIDED_95) ** 2
+    return 0.0 if leads_as_far or tells_as_much else math.sqrt(max(left, 0))

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,14 @@ def test_every_byte_gets_its_own_window_a_verdict_and_a_place_in_the_keys_rank(r
     (whole,) = whole_keys(run, run_verdicts(run))
     assert whole.ranks["low"].iloc[0] > 60 and whole.ranks["high"].iloc[-1] == 0
     assert "The whole key ranks first from" in build_report([run.folder]).page.read_text()
+
+
+def test_no_file_of_a_run_holds_the_key(run):
+    (space,) = run.manifest()["spaces"].values()
+    assert [set(each) for each in space["other_bytes"].values()] == [{"window"}] * 15
+    for path in filter(Path.is_file, run.folder.rglob("*")):
+        content = path.read_bytes()
+        assert not any(each in content for each in (b"key_byte", KEY.tobytes(), b"2b7e1516")), path
 
 
 def test_another_key_is_found_and_verified(run, tmp_path):

@@ -11,7 +11,7 @@ from study.intake import snr
 from study.intake.survey import survey
 from study.sca.simulator import Device, Simulator
 from tests.builders import random_fields
-from tests.captures import group_of
+from tests.captures import BYTE, DRIFTING, capture, group_of
 
 
 def test_streamed_ratios_equal_an_analysis_of_variance(monkeypatch):
@@ -131,3 +131,37 @@ def test_real_files_without_aes_metadata_open_and_say_what_they_lack(
 ):
     output = traces_command(real_data / "traces/samples" / name, status=2)
     assert shape in output and reason in output
+
+
+@pytest.mark.parametrize("kind", [*DRIFTING, "replay", "short_replay", "two_keys"])
+def test_drift_and_repeated_texts_hide_no_leak_and_show_none(kind):
+    def significant(seed, leak):
+        arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
+        found = survey(group_of(arrays.pop("traces"), arrays))
+        # Under few keys, `id` rightly shows a text that leaks.
+        kinds = ["hw"] if kind == "two_keys" else ["hw", "id"]
+        return [t for t in found.tests if t.is_significant and t.leakage in kinds]
+
+    assert [test for seed in range(3) for test in significant(seed, 0)] == []
+    assert {(test.byte, test.sample) for test in significant(4, 1)} == {(BYTE, 25)}
+
+
+def test_what_a_counter_keeps_from_being_tested_is_said():
+    np.savez("a.npz", **capture("drift_counter", text=False))
+    output = traces_command("a.npz")
+    assert "follows time: not tested" in output and "No first-order leakage" in output
+
+
+def test_units_are_averaged_and_lose_their_drift_as_a_plain_loop_would(monkeypatch):
+    monkeypatch.setattr(snr, "_VALUES_PER_STEP", 21)
+    rng = np.random.default_rng(0)
+    units, traces = rng.integers(60, size=900), rng.integers(5, size=(900, 3))
+    labels = rng.integers(4, size=60).astype(np.uint8)
+    means = np.array([traces[units == each].mean(axis=0) for each in range(60)])
+    level, steady = means[0], []
+    for mean in means:
+        steady.append(mean - level)
+        level = level + (mean - level) / 16
+    test = stats.f_oneway(*(np.array(steady)[labels == each] for each in range(4)))
+    (ratio,) = snr.signal_to_noise(group_of(traces, {}), [labels[units]], units=units)
+    np.testing.assert_allclose(ratio.values, (test.statistic - 1) * 3 / 60, rtol=1e-4)

@@ -1,8 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
+from study.analysis import verdict_table
 from study.attack.saved import run_verdicts
+from study.cli.analyze import app
 from study.intake.leak_maps import hard_wrong_key
 from study.intake.options import ReadOptions
 from study.records.rows import Method, RowKey
@@ -87,3 +90,13 @@ def test_on_the_masked_device_only_networks_succeed_and_they_use_both_shares(tmp
         idle.max(), 0
     )
     assert (build_report([run.folder]).page.parent / "figures/attribution-1.pdf").exists()
+
+
+def test_a_study_of_a_simulated_file_says_so_and_keeps_its_window(tmp_path):
+    data = tmp_path / "simulated.h5"
+    CliRunner().invoke(app, ["simulate", str(data), "--profiling=300", "--attack=200"])
+    options = {"data": data, "models": 1, "sizes": (300,)}
+    run, _ = run_inline(tmp_path, "hw", reading=ReadOptions(window=(2, 14)), **options)
+    assert "These traces are simulated" in build_report([run.folder]).page.read_text()
+    assert verdict_table(run.folder)["simulated"].tolist() == [True]
+    assert run_inline(tmp_path, "hw", **options)[1] == 0

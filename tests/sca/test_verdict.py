@@ -144,6 +144,31 @@ def test_under_one_key_a_claim_must_beat_its_control(control, label):
     assert decide([fixed | {"shared_key": False}, *controls]).label == "recovered"
 
 
+@pytest.mark.parametrize(
+    ("control", "label", "is_trusted"),
+    [
+        (None, "unconfirmed", False),
+        ({"excess_lead": 2.5, "text_pull": 0.0}, "unconfirmed", False),
+        ({"excess_lead": 6, "text_pull": 1.5}, "recovered", False),
+        ({"excess_lead": 6, "text_pull": 0.2}, "recovered", True),
+    ],
+)
+def test_under_few_keys_only_the_excess_over_held_out_traces_counts(control, label, is_trusted):
+    few = row([5, 5], lead=20, needs_control="held_out")
+    follower = few | {"model": 1, "set_tn": [4, 4]}
+    controls = [side("held_out", [5, 5], "baseline", **control)] if control else []
+    verdict = decide([few, follower, *controls])
+    assert (verdict.label, verdict.attack) == (label, follower)
+    assert verdict.trusted == [few] * is_trusted
+    assert ("in a million" in " ".join(explain(verdict))) == (label == "recovered")
+
+
+def test_under_one_key_a_narrow_lead_must_outlast_the_noise_of_its_control():
+    control = side("wrong_key", [None, None], "baseline", lead=0.8, val_pi=0.0)
+    attacks = (row([500, 500], lead=lead, val_pi=0.01, shared_key=True) for lead in (3.6, 4.2))
+    assert [decide([each, control]).label for each in attacks] == ["unconfirmed", "recovered"]
+
+
 def test_a_control_that_recovers_its_wrong_key_is_no_claim():
     control = side("wrong_key", [5, 5], "baseline", lead=20)
     assert decide([row(), control]).finding is Finding.NO_EVIDENCE

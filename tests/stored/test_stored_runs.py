@@ -1,5 +1,6 @@
 """Runs as a release wrote them. Never regenerate one: it stands for those on users' disks."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -8,17 +9,23 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+from study.analysis import verdict_table
 from study.attack import load_model
 from study.cli import analyze, run
-from study.records.rows import RowKey
+from study.records.rows import RowKey, WidthKey
 from study.records.run import Run
+from study.sca.aes import round_keys
 from study.sca.leakage import AesTarget, Leakage
 from tests.inline import without_ray
 
 VERSIONS = sorted(Path(__file__).parent.glob("format*"))
 STUDIES = {
     "side_channel": ("--space=tiny.toml --data=traces.npz", "--models=3", "byte 5: recovered"),
-    "robustness": ("--space=bars.toml --data=images.npz", "--widths=6", "bars"),
+    "robustness": (
+        "--space=bars.toml --data=images.npz",
+        "--widths=6",
+        "Verdict on bars: the paper's claim is undecided",
+    ),
 }
 
 
@@ -58,4 +65,71 @@ def test_its_models_predict_what_their_rows_say():
     for path, row in kept.items():
         log_probs = load_model(path).predict(selection["traces"])
         assert -log_probs[np.arange(200), labels].mean() == pytest.approx(row["val_loss"], rel=1e-4)
-    assert "clear" in invoke(analyze.app, "attack side_channel --data=traces.npz")
+    (secret,) = json.loads(invoke(analyze.app, "attack side_channel --data=traces.npz --json"))[
+        "secrets"
+    ]
+    (byte,) = secret["bytes"]
+    assert (byte["standing"], byte["likeliest"][0]) == (
+        "clear",
+        round_keys(arrays["key"])[-1][0, 5],
+    )
+
+
+def verdict(name):
+    (label,) = verdict_table(name)["verdict"]
+    return label
+
+
+def standing(name):
+    np.savez("new.npz", **{key: values[900:] for key, values in np.load(f"{name}.npz").items()})
+    output = json.loads(invoke(analyze.app, f"attack {name} --data=new.npz --json"))
+    return output["secrets"][0]["bytes"][0]["standing"]
+
+
+def test_a_claim_without_its_control_is_withheld_until_the_command_is_repeated():
+    """The S-box leaks, under one key for profiling and another for the attack."""
+    assert "Repeat the study's command to settle it" in invoke(analyze.app, "report two_keys")
+    assert verdict("two_keys") == verdict("two_keys/report/trials.csv") == "unconfirmed"
+    assert standing("two_keys") == "unconfirmed"
+    before = Run(Path("two_keys"), RowKey).all_rows()
+    invoke(run.app, "--space=narrow.toml --data=two_keys.npz --out=two_keys")
+    assert (verdict("two_keys"), standing("two_keys")) == ("recovered", "clear")
+    after = Run(Path("two_keys"), RowKey).all_rows()
+    assert all(after[key] == {**row, "needs_control": "held_out"} for key, row in before.items())
+
+
+def test_a_run_that_attacked_what_it_had_profiled_starts_again_and_is_kept():
+    """A list of keys and texts is replayed, and only the texts leak."""
+    assert verdict("replayed") == "unconfirmed"
+    before = Run(Path("replayed"), RowKey).all_rows()
+    line = "--space=narrow.toml --data=replayed.npz --out=replayed"
+    assert "The run starts again" in invoke(run.app, line)
+    assert verdict("replayed") == "no evidence"
+    assert "none left to do" in invoke(run.app, line)
+    assert Run(Path("replayed/superseded"), RowKey).all_rows() == before
+    assert verdict("replayed/superseded") == "unconfirmed"
+    assert not any("key_byte" in path.read_text() for path in Path("replayed").rglob("study.json"))
+
+
+def test_continuing_removes_the_key_bytes_of_every_space():
+    manifest = json.loads(Path("side_channel/study.json").read_text())
+    manifest["spaces"]["tiny"]["other_bytes"] = {"0": {"window": [0, 10], "key_byte": 7}}
+    Path("side_channel/study.json").write_text(json.dumps(manifest))
+    assert "holds the attacked key bytes" in invoke(analyze.app, "report side_channel")
+    Path("other.toml").write_text(Path("tiny.toml").read_text())
+    invoke(run.app, "--space=other.toml --data=traces.npz --byte=5 --out=side_channel")
+    assert "key_byte" not in Path("side_channel/study.json").read_text()
+    assert "key bytes" not in Path("side_channel/report/index.html").read_text()
+
+
+def test_a_robustness_run_gets_its_lost_files_back():
+    (model,) = Path("robustness/models").glob("*/width4-*")
+    model.write_bytes(model.read_bytes()[:100])
+    assert "models/bars/width4-repeat0.safetensors" in invoke(analyze.app, "report robustness")
+    assert "Damaged" not in invoke(run.app, "--space=bars.toml --data=images.npz --out=robustness")
+    assert len(Path("robustness/journal.jsonl").read_text().splitlines()) == 3
+    assert Run(Path("robustness"), WidthKey).model(WidthKey("bars", 4, 0))
+    assert {each.name for each in Path("robustness/tensorboard/epochs/bars").iterdir()} == {
+        "width4-repeat0",
+        "width10-repeat0",
+    }

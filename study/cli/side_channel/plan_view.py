@@ -7,6 +7,7 @@ from study.protocol.plan import Plan
 from study.protocol.settings import ProtocolName, Search
 from study.protocol.subject import Subject
 from study.records.outlook import Outlook
+from study.records.writer import SUPERSEDED
 from study.sca.leakage import key_name
 from study.words import counted
 
@@ -103,5 +104,10 @@ def _side_attacks(plan: Plan) -> str:
 def _trainings(plan: Plan, outlook: Outlook) -> str:
     if not plan.previous:
         return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
+    if plan.starts_again:
+        return (
+            f"about {outlook.trainings:,}. The run starts again, since it attacked inputs that it"
+            f" had profiled. Its results so far move to {plan.run.folder / SUPERSEDED}."
+        )
     left = f"about {outlook.trainings:,} to go" if outlook.trainings else "none left to do"
     return f"{left}, continuing {plan.run.folder}, whose settings can only grow"

@@ -17,6 +17,7 @@ from study.engine.contract import Cargo
 from study.engine.resources import Limits
 from study.intake.leak_maps import leak_map
 from study.protocol.campaign import Campaign, Guide
+from study.protocol.manifest import without_key_bytes
 from study.protocol.plan import make_plan
 from study.protocol.request import StudyRequest
 from study.protocol.settings import Search
@@ -28,7 +29,7 @@ from study.records.files import to_json, write_atomically
 from study.records.outlook import Outlook
 from study.records.rows import Control, Method, Result, Row, RowKey, is_side_attack
 from study.records.table import rows_frame
-from study.records.writer import RunWriter
+from study.records.writer import RunWriter, supersede
 from study.report.build import build_report
 from study.sca.explanation import describe_attack
 from study.sca.scores import NOTABLE_RATIO, Score, better_score, selection_merit, selection_sets
@@ -67,7 +68,7 @@ class SideChannelStudy:
             )
             for subject in plan.subjects
         }
-        rows = self.run.all_rows()
+        rows = {} if plan.starts_again else self.run.all_rows()
         rows |= self._settled(rows.values())
         # A best epoch comes with its training, and only its curves show that there was one.
         redo = {*self.damage.redo} | {
@@ -97,6 +98,9 @@ class SideChannelStudy:
 
     def open_writer(self) -> RunWriter[RowKey]:
         plan = self.plan
+        if plan.starts_again:
+            spaces = {name: without_key_bytes(e) for name, e in plan.previous["spaces"].items()}
+            supersede(self.run, {**plan.previous, "spaces": spaces})
         writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
         for row in self._settled(writer.rows.values()).values():
             writer.add(Result(row))
