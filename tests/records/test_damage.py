@@ -124,8 +124,8 @@ def test_a_journal_cut_short_makes_the_study_unfinished(whole, copy, journal, cu
 
 def test_the_report_says_unfinished_and_names_the_journal(copy):
     copy.attacks_path.unlink()
-    first, second = notices(Findings.of(load_sources([copy.folder]), RegimeRule(), None))
-    assert "study is unfinished" in first and "Rows are missing from attacks.jsonl" in second
+    text = " ".join(notices(Findings.of(load_sources([copy.folder]), RegimeRule(), None)))
+    assert "study is unfinished" in text and "Rows are missing from attacks.jsonl" in text
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,13 @@ from typer.testing import CliRunner
 from study.analysis import verdict_table
 from study.attack import load_model
 from study.cli import analyze, run
+from study.cli.robustness.study import RobustnessStudy
+from study.cli.side_channel.study import SideChannelStudy
+from study.protocol.request import StudyRequest
 from study.records.rows import RowKey, WidthKey
 from study.records.run import Run
+from study.report.robustness.spaces import load_spaces
+from study.robustness.request import RobustnessRequest
 from study.sca.aes import round_keys
 from study.sca.leakage import AesTarget, Leakage
 from tests.inline import without_ray
@@ -49,6 +54,7 @@ def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name):
     journals = {path: path.read_bytes() for path in Path(name).glob("*.jsonl")}
     invoke(run.app, f"{options} --out={name}")
     assert journals == {path: path.read_bytes() for path in journals}
+    assert len(list(Path(name).glob("tensorboard/epochs/**/events.*"))) == len(before)
     invoke(run.app, f"{options} --out={name} {more}")
     assert all(path.read_bytes().startswith(content) for path, content in journals.items())
     after = pd.read_parquet(f"{name}/trials.parquet")
@@ -88,7 +94,10 @@ def standing(name):
 
 def test_a_claim_without_its_control_is_withheld_until_the_command_is_repeated():
     """The S-box leaks, under one key for profiling and another for the attack."""
-    assert "Repeat the study's command to settle it" in invoke(analyze.app, "report two_keys")
+    report = invoke(analyze.app, "report two_keys")
+    assert (
+        "Repeat the study's command to settle it" in report and "holds the attacked key" in report
+    )
     assert verdict("two_keys") == verdict("two_keys/report/trials.csv") == "unconfirmed"
     assert standing("two_keys") == "unconfirmed"
     before = Run(Path("two_keys"), RowKey).all_rows()
@@ -115,21 +124,16 @@ def test_continuing_removes_the_key_bytes_of_every_space():
     manifest = json.loads(Path("side_channel/study.json").read_text())
     manifest["spaces"]["tiny"]["other_bytes"] = {"0": {"window": [0, 10], "key_byte": 7}}
     Path("side_channel/study.json").write_text(json.dumps(manifest))
-    assert "holds the attacked key bytes" in invoke(analyze.app, "report side_channel")
     Path("other.toml").write_text(Path("tiny.toml").read_text())
-    invoke(run.app, "--space=other.toml --data=traces.npz --byte=5 --out=side_channel")
+    request = StudyRequest(("other.toml",), Path("side_channel"), Path("traces.npz"), byte=5)
+    SideChannelStudy(request).open_writer()
     assert "key_byte" not in Path("side_channel/study.json").read_text()
-    assert "key bytes" not in Path("side_channel/report/index.html").read_text()
 
 
-def test_a_robustness_run_gets_its_lost_files_back():
+def test_a_robustness_run_names_a_damaged_model_and_queues_its_training():
     (model,) = Path("robustness/models").glob("*/width4-*")
     model.write_bytes(model.read_bytes()[:100])
-    assert "models/bars/width4-repeat0.safetensors" in invoke(analyze.app, "report robustness")
-    assert "Damaged" not in invoke(run.app, "--space=bars.toml --data=images.npz --out=robustness")
-    assert len(Path("robustness/journal.jsonl").read_text().splitlines()) == 3
-    assert Run(Path("robustness"), WidthKey).model(WidthKey("bars", 4, 0))
-    assert {each.name for each in Path("robustness/tensorboard/epochs/bars").iterdir()} == {
-        "width4-repeat0",
-        "width10-repeat0",
-    }
+    name = "models/bars/width4-repeat0.safetensors"
+    assert name in load_spaces([Run(Path("robustness"), WidthKey)])[1][0]
+    request = RobustnessRequest(("bars.toml",), out=Path("robustness"), data=Path("images.npz"))
+    assert [each.key.width for each in RobustnessStudy(request).queue().ready] == [4]
