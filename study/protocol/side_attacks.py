@@ -13,12 +13,9 @@ from study.records.models import StoredModel
 from study.records.rows import NO_MODEL, Method, Row, RowKey, Status, is_side_attack
 from study.sca.cost import classical_cost, ensemble_cost
 from study.sca.scores import selection_merit
-from study.sca.verdict import possible_control
+from study.sca.verdict import SMALLEST_LEAD, possible_control
 
 LoadModel = Callable[[RowKey], StoredModel | None]
-
-_CONTROLLED_FROM = 2.0
-"""A smaller lead supports no claim, so it needs no control."""
 
 
 class SideSchedule:
@@ -120,7 +117,7 @@ class SideSchedule:
         )
 
     def _control(self, row: Row, attack: SideAttack) -> list[SideAttack]:
-        if row["lead"] < _CONTROLLED_FROM or not (control := possible_control(row)):
+        if row["lead"] < SMALLEST_LEAD or not (control := possible_control(row)):
             return []
         return self._new([replace(attack, key=attack.key.derived(control), control=control)])
 

@@ -64,11 +64,16 @@ class Control(StrEnum):
 
     @classmethod
     def of(cls, row: Row) -> "Control":
-        if isinstance(stored := row.get("needs_control"), str) and stored:
-            return cls(stored)
+        if row.get("needs_control") in list(cls):
+            return cls(row["needs_control"])
         if row["shared_key"]:
             return cls.WRONG_KEY
-        return cls.UNKNOWN if "release" in row and not row.get("simulated") else cls.NO
+        return cls.UNKNOWN if lacks_control_column(row) and not row.get("simulated") else cls.NO
+
+
+def lacks_control_column(row: Row) -> bool:
+    """Whether it is from release 0.1.0, and has not been checked since."""
+    return "release" in row and row.get("needs_control") not in list(Control)
 
 
 def is_side_attack(row: Row) -> bool:

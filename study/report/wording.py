@@ -11,7 +11,7 @@ from study.analysis.regimes import Regime
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
 from study.analysis.trends import REGRESSED, Regression, Trend
-from study.records.rows import BASELINE, Control, Status
+from study.records.rows import BASELINE, Status
 from study.report.findings import Findings, select
 from study.sca.columns import VERDICT_COLUMNS
 from study.sca.explanation import describe_attack
@@ -262,10 +262,9 @@ def next_steps(findings: Findings) -> str:
     verdicts = [verdict for _, verdict in findings.verdicts]
     reached = {verdict.finding for verdict in verdicts}
     steps = []
-    unconfirmed = {Control.of(verdict.attack) for verdict in verdicts if verdict.unconfirmed}
-    if Control.UNKNOWN in unconfirmed:
+    if any(verdict.unchecked for verdict in verdicts):
         steps.append("Repeat the study's command before you rely on this.")
-    elif unconfirmed:
+    elif any(verdict.unconfirmed for verdict in verdicts):
         steps.append("Profile with a fresh random key and text per trace before you rely on this.")
     elif Finding.RECOVERED in reached and not any(each.is_simulated for each in findings.sources):
         steps.append(

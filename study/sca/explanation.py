@@ -100,7 +100,7 @@ def _control(verdict: Verdict) -> list[str]:
     attack, needed = verdict.attack, Control.of(verdict.attack)
     if needed is Control.NO:
         return []
-    if needed is Control.UNKNOWN:
+    if verdict.unchecked:
         return [
             "Release 0.1.0 did not record whether the profiling keys are few or the inputs repeat,"
             " and leakage of the text alone can then give this result. Repeat the study's command"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from study.records.rows import Control, Method, Row, RowKey, is_side_attack
+from study.records.rows import Control, Method, Row, RowKey, is_side_attack, lacks_control_column
 from study.sca.leakage import Leakage, key_name, secret_name
 from study.sca.scores import (
     Score,
@@ -19,6 +19,9 @@ from study.sca.scores import (
 
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
+
+SMALLEST_LEAD = 2.0
+"""A smaller lead shows nothing."""
 
 _ONE_SIDED_95 = 1.645
 
@@ -43,6 +46,8 @@ class Verdict:
     """By the attack that each repeats."""
     unconfirmed: bool = False
     """Whether leakage of the text alone could give the same finding."""
+    unchecked: bool = False
+    """It is unconfirmed only until the study's command is repeated."""
     passed_over: Row | None = None
     """An attack that is stronger than the quoted one, but unconfirmed."""
     trusted: Sequence[Row] = ()
@@ -110,6 +115,15 @@ def possible_control(row: Row) -> Method | None:
     return None
 
 
+def is_unchecked(row: Row, control: Row | None) -> bool:
+    """Whether release 0.1.0 left open what a claim from this row needs.
+
+    It did not look for replayed inputs either. A wrong key that leads too may be a sign of them.
+    """
+    is_suspect = control is not None and control["lead"] >= SMALLEST_LEAD
+    return Control.of(row) is Control.UNKNOWN or (is_suspect and lacks_control_column(row))
+
+
 def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     """The strongest claim that the attacks on one key byte support.
 
@@ -145,8 +159,9 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
         if Control.of(claim.attack) is Control.NO:
             return claim
         witness = claim if claim.control else _stand_in(claim, claims)
-        if not witness or not (control := witness.control):
-            return replace(claim, unconfirmed=True)
+        unchecked = is_unchecked((witness or claim).attack, witness.control if witness else None)
+        if unchecked or not witness or not (control := witness.control):
+            return replace(claim, unconfirmed=True, unchecked=unchecked)
         if Method.of(control) is Method.WRONG_KEY:
             luck = luck_of(witness.attack, _lead_over_wrong_key(witness.attack, control))
         else:

@@ -169,6 +169,16 @@ def test_under_one_key_a_narrow_lead_must_outlast_the_noise_of_its_control():
     assert [decide([each, control]).label for each in attacks] == ["unconfirmed", "recovered"]
 
 
+def test_a_first_release_row_is_confirmed_only_by_a_control_that_found_nothing():
+    old = row([5, 5], lead=9, val_pi=1.0, shared_key=True, release="0.1.0")
+    quiet, leading = (side("wrong_key", [50, 50], "baseline", lead=z, val_pi=0.1) for z in (1, 3))
+    assert decide([old, quiet]).label == "recovered"
+    assert "Repeat the study's command" in explain(decide([old, leading]))[1]
+    assert decide([old | {"needs_control": "wrong_key"}, leading]).label == "recovered"
+    assert decide([old | {"shared_key": False}]).label == "unconfirmed"
+    assert decide([old | {"shared_key": False, "simulated": True}]).label == "recovered"
+
+
 def test_a_control_that_recovers_its_wrong_key_is_no_claim():
     control = side("wrong_key", [5, 5], "baseline", lead=20)
     assert decide([row(), control]).finding is Finding.NO_EVIDENCE

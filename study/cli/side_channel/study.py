@@ -1,6 +1,6 @@
 """The side-channel study, as the command runs it."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -27,12 +27,13 @@ from study.protocol.training import Job
 from study.records.damage import Damage
 from study.records.files import to_json, write_atomically
 from study.records.outlook import Outlook
-from study.records.rows import Control, Method, Result, Row, RowKey, is_side_attack
+from study.records.rows import Method, Result, Row, RowKey, is_side_attack
 from study.records.table import rows_frame
 from study.records.writer import RunWriter, supersede
 from study.report.build import build_report
 from study.sca.explanation import describe_attack
 from study.sca.scores import NOTABLE_RATIO, Score, better_score, selection_merit, selection_sets
+from study.sca.verdict import is_unchecked
 
 
 class SideChannelStudy:
@@ -69,7 +70,7 @@ class SideChannelStudy:
             for subject in plan.subjects
         }
         rows = {} if plan.starts_again else self.run.all_rows()
-        rows |= self._settled(rows.values())
+        rows |= self._settled(rows)
         # A best epoch comes with its training, and only its curves show that there was one.
         redo = {*self.damage.redo} | {
             key
@@ -80,12 +81,13 @@ class SideChannelStudy:
         }
         return Campaign(plan.subjects, plan.settings, rows.values(), guides, sides, redo)
 
-    def _settled(self, rows: Iterable[Row]) -> dict[RowKey, Row]:
-        """The rows that do not say which control they need, with that added."""
+    def _settled(self, rows: Mapping[RowKey, Row]) -> dict[RowKey, Row]:
+        """The rows whose claims wait for the control that they need to be named, with that done."""
         return {
-            RowKey.of(row): {**row, "needs_control": self._needs_control(RowKey.of(row))}
-            for row in rows
-            if Control.of(row) is Control.UNKNOWN and (row["space"], row["byte"]) in self._subjects
+            key: {**row, "needs_control": self._needs_control(key)}
+            for key, row in rows.items()
+            if (key.space, key.byte) in self._subjects
+            and is_unchecked(row, rows.get(key.derived(Method.WRONG_KEY)))
         }
 
     def _needs_control(self, key: RowKey) -> str:
@@ -102,7 +104,7 @@ class SideChannelStudy:
             spaces = {name: without_key_bytes(e) for name, e in plan.previous["spaces"].items()}
             supersede(self.run, {**plan.previous, "spaces": spaces})
         writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
-        for row in self._settled(writer.rows.values()).values():
+        for row in self._settled(writer.rows).values():
             writer.add(Result(row))
         for subject in plan.subjects:
             if not self.run.snr(subject.space.name):
