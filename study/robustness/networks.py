@@ -65,13 +65,24 @@ class _PreActivationBlock(nn.Module):
         self.first_norm, self.second_norm = nn.BatchNorm2d(inputs), nn.BatchNorm2d(outputs)
         self.first = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
         self.second = nn.Conv2d(outputs, outputs, 3, stride, padding=1, bias=False)
-        self.shortcut = (
-            nn.Identity()
-            if inputs == outputs
-            else nn.Conv2d(inputs, outputs, 1, stride, bias=False)
-        )
+        self.shortcut = nn.Identity() if inputs == outputs else _Projection(inputs, outputs, stride)
 
     def forward(self, inputs: Tensor) -> Tensor:
         hidden = self.first(functional.relu(self.first_norm(inputs)))
         outputs: Tensor = self.second(functional.relu(self.second_norm(hidden)))
         return outputs.add_(self.shortcut(inputs))
+
+
+class _Projection(nn.Conv2d):
+    """A strided 1×1 convolution, as a slice and a convolution of stride 1.
+
+    Given the stride, channels_last and fewer channels than a vector holds, oneDNN writes past its
+    workspace in the backward pass: a crash, or wrong gradients (uxlfoundation/oneDNN#6035).
+    """
+
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__(inputs, outputs, 1, bias=False)
+        self._step = stride
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(input[..., :: self._step, :: self._step])
