@@ -53,8 +53,12 @@ class _Convolution(nn.Conv1d):
         self._taps = slice(idle_first, window.size - idle_last)
 
     def forward(self, input: Tensor) -> Tensor:
-        padded = functional.pad(input, self._pads)
-        return functional.conv1d(padded, self.weight[..., self._taps], self.bias, self.stride)
+        padded, taps = functional.pad(input, self._pads), self.weight[..., self._taps]
+        if taps.shape[2] == 1:
+            # One tap with a stride corrupts oneDNN's memory if torch lays the channels last
+            # (uxlfoundation/oneDNN#6035).
+            return functional.conv1d(padded[..., :: self.stride[0]], taps, self.bias)
+        return functional.conv1d(padded, taps, self.bias, self.stride)
 
 
 class _MaxPool(nn.Module):
