@@ -22,7 +22,7 @@ _SMALLEST_PRODUCT = 2_000_000
 class Dense(nn.Linear):
     def forward(self, input: Tensor) -> Tensor:
         is_large = input.ndim == 2 and len(input) * self.weight.numel() >= _SMALLEST_PRODUCT
-        if USES_ONEDNN and input.is_cpu and is_large:
+        if USES_ONEDNN and input.is_cpu and input.dtype == torch.float32 and is_large:
             linear: Callable[..., Tensor] = _OneDnnLinear.apply
             return linear(input, self.weight, self.bias)
         return super().forward(input)
