@@ -170,9 +170,8 @@ def test_the_hyperparameter_that_matters_is_the_one_found():
     effects = analysis.hyperparameter_effects(table(rows))
     assert set(effects.loc[effects["significant"], "hyperparameter"]) == {"learning_rate"}
     assert effects.loc[effects["share"].idxmax(), "value"] == "0.001"
-    assert not analysis.hyperparameter_effects(table(rows).assign(search="optuna"))[
-        "significant"
-    ].any()
+    guided = analysis.hyperparameter_effects(table(rows).assign(search="optuna"))
+    assert guided["significant"].tolist() == [False] * len(effects)
 
 
 @pytest.mark.parametrize(

@@ -20,6 +20,14 @@ def load(tmp_path):
     return from_text
 
 
+def test_a_clean_table_reads_as_it_is_written(load):
+    columns = ["profiling_size", "params", "train_accuracy", "attack_traces", "tn"]
+    assert load(CLEAN)[columns].fillna(-1).to_numpy().tolist() == [
+        [50_000, 14_549, 0.38, 5000, 2419],
+        [100_000, 14_549, 0.3, 5000, -1],
+    ]
+
+
 @pytest.mark.parametrize(
     "saved",
     [

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -51,6 +52,8 @@ def test_one_zero_probability_does_not_lose_the_key_for_good(tmp_path):
 
 def test_constant_outputs_tie_all_guesses(tmp_path):
     assert "all guesses tie" in rank(tmp_path, np.tile(BINOMIAL, (1200, 1)))
+    figures = rank(tmp_path, np.tile(BINOMIAL, (1200, 1)), "--json")
+    assert (figures["status"], figures["ge"], figures["tn"]) == ("collapsed", 128.5, None)
 
 
 @pytest.mark.parametrize(
@@ -65,4 +68,4 @@ def test_constant_outputs_tie_all_guesses(tmp_path):
     ],
 )
 def test_outputs_that_do_not_fit_are_refused(tmp_path, outputs, message):
-    assert message in rank(tmp_path, outputs, status=2)
+    assert re.search(rf"{message}\b", rank(tmp_path, outputs, status=2))

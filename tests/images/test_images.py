@@ -165,7 +165,7 @@ def test_an_edited_space_file_adds_widths_and_nothing_else(tmp_path):
     first = planned("widths = 4")
     RunWriter(first.run, first.manifest, len, run_tables)
     assert planned("widths = [4, 20]").subjects[0].widths == (4, 20)
-    with pytest.raises(InputError, match="epochs of space mine is 20"):
+    with pytest.raises(InputError, match=r"epochs of space mine is 20\b.* 50\b"):
         planned("widths = 4\nepochs = 50")
 
 
@@ -174,3 +174,4 @@ def test_the_real_files_have_their_known_first_labels(real_data):
     assert mnist.train.pixels.shape == (60_000, 1, 28, 28)
     assert mnist.test.labels[:5].tolist() == [7, 2, 1, 0, 4]
     assert cifar.test.pixels.shape == (1000, 3, 32, 32)
+    assert cifar.test.labels[:5].tolist() == [3, 8, 8, 0, 6]

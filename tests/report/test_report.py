@@ -42,9 +42,9 @@ def test_a_users_text_stays_text(full, tmp_path):
     page = (out / "index.html").read_text()
     assert "<script" not in page and "&lt;script&gt;" in page and "a_b%" in page
     assert not re.search(r'(src|href)="(?!data:|#)', page)
-    for path in out.rglob("*.csv"):
-        with path.open() as file:
-            assert not [cell for line in csv.reader(file) for cell in line if cell.startswith("=")]
+    lines = [line for path in out.rglob("*.csv") for line in path.read_text().splitlines()]
+    cells = {cell for line in csv.reader(lines) for cell in line}
+    assert "'=1+1" in cells and not [cell for cell in cells if cell.startswith("=")]
     latex = (out / "latex/trends.tex").read_text()
     assert (
         r"a\_b\%" in latex
@@ -98,6 +98,7 @@ def test_the_verdict_survives_a_round_trip_through_csv(tmp_path):
     assert (
         "Key byte 2: recovered" in page.read_text() and "needs 90 attack traces" in page.read_text()
     )
+    assert "No verdict" not in page.read_text()
     assert verdict_table(page.parent / "trials.csv")[["verdict", "tn"]].to_numpy().tolist() == [
         ["recovered", 90]
     ]

@@ -82,6 +82,7 @@ def test_the_check_refuses_a_wrong_norm_range_or_label():
     examples = Pgd().run(model, images, labels, ball).examples
     assert adversarial(model, examples, images, labels, ball).all()
     right = model(images).argmax(dim=1) == labels
+    assert right.sum() > 30
     assert not adversarial(model, examples, images, labels, Ball(Norm.L2, 0.01))[right].any()
     assert not adversarial(model, images, images, labels, ball)[right].any()
     for pixel in (-1e-4, 1.0001, torch.nan):

@@ -64,7 +64,7 @@ def test_the_correlation_attack_orders_guesses_as_pearsons_does():
 @pytest.mark.parametrize("method", [Method.TEMPLATE, Method.CORRELATION])
 def test_the_smallest_profiling_sets_give_a_row(size, method):
     result = attack_classically(hidden_under_shared_noise(Leakage.ID), size, method)
-    assert result.row["status"] in ("ok", "collapsed")
+    assert result.row["status"] == "ok" and 1 <= result.row["ge"] <= 256
 
 
 def test_the_interval_covers_the_tn_of_other_traces():
@@ -88,4 +88,5 @@ def test_the_template_matches_the_known_figures_on_real_traces(real_data, byte, 
     group = open_traces(real_data / "traces/fpga_em.npz", {}).profiling
     traces, sets = np.concatenate(list(group.blocks())), AttackSets(1, 5000, 5000)
     data = split(traces, group.fields, AesTarget(Leakage.HD, byte), 15_000, sets)
-    assert attack_classically(data, 15_000, Method.TEMPLATE).row["tn"] <= 1.2 * known
+    # An attack that needs far fewer traces has probably seen the key.
+    assert 0.5 * known <= attack_classically(data, 15_000, Method.TEMPLATE).row["tn"] <= 1.2 * known

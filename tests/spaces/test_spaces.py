@@ -28,6 +28,7 @@ def test_the_six_spaces_have_the_papers_ranges():
 
 
 def test_the_benchmarks_panel_is_what_the_spaces_draw():
+    assert PANEL
     assert {name: load_space(name[0]).draw_random(0, name[1]) for name in PANEL} == PANEL
 
 

@@ -1,5 +1,6 @@
 import dataclasses
 import random
+import re
 
 import h5py
 import numpy as np
@@ -55,7 +56,10 @@ def first_row(made):
 
 @pytest.fixture(scope="module")
 def expected(tmp_path_factory):
-    return first_row(plan(npz(tmp_path_factory.mktemp("plain"))))
+    row = first_row(plan(npz(tmp_path_factory.mktemp("plain"))))
+    # A row that ignored its traces would be the same for any reader.
+    assert row["status"] == "ok"
+    return row
 
 
 @pytest.mark.parametrize("layout", WRITERS)
@@ -92,7 +96,7 @@ def test_a_damaged_file_gets_a_message(tmp_path, layout):
     content, rng = victim.read_bytes(), random.Random(0)
     for length in (0, 10, 130, len(content) // 2, len(content) - 200):
         victim.write_bytes(content[:length])
-        with pytest.raises(InputError, match=r"data|a\.\w+"):
+        with pytest.raises(InputError, match=rf"{re.escape(path.name)}|{re.escape(victim.name)}"):
             plan(path)
     refused = 0
     for place in range(0, 130, 6):
@@ -145,8 +149,8 @@ def repeating(start):
             "--attack-key HEX",
         ),
         ({"plaintext": None, "labels": FIELDS["plaintext"]}, "labels match ours for no key byte"),
-        (repeating(0), "5 attack traces repeat profiling traces"),
-        (repeating(200), "5 confirmation traces repeat selection traces"),
+        (repeating(0), r"\b5 attack traces repeat profiling traces"),
+        (repeating(200), r"\b5 confirmation traces repeat selection traces"),
         (
             {"plaintext": None, "labels": TRACES[:, 0].view("u1")},
             "labels match ours for no key byte",

@@ -105,6 +105,8 @@ def test_the_dense_layer_equals_torchs(batch, inputs, outputs, monkeypatch):
     torch.manual_seed(0)
     layer, values = Dense(inputs, outputs), torch.randn(batch, inputs, requires_grad=True)
     ours, plain = layer(values), torch.nn.functional.linear(values, layer.weight, layer.bias)
+    is_fast = dense.USES_ONEDNN and batch * inputs * outputs > 1000
+    assert ("OneDnn" in type(ours.grad_fn).__name__) == is_fast
     gradients = [
         torch.autograd.grad(each.sin().sum(), [values, *layer.parameters()])
         for each in (ours, plain)

@@ -140,4 +140,6 @@ def test_every_variant_sees_its_baselines_data_order(name):
         list(fit(configuration.build(8, 9), examples, 50, configuration.recipe, 3))
         return [row for rows in seen for row in rows if row < 45]
 
-    assert order(regularizers.REGULARIZERS[name]()) == order(None)
+    baseline = order(None)
+    assert sorted(baseline) == sorted(2 * [*range(45)]) and baseline[:45] != baseline[45:]
+    assert order(regularizers.REGULARIZERS[name]()) == baseline
