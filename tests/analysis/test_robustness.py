@@ -64,6 +64,7 @@ def test_a_gain_that_failed_attacks_could_explain_is_undecided():
 
 def test_seed_noise_alone_rarely_decides_the_claim():
     rng, decided = np.random.default_rng(0), 0
+    regimes = capacity(WEAK, WEAK).widths[["width", "regime"]]
     for _ in range(300):
         ease = rng.normal(size=200)
         rows = [
@@ -76,7 +77,11 @@ def test_seed_noise_alone_rarely_decides_the_claim():
             for width in (1, 2, 3)
             for seed in range(3)
         ]
-        decided += Capacity(rows).claim.standing is not Standing.UNDECIDED
+        found = Capacity(rows)
+        # The regimes are the same every time, and making their table is nearly all of the work.
+        vars(found)["widths"] = regimes
+        assert found.claim.by_regime and found.claim.seeds == 3
+        decided += found.claim.standing is not Standing.UNDECIDED
     assert decided <= 24  # a true rate of 5% stays within this 99 times in 100
 
 

@@ -72,7 +72,9 @@ def test_a_noisy_model_is_unstable_and_averaged_gradients_mend_it():
         """The sound model, under a ripple that is too fine to change its decisions much."""
         return small_cnn()(images + 0.04 * torch.sin(3000 * images))
 
-    plain, mended = (attacked(rough, Pgd(), rounds, count=16) for rounds in (0, 1))
+    plain, mended = (
+        attacked(rough, Pgd(steps=25, step=0.04), rounds, count=16) for rounds in (0, 1)
+    )
     assert Indicator.UNSTABLE_PREDICTIONS in names(plain.fired)
     position = list(Indicator).index(Indicator.UNSTABLE_PREDICTIONS)
     assert mended.unresolved[:, position].sum() < plain.unresolved[:, position].sum()
