@@ -1,19 +1,21 @@
+import json
 import re
 import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
+from typer.main import get_command
 
-from study.cli import analyze, run
+from study.cli import run
 from study.protocol.defaults import REMEDIES
 from study.space_files import is_robustness_space, shipped_names
 from tests.attack.devices import acquisition, save
 from tests.builders import bars
-from tests.inline import without_ray
+from tests.commands import invoke, verdicts
 from tests.scripts import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -53,15 +55,39 @@ def at_small_size(script, *arguments):
     ]
     if script == "analyze.py":
         small = {"simulate": ["--profiling=100", "--attack=100"]}.get(own[0], [])
-        return analyze.app, own + small
+        return own + small
     if is_robustness_space(own[own.index("--space") + 1].split(",")[0]):
-        return run.app, [*own, *SMALL_IMAGE_STUDY.split(), "--data=images.npz"]
-    return run.app, own + SMALL_TRACE_STUDY.split()
+        return [*own, *SMALL_IMAGE_STUDY.split(), "--data=images.npz"]
+    return own + SMALL_TRACE_STUDY.split()
+
+
+def test_no_command_escapes_the_test_below():
+    for page in PAGES:
+        written = re.findall(
+            r"^    .*python3? \S*(?:run_study|analyze)\.py", page.read_text(), re.M
+        )
+        assert len(commands(page)) == len(written), page.name
+    assert commands(ROOT / "README.md")
+
+
+def assert_studied(arguments, output):
+    out = Path(arguments[arguments.index("--out") + 1])
+    if "--dry-run" in arguments:
+        assert "Nothing was written" in output and not out.exists()
+        return
+    spaces = {Path(name).stem for name in arguments[arguments.index("--space") + 1].split(",")}
+    rows = [json.loads(line) for line in (out / "journal.jsonl").read_text().splitlines()]
+    assert {row["space"] for row in rows} == spaces
+    assert {row["status"] for row in rows} <= {"ok", "collapsed"}
+    assert (out / "report/index.html").exists()
+    # A robustness study judges only networks that have learnt something.
+    assert verdicts(output) or {row["status"] for row in rows} == {"collapsed"}
 
 
 @pytest.mark.parametrize("page", list(filter(commands, PAGES)), ids=lambda page: page.name)
 def test_the_commands_work_in_their_order(page, tmp_path, monkeypatch):
-    without_ray(monkeypatch)
+    # Saving figures is most of a tiny study's time, and other tests look at them.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     monkeypatch.chdir(tmp_path)
     shutil.copytree(ROOT / "examples", "examples")
     for name in ("cnn_id", "ascad"):
@@ -70,12 +96,14 @@ def test_the_commands_work_in_their_order(page, tmp_path, monkeypatch):
     save("traces.npz", acquisition(400))
     bars("images.npz", side=32)
     np.save("outputs.npy", np.random.default_rng(0).normal(size=(400, 9)))
-    for number, line in enumerate(commands(page)):
-        app, arguments = at_small_size(*line)
-        if app is run.app and "--out" not in arguments:
-            arguments.append(f"--out=runs/{number}")
-        result = CliRunner().invoke(app, arguments)
-        assert result.exit_code == 0, (line, result.output, result.exception)
+    for number, (script, *written) in enumerate(commands(page)):
+        arguments = at_small_size(script, *written)
+        if script == "analyze.py":
+            assert invoke(script, *arguments).strip()
+            continue
+        if "--out" not in arguments:
+            arguments += ["--out", f"runs/{number}"]
+        assert_studied(arguments, invoke(script, *arguments))
 
 
 def test_help_names_every_space_and_remedy_and_imports_nothing_heavy():
@@ -83,6 +111,11 @@ def test_help_names_every_space_and_remedy_and_imports_nothing_heavy():
         [sys.executable, "-X", "importtime", ROOT / "run_study.py", "--help"],
         capture_output=True,
         text=True,
+        check=True,
     )
-    assert [name for name in (*shipped_names(), *REMEDIES) if name not in done.stdout] == []
+    assert "--remedies" in done.stdout and re.search(r" typer$", done.stderr, re.M)
+    # Each in its own option's list: "l2" is also a norm, and "dropout" a default.
+    helps = {option.name: option.help for option in get_command(run.app).params}
+    for option, names in (("space", shipped_names()), ("remedies", REMEDIES)):
+        assert set(names) <= set(re.findall(r"\w+", helps[option].partition("Default")[0]))
     assert not re.search(r" (torch|ray|pandas|scipy|numba)$", done.stderr, re.M)

@@ -4,6 +4,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 
 from study.robustness.terms import Indicator
 from tests.builders import bars
+from tests.commands import invoke, verdicts
 from tests.scripts import ROOT, command, journal_lines, run
 
 
@@ -13,14 +14,15 @@ def test_a_robustness_study_runs_is_extended_and_reports(tmp_path):
     options = ("--space", space, "--data", bars(tmp_path / "bars.npz"), "--out", out)
     options += ("--train-images", 300, "--test-images", 12, "--epochs", 5, "--budgets", "0.2,2")
     done = run(command("run_study.py", *options, "--widths", "4,10"))
-    assert done.stderr == "" and "Verdict" in done.stdout
+    assert done.stderr == "" and verdicts(done.stdout) == ["the paper's claim is undecided"]
     before = journal_lines(out)
-    run(command("run_study.py", *options, "--widths", "6"))
+    invoke("run_study.py", *options, "--widths", "6")
     assert journal_lines(out)[:2] == before and len(journal_lines(out)) == 3
 
     curves = pd.read_parquet(out / "curves.parquet")
     assert set(curves["attack"]) == {"pgd", "autoattack"} and set(Indicator) < set(curves)
     clean = pd.read_parquet(out / "trials.parquet").set_index("width")["test_error"]
+    assert curves.groupby("width").size().to_dict() == {4: 6, 6: 6, 10: 6}
     for (width, _), curve in curves.groupby(["width", "attack"]):
         errors = curve.sort_values("epsilon")["error_rate"]
         assert errors.is_monotonic_increasing and errors.iloc[-1] == 1
@@ -30,5 +32,5 @@ def test_a_robustness_study_runs_is_extended_and_reports(tmp_path):
 
     boards = [path.parent for path in (out / "tensorboard").rglob("events.*")]
     assert all(EventAccumulator(str(path)).Reload().Tags()["tensors"] for path in boards) and boards
-    run(command("analyze.py", "report", out, "--out", tmp_path / "again"))
+    invoke("analyze.py", "report", out, "--out", tmp_path / "again")
     assert (tmp_path / "again/index.html").read_text() == (out / "report/index.html").read_text()

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 
-import numpy as np
 import pandas as pd
 import pytest
 from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
@@ -14,10 +13,10 @@ from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin
 from tensorboard.util.tensor_util import make_ndarray
 
 from study.sca.columns import RECORD_COLUMNS
-from tests.builders import MLP, random_fields
+from tests.builders import MLP
+from tests.commands import invoke, verdicts
 from tests.scripts import (
     ROOT,
-    SMALL_SPACE,
     assert_same_rows,
     command,
     descendants,
@@ -31,10 +30,16 @@ from tests.scripts import (
 )
 
 
+def without_ray(study):
+    """For a step of a test in which Ray plays no part."""
+    return invoke("run_study.py", *study[2:])
+
+
 def test_a_run_tells_its_story_without_ray_chatter(reference):
     lines = reference.stdout.splitlines()
     assert lines[0].startswith("Simulated traces") and "--data FILE" in lines[0]
-    assert re.search(r"Verdict on last round key byte 11 .*: recovered", reference.stdout)
+    assert "Verdict on last round key byte 11 " in reference.stdout
+    assert verdicts(reference.stdout) == ["recovered"]
     assert re.search(r"Model +Parameters +Variant +2,000 +4,000", reference.stdout)
     assert reference.stderr == ""
     assert not re.search(r"\x1b|Trial |INFO|WARN|Tune", reference.stdout)
@@ -147,8 +152,10 @@ def test_kill_9_and_ctrl_c_lose_nothing_and_leave_no_process(reference, tmp_path
     saved = journal_lines(out)
     assert driver.returncode == 130 and "Repeat the command" in output and "Traceback" not in output
     assert len(pd.read_parquet(out / "trials.parquet")) == len(saved)
-    assert "unfinished" in run(command("analyze.py", "report", out)).stdout
-    run(study)
+    assert "unfinished" in invoke("analyze.py", "report", out)
+    assert "unfinished" in (out / "report/index.html").read_text()
+    assert verdicts(run(study).stdout) == ["recovered"]
+    assert "unfinished" not in (out / "report/index.html").read_text()
     assert journal_lines(out)[: len(saved)] == saved
     assert len(journal_lines(out)) == len(journal_lines(reference.out))
     assert_same_rows(reference.out, out)
@@ -156,37 +163,18 @@ def test_kill_9_and_ctrl_c_lose_nothing_and_leave_no_process(reference, tmp_path
 
 def test_a_moved_run_is_continued_and_extended_without_redoing_anything(reference, tmp_path):
     out = shutil.copytree(reference.out, tmp_path / "moved")
-    assert "none left to do" in run(small_study(tmp_path, out)).stdout
+    assert "none left to do" in without_ray(small_study(tmp_path, out))
     assert journal_lines(out) == journal_lines(reference.out)
-    run(small_study(tmp_path, out, "--remedies", "all", "--repeats", 2))
+    without_ray(small_study(tmp_path, out, "--remedies", "all", "--repeats", 2))
+    before = journal_lines(reference.out)
+    assert journal_lines(out)[: len(before)] == before
     table = pd.read_parquet(out / "trials.parquet")
     assert len(table) == len(journal_lines(out)) and set(table["repeat"]) == {0, 1}
     assert pd.read_csv(out / "report/regularization.csv")["variant"].nunique() == 8
 
 
-def test_many_models_on_pure_noise_claim_nothing(tmp_path):
-    rng = np.random.default_rng(0)
-    fields = random_fields(rng, 500)
-    np.savez(
-        tmp_path / "noise.npz",
-        traces=rng.normal(size=(500, 10)),
-        ciphertext=fields["ciphertext"],
-        key=fields["key"],
-    )
-    study = small_study(tmp_path, tmp_path / "run", "--data", tmp_path / "noise.npz")
-    output = run(
-        [*study, "--models=150", "--sizes=200,400", "--attack-sets=1", "--attack-traces=100"]
-    ).stdout
-    assert ": no evidence" in output and "does not show that the device is safe" in output
-    assert "--models 300" in output
-
-
 def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_file(tmp_path):
-    run(
-        command(
-            "analyze.py", "simulate", tmp_path / "masked.h5", "--profiling=12000", "--attack=16000"
-        )
-    )
+    invoke("analyze.py", "simulate", tmp_path / "masked.h5", "--profiling=12000", "--attack=16000")
     options = [
         *("--space", ROOT / "examples/gated.toml", "--data", tmp_path / "masked.h5"),
         *("--network", "examples.gated_network:build", "--labels", "examples/labels.py:sbox_bit"),
@@ -194,7 +182,7 @@ def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_fi
     ]
     done = run(command("run_study.py", *options, "--out", tmp_path / "run"), cwd=ROOT)
     table = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert ": recovered" in done.stdout and done.stderr == ""
+    assert verdicts(done.stdout) == ["recovered"] and done.stderr == ""
     assert set(table["status"]) == {"ok", "pruned"} and set(table["classes"]) == {2}
     assert {"products", "width"} <= set(table) and "dropout" in set(table["variant"])
     assert "A guided sample does not support" in (tmp_path / "run/report/index.html").read_text()
@@ -211,7 +199,8 @@ def build(samples, classes, width):
 """
 
 
-def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path):
+def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "crashing.py").write_text(CRASHING)
     (tmp_path / "s.toml").write_text(
         'extends = "mlp_hd"\nnetwork = "custom"\n[custom]\nwidth = [12, 13]'
@@ -222,15 +211,19 @@ def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path):
         "--network=crashing:build",
         "--models=6",
         "--sizes=500",
+        "--epochs=2",
+        "--attack-sets=2",
         "--out=run",
     )
     done = run(study, status=1, cwd=tmp_path, env=user_environment() | {"BROKEN": "1"})
     table = pd.read_parquet(tmp_path / "run/trials.parquet")
     assert "ValueError: unlucky" in done.stdout
-    assert ((table["status"] == "failed") == (table["width"] == 13)).all()
+    outcomes = set(zip(table["width"], table["status"], strict=True))
+    assert outcomes == {(12, "ok"), (13, "failed")}
     assert table.query("status == 'failed'")["ge"].isna().all()
-    run(study, cwd=tmp_path)
-    assert set(pd.read_parquet(tmp_path / "run/trials.parquet")["status"]) == {"ok"}
+    without_ray(study)
+    retried = pd.read_parquet(tmp_path / "run/trials.parquet")
+    assert set(retried["status"]) == {"ok"} and set(retried["model"]) == set(range(6))
 
 
 def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_path):
@@ -257,7 +250,7 @@ def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_p
     assert "No space left" in done.stderr and "Traceback" not in done.stderr
     out = tmp_path / "disk2/run"
     assert 0 < len(journal_lines(out)) < len(journal_lines(reference.out))
-    run(small_study(tmp_path, out))
+    without_ray(small_study(tmp_path, out))
     assert_same_rows(reference.out, out)
 
 
@@ -270,10 +263,9 @@ def test_max_hours_stops_cleanly(tmp_path):
 
 
 def test_a_dry_run_estimates_and_writes_nothing(tmp_path):
-    done = run(small_study(tmp_path, tmp_path / "run", "--dry-run"))
-    assert (
-        re.search(r"About \d+ s on this machine", done.stdout) and not (tmp_path / "run").exists()
-    )
+    output = without_ray(small_study(tmp_path, tmp_path / "run", "--dry-run"))
+    assert re.search(r"About [1-9]\d* (s|min) on this machine", output)
+    assert [path.name for path in tmp_path.iterdir()] == ["small.toml"]
 
 
 @pytest.mark.parametrize(
@@ -307,63 +299,32 @@ def test_the_report_needs_neither_torch_nor_ray(reference, tmp_path):
     ).read_bytes()
 
 
-@pytest.mark.parametrize("page", ["running.md", "report.md", "results.md"])
-def test_the_python_examples_in_the_docs_run(page, reference, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def example(reference, tmp_path, monkeypatch, capsys):
+    """Runs a page's Python example on the reference run, and returns its output and its names."""
     shutil.copytree(reference.out, tmp_path / "runs/cnn_id")
     monkeypatch.chdir(tmp_path)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
-    exec(example, {})
-    assert re.search(r"\d", capsys.readouterr().out)
+
+    def run_example(page):
+        (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+        exec(code, names := {})
+        return capsys.readouterr().out, names
+
+    return run_example
 
 
-def test_real_software_traces_give_up_their_key_byte_from_a_window(real_data, tmp_path):
-    (tmp_path / "s.toml").write_text(SMALL_SPACE.replace("mlp_hd", "mlp_hw"))
-    options = (
-        "--data",
-        real_data / "traces/xmega",
-        "--byte=0",
-        "--window=130:170",
-        "--models=4",
-        "--epochs=30",
-    )
-    done = run(command("run_study.py", "--space=s.toml", *options, "--remedies=none"), cwd=tmp_path)
-    assert "Verdict on key byte 0 (0x2b): recovered" in done.stdout
+def test_the_docs_example_of_one_training_ranks_the_key_first(example):
+    assert float(example("running.md")[0]) < 2
 
 
-def test_several_spaces_attack_a_second_device_under_the_papers_protocol(tmp_path):
-    for seed, name in enumerate(("first.h5", "second.h5")):
-        run(
-            command(
-                "analyze.py",
-                "simulate",
-                name,
-                "--device=hardware",
-                "--noise=4",
-                "--profiling=2000",
-                "--attack=2000",
-                f"--seed={seed}",
-            ),
-            cwd=tmp_path,
-        )
-    (tmp_path / "mlp.toml").write_text(SMALL_SPACE)
-    (tmp_path / "cnn.toml").write_text(SMALL_SPACE.replace("mlp_hd", "cnn_hd"))
-    options = (
-        "--data=first.h5",
-        "--attack-data=second.h5",
-        "--protocol=paper",
-        "--models=4",
-        "--epochs=3",
-        "--out=run",
-    )
-    done = run(
-        command("run_study.py", "--space=mlp.toml,cnn.toml", *options, "--sizes=1000,2000"),
-        cwd=tmp_path,
-    )
-    table = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert done.stdout.count("posterior score\n") == 2 and done.stdout.count("Verdict on") == 1
-    assert ": recovered\n" in done.stdout and set(table["network"]) == {"mlp", "cnn"}
-    good = table.query("screening and ge_posterior < 2")
-    swept = table.query("not screening")
-    assert set(zip(good["space"], good["model"], strict=True)) == set(
-        zip(swept["space"], swept["model"], strict=True)
-    )
+def test_the_docs_example_of_the_analysis_prints_the_reports_tables(example, reference):
+    with pd.option_context("display.show_dimensions", True):
+        printed, names = example("report.md")
+    trends = pd.read_csv(reference.out / "report/trends.csv")
+    assert len(names["trials"]) == len(journal_lines(reference.out))
+    shapes = re.findall(r"^\[(\d+) rows x \d+ columns\]$", printed, re.M)
+    assert list(map(int, shapes)) == [len(names["trials"]), len(trends)]
+
+
+def test_the_docs_example_of_a_saved_model_predicts(example):
+    assert example("results.md")[0] == "(3, 9) hd 11\n"

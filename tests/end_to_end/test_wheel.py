@@ -1,3 +1,4 @@
+import re
 import shutil
 import sys
 import zipfile
@@ -18,10 +19,14 @@ def test_the_wheel_holds_all_that_a_run_and_its_report_need(reference, tmp_path)
 
     def script(name, *arguments):
         code = (
-            "from importlib.metadata import entry_points;"
+            f"import study; assert study.__file__.startswith({str(tmp_path / 'site')!r});"
+            " from importlib.metadata import entry_points;"
             f" entry_points(group='console_scripts')['{name}'].load()()"
         )
         return run([sys.executable, "-c", code, *arguments], **options).stdout
 
     assert "Nothing was written" in script("run-study", "--space=cnn_id", "--models=1", "--dry-run")
-    assert "recovered" in script("analyze-study", "report", reference.out, "--out=report")
+    output = script("analyze-study", "report", reference.out, "--out=report")
+    assert re.search(r"^Verdict .* byte 11[^:]*: recovered\.", output, re.M)
+    pages = [folder / "report/index.html" for folder in (tmp_path, reference.out)]
+    assert pages[0].read_bytes() == pages[1].read_bytes()
