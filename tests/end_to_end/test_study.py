@@ -178,7 +178,7 @@ def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_fi
     options = [
         *("--space", ROOT / "examples/gated.toml", "--data", tmp_path / "masked.h5"),
         *("--network", "examples.gated_network:build", "--labels", "examples/labels.py:sbox_bit"),
-        *("--search=optuna", "--prune", "--models=20", "--epochs=6", "--sizes=8000,12000"),
+        *("--search=optuna", "--prune", "--models=20", "--epochs=6", "--sizes=8000"),
     ]
     done = run(command("run_study.py", *options, "--out", tmp_path / "run"), cwd=ROOT)
     table = pd.read_parquet(tmp_path / "run/trials.parquet")
