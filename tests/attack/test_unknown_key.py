@@ -19,6 +19,8 @@ from study.traces.formats import open_traces
 from tests.attack.devices import KEY, OTHER_KEY, SPACING, acquisition, save
 from tests.inline import run_inline
 
+VERIFIED = f"Key: {OTHER_KEY.tobytes().hex()}\nVerified"
+
 
 def whole_key_run(folder, leakage, **options):
     data = save(folder / "known.npz", acquisition(2000, leakage))
@@ -44,6 +46,7 @@ def new_traces(folder, count=300, leakage="hw", without=("key",), **options):
 
 def test_every_byte_gets_its_own_window_a_verdict_and_a_place_in_the_keys_rank(run):
     (space,) = run.manifest()["spaces"].values()
+    assert len(space["other_bytes"]) == 15
     for byte, entry in space["other_bytes"].items():
         start, stop = entry["window"]
         assert start < 15 + SPACING * int(byte) < stop < start + 50
@@ -64,7 +67,7 @@ def test_no_file_of_a_run_holds_the_key(run):
 
 def test_another_key_is_found_and_verified(run, tmp_path):
     output = attack(run, new_traces(tmp_path))
-    assert f"Key: {OTHER_KEY.tobytes().hex()}\nVerified" in output
+    assert VERIFIED in output
 
 
 def test_a_stored_key_is_never_used(run, tmp_path):
@@ -103,7 +106,7 @@ def test_a_short_search_finishes_what_few_traces_leave_open(run, tmp_path):
 def test_another_gain_and_offset_do_not_matter(run, tmp_path):
     arrays = acquisition(300, "hw", OTHER_KEY, 1)
     path = save(tmp_path / "new.npz", arrays | {"traces": 40 * arrays["traces"] + 900}, ["key"])
-    assert "Verified" in attack(run, path)
+    assert VERIFIED in attack(run, path)
 
 
 @pytest.mark.parametrize(
@@ -172,7 +175,7 @@ def test_longer_traces_need_their_start_named(run, tmp_path):
     longer = np.hstack([arrays["traces"][:, :50], arrays["traces"]])
     path = save(tmp_path / "new.npz", arrays | {"traces": longer}, ["key"])
     assert "530 samples" in attack(run, path, status=2)
-    assert "Verified" in attack(run, path, "--window=50:")
+    assert VERIFIED in attack(run, path, "--window=50:")
 
 
 def test_the_real_software_key_from_traces_without_it(real_data, tmp_path):

@@ -52,7 +52,7 @@ def test_under_a_fixed_key_plaintext_leakage_neither_wins_nor_passes_for_hw():
     found = survey(group_of(np.column_stack([next(group.blocks()), plaintext]), group.fields))
     assert max(found.tests, key=lambda test: test.peak).leakage == "id"
     assert (found.best.leakage, found.best.byte) == ("hd", 6)
-    assert not any(test.is_significant for test in found.tests if test.leakage == "hw")
+    assert [test.is_significant for test in found.tests if test.leakage == "hw"] == [False] * 16
 
 
 def test_an_idle_start_does_not_hide_later_leakage():

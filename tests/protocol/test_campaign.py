@@ -158,7 +158,9 @@ def test_optuna_finds_the_good_region_of_a_conditional_space():
 
 
 def test_a_killed_search_continues_as_an_unbroken_one():
-    assert guided(stored=guided(stop_after=17)[1], stop_after=8)[1] == guided(stop_after=25)[1]
+    _, unbroken = guided(stop_after=25)
+    assert len(unbroken) == 25
+    assert guided(stored=guided(stop_after=17)[1], stop_after=8)[1] == unbroken
 
 
 def test_pruning_starts_once_there_is_a_median_to_go_by():

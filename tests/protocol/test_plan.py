@@ -62,15 +62,15 @@ def test_a_run_grows_but_keeps_its_split_and_screen(plan):
     ("changes", "message"),
     [
         ({"epochs": 4}, "--epochs is 200 in this run, and is now 4"),
-        ({"seed": 1}, "--seed"),
-        ({"byte": 3}, "--byte"),
-        ({"attack_sets": 1}, "--attack-sets"),
-        ({"attack_traces": 10}, "--attack-traces"),
-        ({"protocol": "paper"}, "--protocol"),
-        ({"search": "optuna"}, "--search"),
+        ({"seed": 1}, "--seed is 0 in this run, and is now 1"),
+        ({"byte": 3}, "--byte is 2 in this run, and is now 3"),
+        ({"attack_sets": 1}, "--attack-sets is 2 in this run"),
+        ({"attack_traces": 10}, "--attack-traces is 62 in this run"),
+        ({"protocol": "paper"}, "--protocol is standard in this run"),
+        ({"search": "optuna"}, "--search is random in this run"),
         ({"data": None}, "--data was a.npz"),
         ({"sizes": (800,)}, "split is fixed"),
-        ({"labels": f"{ROOT}/examples/labels.py:sbox_bit"}, "--labels"),
+        ({"labels": f"{ROOT}/examples/labels.py:sbox_bit"}, "--labels differs from what this run"),
     ],
 )
 def test_an_incomparable_change_is_refused_by_name(plan, changes, message):
@@ -82,7 +82,7 @@ def test_an_incomparable_change_is_refused_by_name(plan, changes, message):
 def test_data_is_known_by_its_content(plan, tmp_path):
     plan(store=True)
     assert plan(data=save_traces(tmp_path / "renamed.npz")).previous
-    with pytest.raises(InputError, match="differ"):
+    with pytest.raises(InputError, match=r"the traces of a\.npz differ"):
         plan(data=save_traces(tmp_path / "a.npz", seed=1))
 
 

@@ -187,7 +187,7 @@ def test_a_control_that_recovers_its_wrong_key_is_no_claim():
 def test_the_verdict_rests_on_the_strongest_kind_and_says_when_that_is_no_network():
     network, template = row([600, 520], lead=7), side("template", [400, 445], lead=8)
     text = " ".join(explain(decide([network, template])))
-    assert text.startswith("The hw template attack on 100 traces needs 445")
+    assert text.startswith("The hw template attack on 100 traces needs 445 attack")
     assert "beats the networks: it needs 445 traces, and the best network needs 520" in text
     epoch = side("best_epoch", [300, 310], "baseline", lead=9, best_epoch=7)
     text = " ".join(explain(decide([network, template, epoch])))
