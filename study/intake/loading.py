@@ -7,6 +7,7 @@ from pathlib import Path
 from study.errors import InputError, reading, unknown_name
 from study.intake.metadata import completed, with_key_of
 from study.intake.options import ReadOptions
+from study.intake.published_key import with_published_key
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
 from study.traces.formats import open_traces
 from study.traces.source import TraceGroup, TraceSource
@@ -68,7 +69,14 @@ def _open(data: Path, options: ReadOptions) -> tuple[TraceSource, PublicDataset 
             f"{data} is no file or folder, and an {unknown_name('data set', data.name, CATALOGUE)}"
         )
     public = CATALOGUE[data.name]
-    source = replace(open_traces(fetch(public), options.choices), name=data.name)
+    path = fetch(public)
+    source = replace(open_traces(path, options.choices), name=data.name)
+    has_own_key = options.choices.get("key") == "none" and (options.key or options.attack_key)
+    if public.key and not has_own_key:
+        with reading(f"{data.name} ({path})"):
+            source = source.with_groups(
+                [with_published_key(group, public.key) for group in source.groups]
+            )
     if public.profiling and source.attack:
         whole = source.profiling.followed_by(source.attack)
         source = source.with_groups(

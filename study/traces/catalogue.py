@@ -22,6 +22,8 @@ class PublicDataset:
     profiling: int | None = None
     """Where the paper splits the traces, if not as the file does."""
     sizes: tuple[int, ...] | None = None
+    key: bytes | None = None
+    """The publisher's master key, where the file may store another round's or none."""
 
 
 CATALOGUE = {
@@ -57,6 +59,7 @@ CATALOGUE = {
         byte=11,
         profiling=400_000,
         sizes=tuple(range(50_000, 400_001, 50_000)),
+        key=bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"),
     ),
 }
 

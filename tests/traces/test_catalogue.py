@@ -8,12 +8,16 @@ import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
+import h5py
+import numpy as np
 import pooch
 import pytest
 
 from study.errors import InputError
+from study.intake.options import ReadOptions
 from study.protocol.plan import make_plan
 from study.protocol.request import StudyRequest
+from study.sca.aes import INVERSE_SBOX, encrypt, round_keys
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.simulator import Device, Simulator
 from study.traces import hdf5
@@ -55,8 +59,74 @@ def server(tmp_path, monkeypatch):
         httpd.shutdown()
 
 
-def test_a_data_set_is_downloaded_once_and_split_as_in_the_paper(server, tmp_path):
+MASTER = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
+LAST_ROUND = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
+STORED_KEYS = {"master": MASTER, "last round": LAST_ROUND, "blank": 0 * MASTER, "none": None}
+BOTH_TEXTS = ("plaintext", "ciphertext")
+
+
+def publish_aes_hd(server, stored_key, texts=BOTH_TEXTS, device_key=MASTER):
+    """In the publisher's layout, which has no labels."""
+    rng = np.random.default_rng(0)
+    with h5py.File(server.served / "set.h5", "w") as file:
+        for group, count in (("Profiling_traces", 450), ("Attack_traces", 150)):
+            plaintext = rng.integers(256, size=(count, 16), dtype=np.uint8)
+            both = {"plaintext": plaintext, "ciphertext": encrypt(plaintext, device_key)}
+            fields = {name: both[name] for name in texts}
+            fields |= {} if stored_key is None else {"key": stored_key}
+            metadata = np.empty(count, [(name, np.uint8, 16) for name in fields])
+            for name, values in fields.items():
+                metadata[name] = values
+            file[f"{group}/metadata"] = metadata
+            file[f"{group}/traces"] = rng.normal(size=(count, 10))
     server.publish("aes_hd", profiling=400, sizes=(200, 400))
+
+
+def plan_aes_hd(folder, **reading):
+    return make_plan(
+        StudyRequest(("mlp_hd",), folder / "run", Path("aes_hd"), ReadOptions(**reading))
+    )
+
+
+def assert_labelled_by(plan, last_round_key):
+    for group in (plan.data.measurements.profiling, plan.data.measurements.attack):
+        ciphertext = group.fields["ciphertext"]
+        flipped = INVERSE_SBOX[ciphertext[:, 11] ^ last_round_key[11]] ^ ciphertext[:, 7]
+        labels = plan.subjects[0].target.true_labels(group.fields)
+        assert labels.tolist() == np.bitwise_count(flipped).tolist()
+
+
+@pytest.mark.parametrize("texts", [BOTH_TEXTS, ("ciphertext",)], ids=["both", "ciphertexts"])
+@pytest.mark.parametrize("stored", STORED_KEYS)
+def test_aes_hd_is_labelled_by_the_publishers_key(server, tmp_path, stored, texts):
+    publish_aes_hd(server, STORED_KEYS[stored], texts)
+    plan = plan_aes_hd(tmp_path)
+    assert_labelled_by(plan, LAST_ROUND)
+    assert any("cannot be verified" in note for note in plan.data.notes) == (texts != BOTH_TEXTS)
+
+
+@pytest.mark.parametrize("stored_key", [MASTER, MASTER[::-1], None])
+def test_texts_that_contradict_the_publishers_key_are_refused(server, tmp_path, stored_key):
+    publish_aes_hd(server, stored_key, device_key=MASTER[::-1])
+    with pytest.raises(InputError, match=r"aes_hd_ext\.h5.* not AES-128 .* publisher's key, 2b7e"):
+        plan_aes_hd(tmp_path)
+    assert_labelled_by(
+        plan_aes_hd(tmp_path, choices={"plaintext": "none", "key": "none"}), LAST_ROUND
+    )
+
+
+def test_a_third_key_needs_the_users_word_where_texts_cannot_decide(server, tmp_path):
+    other = MASTER[::-1]
+    publish_aes_hd(server, other, ("ciphertext",))
+    with pytest.raises(InputError, match=r"neither the publisher's.*--field key=none"):
+        plan_aes_hd(tmp_path)
+    assert_labelled_by(plan_aes_hd(tmp_path, choices={"key": "none"}), LAST_ROUND)
+    own = {"choices": {"key": "none"}, "key": other.tobytes(), "attack_key": other.tobytes()}
+    assert_labelled_by(plan_aes_hd(tmp_path, **own), round_keys(other)[-1])
+
+
+def test_a_data_set_is_downloaded_once_and_split_as_in_the_paper(server, tmp_path):
+    publish_aes_hd(server, STORED_KEYS["master"])
     for _ in range(2):
         plan = make_plan(StudyRequest(("mlp_hd",), tmp_path / "run", Path("aes_hd")))
     split = plan.data.measurements
