@@ -16,11 +16,10 @@ from pathlib import Path
 
 import study
 from study.engine.resources import Limits
+from study.engine.store import place_store
 from study.errors import InputError
 
 _PACKAGE = Path(study.__file__).parent
-_STORE_HEADROOM = 1 << 30
-"""Beyond the data: labels, and the weights of trainings that are being reported."""
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -110,13 +109,18 @@ def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
     # Ray counts all of the machine's cores, also those that Slurm has given to others.
     if usable_cores() != os.cpu_count():
         cpus = cpus or usable_cores()
+    store = place_store(data_bytes, scratch)
     with _environment(private_home(scratch)):
         ray.init(
             address="local",
             num_cpus=cpus,
             # Ray would also count the cards that this build of torch cannot use.
             num_gpus=torch.cuda.device_count(),
-            object_store_memory=data_bytes + _STORE_HEADROOM,
+            object_store_memory=store.nbytes,
+            _plasma_directory=str(store.folder),
+            # No training asks for memory. Left to count it, Ray refuses a store that would not
+            # fit if it were full.
+            _memory=store.nbytes,
             include_dashboard=False,
             logging_level=logging.CRITICAL,
             log_to_driver=False,

@@ -15,6 +15,7 @@ from ray import tune
 
 from study.engine.cluster import GpuProbe, unusable_gpu
 from study.engine.contract import Cargo, Trainer
+from study.errors import InputError
 from study.records.rows import EpochMetrics, Result
 from study.training.devices import dedicate_process, is_broken, release_memory
 from study.training.examples import BlockArray
@@ -69,8 +70,15 @@ def ship(cargo: Cargo[Any]) -> Any:
     """Store the cargo block by block: one large put would double the driver's memory."""
     for module in cargo.modules:
         ray.cloudpickle.register_pickle_by_value(module)
-    blocks = {name: [ray.put(block) for block in read()] for name, read in cargo.arrays.items()}
-    return ray.put((blocks, cargo.make_trainer))
+    try:
+        blocks = {name: [ray.put(each) for each in read()] for name, read in cargo.arrays.items()}
+        return ray.put((blocks, cargo.make_trainer))
+    except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError) as error:
+        raise InputError(
+            f"The study's data take {cargo.nbytes / 1e9:.2f} GB, and Ray's object store and"
+            f" temporary disk on {platform.node()} are full. Free that disk, or give `ray start` a"
+            " larger --object-store-memory."
+        ) from error
 
 
 def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe) -> None:

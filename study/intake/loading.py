@@ -1,6 +1,5 @@
 """Opens what --data names, and cuts its window."""
 
-import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -8,11 +7,10 @@ from study.errors import InputError, reading, unknown_name
 from study.intake.metadata import completed, with_key_of
 from study.intake.options import ReadOptions
 from study.intake.published_key import with_published_key
+from study.memory import check_fits
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
 from study.traces.formats import open_traces
 from study.traces.source import TraceGroup, TraceSource
-
-_MEMORY_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -53,12 +51,8 @@ def open_data(data: Path, options: ReadOptions) -> Opened:
 
 def check_fits_in_memory(source: TraceSource) -> None:
     needed = sum(group.count * group.samples * group.dtype.itemsize for group in source.groups)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if needed > _MEMORY_SHARE * memory:
-        raise InputError(
-            f"its traces take {needed / 1e9:.1f} GB, over {_MEMORY_SHARE:.0%} of this machine's "
-            "memory. Give --window START:STOP or --average N; `analyze.py traces` finds a window."
-        )
+    fix = "Give --window START:STOP or --average N; `analyze.py traces` finds a window."
+    check_fits(needed, "its traces", fix)
 
 
 def _open(data: Path, options: ReadOptions) -> tuple[TraceSource, PublicDataset | None]:

@@ -1,0 +1,57 @@
+"""How much data this process may hold: a container or a batch job gets less than the machine."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from study.errors import InputError
+
+_DATA_SHARE = 0.7
+_PROCESS_BYTES = 1_500_000_000
+"""What Ray, the driver and one worker need beside the data."""
+
+_MEMBERSHIPS = Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+
+
+def check_fits(data_bytes: int, what: str, fix: str) -> None:
+    """`what` is a plural, such as "its traces", and `fix` says how to make them smaller."""
+    machine, limit = _machine_and_limit()
+    room = min(_DATA_SHARE * limit, limit - _PROCESS_BYTES)
+    if data_bytes <= room:
+        return
+    if limit < machine:
+        memory = f"the {limit / 1e9:.1f} GB that this container or job is limited to"
+        more = " Or raise the limit (docker run --memory, sbatch --mem)."
+    else:
+        memory, more = f"this machine's {limit / 1e9:.1f} GB of memory", ""
+    if room <= 0:
+        raise InputError(
+            f"a study needs over {_PROCESS_BYTES / 1e9:.1f} GB, which is more than {memory}. Use a"
+            f" larger machine.{more}"
+        )
+    raise InputError(
+        f"{what} take {data_bytes / 1e9:.2f} GB, and {room / 1e9:.2f} GB fit into {memory}."
+        f" {fix}{more}"
+    )
+
+
+def _machine_and_limit() -> tuple[int, int]:
+    # Ray reads its settings when it is imported. It has no public call for this.
+    from ray._common.utils import get_system_memory
+
+    # By itself Ray sees only the top group's limit, as in Docker. Slurm's lies further down.
+    groups = {Path()}
+    with suppress(OSError):
+        for line in _MEMBERSHIPS.read_text().splitlines():
+            _, controllers, name = line.split(":", 2)
+            if controllers in ("", "memory"):
+                own = Path(name.lstrip("/"))
+                groups |= {own, *own.parents}
+    limits = (
+        get_system_memory(
+            str(_CGROUPS / "memory" / group / "memory.limit_in_bytes"),
+            str(_CGROUPS / group / "memory.max"),
+        )
+        for group in groups
+    )
+    return get_system_memory("", ""), min(limits)
