@@ -8,6 +8,7 @@ import os
 import re
 import secrets
 import site
+import socket
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
@@ -20,6 +21,7 @@ from study.engine.store import place_store
 from study.errors import InputError
 
 _PACKAGE = Path(study.__file__).parent
+_CONNECT_SECONDS = 20.0
 
 _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
@@ -134,11 +136,31 @@ def _join(address: str | None) -> None:
     # A job ships its working directory. Any other driver has to bring the package.
     runtime_env = None if in_job() else {"py_modules": [str(_PACKAGE)]}
     try:
+        if not in_job():
+            _check_listening(address)
         ray.init(
             address, runtime_env=runtime_env, logging_level=logging.CRITICAL, log_to_driver=False
         )
-    except (ConnectionError, ValueError) as error:
-        raise InputError(f"No Ray cluster could be joined at {address!r}: {error}") from error
+    except ray.exceptions.AuthenticationError as error:
+        raise InputError(
+            f"The Ray cluster at {address!r} cannot be joined: this machine's token is missing or"
+            " is not the cluster's. `ray get-auth-token` prints it on the head: put it in"
+            " ~/.ray/auth_token here. RAY_AUTH_TOKEN and RAY_AUTH_TOKEN_PATH override that file,"
+            " and RAY_AUTH_MODE must be as on the head."
+        ) from error
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray cluster could be joined at {address!r}: {str(error).rstrip('.')}. Check that"
+            " the head is up, and that `ray start` has made this machine one of its nodes."
+        ) from error
+
+
+def _check_listening(address: str | None) -> None:
+    """Where no head listens, Ray keeps trying for over ten minutes."""
+    from ray._private.services import canonicalize_bootstrap_address
+
+    host, _, port = str(canonicalize_bootstrap_address(address or "auto")).rpartition(":")
+    socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
 
 
 @contextmanager
