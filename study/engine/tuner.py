@@ -2,6 +2,7 @@
 
 import os
 import signal
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,10 @@ from study.training.devices import release_memory, smallest_gpu_memory
 
 _RESIZE_SECONDS = 5.0
 _AUTOSCALER_DEMAND = 32
+_STRANDED = (
+    "Ray has lost every node that can train. The results so far are saved, and the study goes on"
+    " when one joins. Mend the link and, unless a loop does so, repeat `ray start` on the workers."
+)
 
 
 def run_work(
@@ -34,11 +39,14 @@ def run_work(
     """Needs a connected Ray. After an early ending, workers go on until Ray is shut down."""
     gpu_memory = None if limits.gpus_per_training == 0 else probe_gpus(probe)
 
-    def measure() -> Sizing:
-        return Sizing.of(cluster_nodes(), limits, gpu_memory, cargo.nbytes)
+    def measure() -> Sizing | None:
+        """None while no node can train."""
+        nodes = cluster_nodes()
+        sizing = Sizing.of(nodes, limits, gpu_memory, cargo.nbytes)
+        return sizing if any(map(sizing.requests[0].slots, nodes)) else None
 
-    sizing = measure()
     nodes = cluster_nodes()
+    sizing = Sizing.of(nodes, limits, gpu_memory, cargo.nbytes)
     check_feasible(nodes, sizing.requests[0])
     # Enough waiting trials to hand each worker on, and few enough to keep the order of work.
     # An autoscaler adds nodes only for what it sees waiting.
@@ -92,14 +100,14 @@ class _Driver(TrialProgressCallback, Generic[T]):
         self,
         work: Work[T],
         dispatcher: Dispatcher[T],
-        measure: Callable[[], Sizing],
+        measure: Callable[[], Sizing | None],
         deadline: float | None,
     ) -> None:
         super().__init__()
         self.work, self.dispatcher = work, dispatcher
         self._measure, self._deadline = measure, deadline
         self._measured_at = time.monotonic()
-        self._interrupted = False
+        self._interrupted = self._stranded = False
 
     def __getstate__(self) -> dict[str, Any]:
         """Tune pickles its callbacks and searcher for a restore that is never used."""
@@ -135,9 +143,18 @@ class _Driver(TrialProgressCallback, Generic[T]):
             raise _Halt(Ending.OUT_OF_TIME)
         with _halting():
             if now - self._measured_at > _RESIZE_SECONDS:
-                self.dispatcher.sizing, self._measured_at = self._measure(), now
+                self._resize()
+                self._measured_at = now
                 release_memory()
             self.work.on_tick(self.dispatcher.sizing.workers)
+
+    def _resize(self) -> None:
+        sizing = self._measure()
+        if sizing is None and not self._stranded:
+            print(_STRANDED, file=sys.stderr, flush=True)
+        self._stranded = sizing is None
+        # Sized for no node, the waiting trainings would run without a GPU once theirs is back.
+        self.dispatcher.sizing = sizing or self.dispatcher.sizing
 
 
 class _WorkSearcher(tune.search.Searcher):
