@@ -1,8 +1,6 @@
 """A Ray cluster on loopback, in a process of its own, whose head has no CPU to give."""
 
 import json
-import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -19,7 +17,7 @@ class LoopbackCluster:
         self.pid = process.pid
         self.environment = environment
         """What a client needs in order to connect."""
-        self.address, self.dashboard = self._answer()
+        self.address = self._answer()
 
     def add_node(self, cpus, gpus=0):
         """The GPUs are only advertised."""
@@ -37,18 +35,14 @@ class LoopbackCluster:
 
 
 @contextmanager
-def loopback_cluster(dashboard=False):
+def loopback_cluster():
     with tempfile.TemporaryDirectory(prefix="ray-", dir="/tmp") as folder:
         Path(folder, "ray").mkdir()
         environment = user_environment() | private_environment() | private_home(Path(folder))
-        environment |= {
-            "RAY_TMPDIR": folder,
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-        }
+        environment["RAY_TMPDIR"] = folder
         # Started elsewhere than the checkout, so that workers have only the code that is shipped.
         code = (
-            f"import sys; sys.path.append({str(ROOT)!r}); from tests.cluster import serve;"
-            f" serve({dashboard})"
+            f"import sys; sys.path.append({str(ROOT)!r}); from tests.cluster import serve; serve()"
         )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(
@@ -57,7 +51,7 @@ def loopback_cluster(dashboard=False):
             yield LoopbackCluster(process, environment)
 
 
-def serve(dashboard):
+def serve():
     """Adds and kills nodes as told on standard input, until that closes."""
     from ray.cluster_utils import Cluster
 
@@ -68,19 +62,10 @@ def serve(dashboard):
             "object_store_memory": 1 << 29,
         }
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    head = {
-        "num_cpus": 0,
-        "include_dashboard": dashboard,
-        "dashboard_host": "127.0.0.1",
-        "dashboard_port": port,
-    }
-    # A job finds its cluster by the address kept in the head's folder, which Cluster writes under
-    # RAY_TMPDIR/ray. Without it, Ray picks any of the machine's, such as another test's.
+    head = {"num_cpus": 0, "include_dashboard": False}
     cluster, nodes = Cluster(initialize_head=True, head_node_args=head | settings("ray")), []
     try:
-        print(json.dumps([cluster.address, f"http://127.0.0.1:{port}"]), flush=True)
+        print(json.dumps(cluster.address), flush=True)
         for message in map(json.loads, sys.stdin):
             if isinstance(message, dict):
                 nodes.append(cluster.add_node(**message, **settings(len(nodes))))

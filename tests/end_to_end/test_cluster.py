@@ -1,31 +1,58 @@
+"""The commands of docs/cluster.md and the README, as written, on two hosts with no route out."""
+
 import re
 import shlex
 import shutil
-from pathlib import Path
+import sys
+import time
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 
-from tests.cluster import loopback_cluster
-from tests.faults import torment, workers
+from tests.faults import run_without_ray
+from tests.hosts import can_make_hosts, link_cut, two_hosts
 from tests.scripts import (
     ROOT,
     SMALL_SPACE,
     SMALL_STUDY,
     assert_same_rows,
-    descendants,
     journal_lines,
-    run,
     small_study,
     wait_until,
 )
 
+CUT_SECONDS = 8
+"""Too short for Ray to give the worker up."""
+
+
+def code_blocks(page, heading):
+    text = (ROOT / page).read_text().replace("\\\n", "")
+    section = re.split(r"^#+ ", text.partition(f"# {heading}\n")[2], flags=re.M)[0]
+    return re.findall(r"(?:^    .*\n)+", section, re.M)
+
 
 @pytest.fixture(scope="module")
-def cluster():
-    with loopback_cluster(dashboard=True) as started:
-        started.add_node(cpus=2)
-        yield started
+def lab():
+    if not can_make_hosts():
+        pytest.skip("needs root, unshare and ip, to make network namespaces")
+    with two_hosts() as (head, worker):
+        on_head, on_the_others, on_workers = (
+            block.replace("HEAD", head.address).replace("WORKER", worker.address)
+            for block in code_blocks("docs/cluster.md", "A lab's own machines")
+        )
+        token = head.run(on_head).stdout.splitlines(keepends=True)[0]
+        # The user's desk has a home of its own, at the worker's end of the cable.
+        desk = {"HOME": str(worker.home.with_name("desk"))}
+        worker.home.with_name("desk").mkdir()
+        for home in ({}, desk):
+            worker.run(on_the_others, env=home, input=token)
+        terminal = worker.home / "terminal"
+        with terminal.open("w") as file:
+            loop = worker.start(on_workers, stdout=file)
+        wait_until(lambda: "Ray runtime started" in terminal.read_text())
+        yield SimpleNamespace(head=head, worker=worker, desk=desk)
+    loop.wait()
 
 
 @pytest.fixture
@@ -43,76 +70,106 @@ def checkout(tmp_path):
     return folder
 
 
-def submit(cluster, checkout, *arguments, job_options=()):
-    """The README's line, with this cluster's address and a small study."""
-    (line,) = re.findall(
-        r"^ *(ray job submit .*? python run_study\.py)",
-        (ROOT / "README.md").read_text().replace("\\\n", ""),
-        re.M,
+def submit(lab, checkout, *study):
+    """The README's line, with this head's address and another study."""
+    readme = (ROOT / "README.md").read_text()
+    (line,) = re.findall(r"^    (ray job submit .*? python run_study\.py)", readme, re.M)
+    line = f"{line.replace('HEAD', lab.head.address)} {shlex.join(map(str, study))}"
+    return lab.worker.start(f"cd {checkout}\nexec {line}", env=lab.desk)
+
+
+def wait_for_rows(job, out, rows):
+    wait_until(lambda: len(journal_lines(out)) >= rows or job.poll() is not None, seconds=600)
+    assert job.poll() is None, job.stdout.read()
+
+
+def trainings(host):
+    return [line for line in host.processes() if line.startswith("ray::ImplicitFunc")]
+
+
+def test_the_readmes_job_recovers_a_real_key_byte_across_a_cut_link(
+    real_data, lab, checkout, tmp_path
+):
+    traces, out = real_data / "traces/fpga_em.npz", tmp_path / "run"
+    lab.worker.run(f"mount --bind /dev/null {traces}")  # only the head has the traces
+    study = (
+        *("--space", checkout / "small.toml", "--data", traces, "--byte=5", "--window=200:240"),
+        *("--models=6", "--epochs=10", "--sizes=15000", "--remedies=none", "--workers=1"),
     )
-    words = shlex.split(line.replace("http://HEAD:8265", cluster.dashboard))
-    words[3:3] = job_options
-    return run(
-        [*words, "--space=small.toml", *map(str, (*SMALL_STUDY, *arguments))],
-        cwd=checkout,
-        env=cluster.environment,
-    )
+    job = submit(lab, checkout, *study, "--out", out)
+    wait_for_rows(job, out, 1)
+    with link_cut(lab.worker):
+        assert trainings(lab.worker) and not trainings(lab.head)
+        time.sleep(CUT_SECONDS)
+        rows_when_cut = len(journal_lines(out))
+    output = job.communicate(timeout=600)[0]
+    assert job.returncode == 0, output
+    assert "Verdict on last round key byte 5 (0xd6): recovered" in output.splitlines()
+    assert rows_when_cut < len(journal_lines(out))
+    run_without_ray(*study, "--out", tmp_path / "local")
+    assert_same_rows(tmp_path / "local", out)
 
 
-def job(cluster, action, name):
-    words = ["ray", "job", action, "--address", cluster.dashboard, name]
-    return run(words, env=cluster.environment).stdout
-
-
-def test_a_submitted_job_gets_the_rows_of_a_local_run(cluster, checkout, reference, tmp_path):
-    assert ": recovered" in submit(cluster, checkout, "--out", tmp_path / "run").stdout
-    assert_same_rows(reference.out, tmp_path / "run")
-    uploaded = {
-        path.name
-        for path in Path(cluster.environment["HOME"]).glob(
-            "*/session_2*/runtime_resources/working_dir_files/*/*"
-        )
-    }
-    assert "run_study.py" in uploaded and not uploaded & {".env", "device.h5", "runs"}
-
-
-def test_ray_job_stop_leaves_current_tables_and_no_process(cluster, checkout, tmp_path):
+def test_ray_job_stop_leaves_current_tables_and_no_process(lab, checkout, tmp_path):
     out = tmp_path / "run"
-    submit(
-        cluster,
-        checkout,
-        "--models=2000",
-        "--out",
-        out,
-        job_options=["--no-wait", "--submission-id=long"],
+    study = ("--space=small.toml", *SMALL_STUDY, "--models=2000", "--workers=1", "--out", out)
+    job = submit(lab, checkout, *study)
+    wait_for_rows(job, out, 4)
+    uploads = "ray/session_2*/runtime_resources/working_dir_files/*/*"
+    uploaded = {path.name for path in lab.worker.tmp.glob(uploads)}
+    assert "run_study.py" in uploaded and not uploaded & {".env", "device.h5", "runs"}
+    log = max(
+        lab.head.tmp.glob("ray/session_2*/logs/job-driver-*"), key=lambda p: p.stat().st_mtime
     )
-    try:
-        wait_until(lambda: len(journal_lines(out)) > 3)
-    except AssertionError:
-        pytest.fail(job(cluster, "status", "long") + job(cluster, "logs", "long"))
-    job(cluster, "stop", "long")
+    name = log.stem.removeprefix("job-driver-")
+    lab.worker.run(f"ray job stop --address http://{lab.head.address}:8265 {name}", env=lab.desk)
+    job.communicate(timeout=600)
     wait_until(
         lambda: (
-            not workers(cluster)
-            and not any("run_study" in line for line in descendants(cluster.pid).values())
+            not trainings(lab.worker)
+            and not any("run_study" in line for line in lab.head.processes())
         )
     )
     assert len(pd.read_parquet(out / "trials.parquet")) == len(journal_lines(out)) < 2000
 
 
-def test_a_request_that_no_node_can_meet_is_refused(cluster, tmp_path):
-    study = small_study(
-        tmp_path, tmp_path / "run", "--address", cluster.address, "--gpus-per-training=1"
-    )
-    assert "no node can give that" in run(study, status=2, env=cluster.environment).stderr
+def test_the_recipe_reports_no_usage_and_asks_no_metadata_service(lab):
+    log = lab.head.tmp.glob("ray/session_2*/logs/dashboard.log")
+    assert "Usage reporting is disabled." in next(log).read_text()
+    assert (lab.head.home / "ray_bootstrap_config.yaml").read_text() == "{}\n"
 
 
-def test_no_row_is_lost_or_doubled_by_faults(tmp_path):
-    options = ("--models", 24)
-    run(small_study(tmp_path, tmp_path / "unbroken", *options))
-    assert set(torment(tmp_path, tmp_path / "unbroken", 5, options)) == {
-        "worker",
-        "node",
-        "driver",
-        "journal",
-    }
+def test_a_request_that_no_node_can_meet_is_refused(lab, tmp_path):
+    study = small_study(tmp_path, tmp_path / "run", "--address=auto", "--gpus-per-training=1")
+    assert "no node can give that" in lab.head.run(shlex.join(study), status=2).stderr
+
+
+# What run_study.py does with --address, without its seconds of importing torch.
+JOIN = """
+import sys, typer
+from study.cli.messages import reporting_errors
+from study.engine.resources import Limits
+from study.engine.startup import ray_session
+
+def join(address: str):
+    with reporting_errors(), ray_session(address, 0, Limits()):
+        pass
+
+typer.run(join)
+"""
+
+
+@pytest.mark.parametrize(
+    ("port", "environment", "message"),
+    [
+        (6379, {"RAY_AUTH_TOKEN": "wrong"}, "token is missing or is not the cluster's"),
+        (6379, {"HOME": "."}, "token is missing or is not the cluster's"),
+        (6378, {}, "Connection refused. Check that the head is up"),
+    ],
+    ids=["wrong token", "no token", "no head"],
+)
+def test_a_cluster_that_cannot_be_joined_gives_a_message(lab, tmp_path, port, environment, message):
+    join = shlex.join([sys.executable, "-c", JOIN, f"{lab.head.address}:{port}"])
+    environment = environment | {"PYTHONPATH": str(ROOT)}
+    done = lab.worker.run(f"cd {tmp_path}\n{join}", env=environment, status=2)
+    assert message in done.stderr and "Traceback" not in done.stderr
