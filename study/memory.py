@@ -1,5 +1,7 @@
 """How much data this process may hold: a container or a batch job gets less than the machine."""
 
+import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,7 +17,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 
 def check_fits(data_bytes: int, what: str, fix: str) -> None:
     """`what` is a plural, such as "its traces", and `fix` says how to make them smaller."""
-    machine, limit = _machine_and_limit()
+    machine = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    limit = min([machine, *_limits()])
     room = min(_DATA_SHARE * limit, limit - _PROCESS_BYTES)
     if data_bytes <= room:
         return
@@ -35,11 +38,8 @@ def check_fits(data_bytes: int, what: str, fix: str) -> None:
     )
 
 
-def _machine_and_limit() -> tuple[int, int]:
-    # Ray reads its settings when it is imported. It has no public call for this.
-    from ray._common.utils import get_system_memory
-
-    # By itself Ray sees only the top group's limit, as in Docker. Slurm's lies further down.
+def _limits() -> Iterator[int]:
+    """Of every control group that this process is in: Docker's is the top one, Slurm's lower."""
     groups = {Path()}
     with suppress(OSError):
         for line in _MEMBERSHIPS.read_text().splitlines():
@@ -47,11 +47,7 @@ def _machine_and_limit() -> tuple[int, int]:
             if controllers in ("", "memory"):
                 own = Path(name.lstrip("/"))
                 groups |= {own, *own.parents}
-    limits = (
-        get_system_memory(
-            str(_CGROUPS / "memory" / group / "memory.limit_in_bytes"),
-            str(_CGROUPS / group / "memory.max"),
-        )
-        for group in groups
-    )
-    return get_system_memory("", ""), min(limits)
+    for group in groups:
+        for file in (group / "memory.max", "memory" / group / "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # the other cgroup version's, or "max"
+                yield int((_CGROUPS / file).read_text())

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.images.source import LARGEST_BYTES, Images, ImageSource
+from study.memory import check_fits
 
 _ROLES = {
     "images": {"x", "images", "image", "imgs", "data"},
@@ -30,6 +31,8 @@ def read_npz(path: Path) -> ImageSource:
     with zipfile.ZipFile(path) as archive:
         if any(member.file_size > LARGEST_BYTES for member in archive.infolist()):
             raise InputError(f"an array unpacks to over {LARGEST_BYTES >> 30} GiB, the limit.")
+        unpacked = sum(member.file_size for member in archive.infolist())
+        check_fits(unpacked, "its arrays", "Save fewer images.")
     with np.load(path) as arrays:
 
         def find(role: str, side: str | None) -> list[str]:
