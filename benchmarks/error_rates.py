@@ -6,6 +6,8 @@ python -m benchmarks.error_rates [--studies 200] [PART ...]
 import argparse
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -53,23 +55,28 @@ def capture_study(kind: str, seed: int, leak: float) -> Verdict:
     """A whole study, with `hw` or `id` labels in turn."""
     with tempfile.TemporaryDirectory() as name:
         data = save(Path(name, "capture.npz"), capture(kind, seed, leak))
-        options = {"data": data, "sizes": (PROFILING,), "epochs": 6, "seed": seed}
+        size = PROFILING * 2 // 3 if kind == "short_replay" else PROFILING  # as by default
+        options = {"data": data, "sizes": (size,), "epochs": 6, "seed": seed}
         run, _ = run_inline(Path(name), ("hw", "id")[seed % 2], **options)
         return decide(run.all_rows().values())
 
 
-def captures(studies: int) -> None:
+def capture_rates(studies: int, kind: str) -> str:
     """Without a leak, a lead beyond luck shows that some model has really learnt the text."""
-    for kind in KINDS:
-        verdicts = [capture_study(kind, seed, leak=0) for seed in range(studies)]
-        led = sum(each.finding is not Finding.NO_EVIDENCE for each in verdicts)
-        claims = sum(each.label in (Finding.RECOVERED, Finding.LEAKS) for each in verdicts)
-        real = Counter(capture_study(kind, seed, leak=1).label for seed in range(studies // 10))
-        print(
-            f"{kind}: of {studies} studies, a lead beyond luck in {led} and a claim in {claims};"
-            f" with a real leak, {dict(real)}",
-            flush=True,
-        )
+    verdicts = [capture_study(kind, seed, leak=0) for seed in range(studies)]
+    led = sum(each.finding is not Finding.NO_EVIDENCE for each in verdicts)
+    claims = sum(each.label in (Finding.RECOVERED, Finding.LEAKS) for each in verdicts)
+    real = Counter(capture_study(kind, seed, leak=1).label for seed in range(studies // 10))
+    return (
+        f"{kind}: of {studies} studies, a lead beyond luck in {led} and a claim in {claims};"
+        f" with a real leak, {dict(real)}"
+    )
+
+
+def captures(studies: int) -> None:
+    with ProcessPoolExecutor() as pool:
+        for line in pool.map(partial(capture_rates, studies), KINDS):
+            print(line, flush=True)
 
 
 def surveys(studies: int) -> None:

@@ -11,6 +11,7 @@ DRIFTING = ("drift_runs", "drift_counter", "drift_sweep")
 KINDS = (
     *("one_key", "two_keys", "several_keys", "two_keys_same_texts", "two_keys_more_gain"),
     *("replay", "short_replay", "fixed_against_random", *DRIFTING),
+    *("sessions", "sessions_new_key"),
 )
 
 
@@ -18,7 +19,8 @@ def capture(kind, seed=0, leak=0.0, text=True):
     """Every plaintext byte leaks, unless `text` is false. `leak` scales the S-box output's weight.
 
     With two or several keys, the attack key is the hardest: a bit away from a profiling key, or
-    midway between them all.
+    midway between them all. In sessions, the level changes with the profiling key, and the attack
+    goes on with the second key, or is a bit away from the first and at its level.
     """
     rng = np.random.default_rng([seed, KINDS.index(kind)])
 
@@ -33,6 +35,9 @@ def capture(kind, seed=0, leak=0.0, text=True):
         key[:PROFILING] ^= one_bit()
     if kind == "several_keys":
         key[:PROFILING] ^= one_bit(6).repeat(PROFILING // 6, axis=0)
+    if kind.startswith("sessions"):
+        key[TRACES // 2 : PROFILING] = random()
+        key[PROFILING:] = key[PROFILING - 1] if kind == "sessions" else key[0] ^ one_bit()
     if kind == "two_keys_same_texts":
         plaintext[PROFILING:] = plaintext[: TRACES - PROFILING]
     if kind.endswith("replay"):
@@ -57,6 +62,8 @@ def capture(kind, seed=0, leak=0.0, text=True):
     traces[:, 25] += leak * np.bitwise_count(SBOX[plaintext[:, BYTE] ^ key[:, BYTE]])
     if kind in DRIFTING:
         traces += np.linspace(0, 2, TRACES)[:, None] + rng.normal(0, 0.02, traces.shape).cumsum(0)
+    if kind.startswith("sessions"):
+        traces[TRACES // 2 : TRACES if kind == "sessions" else PROFILING] += 3
     if kind == "two_keys_more_gain":
         traces[PROFILING:] += traces[PROFILING:] - traces.mean(axis=0)
     return {"traces": traces.astype(np.float32), "plaintext": plaintext, "key": key}

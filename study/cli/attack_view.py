@@ -9,6 +9,7 @@ from rich.console import Console
 
 from study.attack.one_byte import FEWEST_TO_RESCALE, ByteGuess, Standing
 from study.attack.recovery import SEARCHED_KEYS, Pairs, Proof, Recovery, open_unknown, recover
+from study.attack.saved import run_verdicts
 from study.cli.messages import make_console, print_table
 from study.errors import InputError
 from study.intake.options import ReadOptions, parse_key
@@ -51,6 +52,10 @@ def show_attack(
     traces, notes = open_unknown(data, options)
     recoveries = recover(run, traces, pairs, own_network, own_labels, options.window is not None)
     notes += Damage.of(run, selection_merit).notes()
+    if any(verdict.unchecked for verdict in run_verdicts(run)):
+        notes.append(
+            "Release 0.1.0 made this run. Repeat the study's command to confirm its models."
+        )
     if any(row.get("simulated") for each in recoveries for row in each.attacks.values()):
         notes.append("The models were profiled on simulated traces.")
     if any(guess.is_shifted for each in recoveries for guess in each.guesses.values()):
@@ -141,10 +146,9 @@ def _conclusion(recovery: Recovery) -> str:
         else " With --plaintext and --ciphertext, the likeliest keys are tried, which settles it."
     )
     if not clear:
-        return (
-            "Nothing leads clearly, so no value is"
-            f" claimed.{rest * (len(recovery.guesses) == BLOCK)}"
-        )
+        leads = any(guess.standing is Standing.UNCONFIRMED for guess in recovery.guesses.values())
+        cause = "No lead is confirmed" if leads else "Nothing leads clearly"
+        return f"{cause}, so no value is claimed.{rest if len(recovery.guesses) == BLOCK else ''}"
     values = " ".join(f"{clear[byte]:02x}" if byte in clear else "??" for byte in range(BLOCK))
     return f"Part of the {recovery.secret}: {values}\nIt is not verified.{rest}"
 

@@ -14,7 +14,7 @@ from study.sca.measurements import Measurements
 from study.words import counted
 
 _FEWEST_VALUES = 32
-_FEWEST_PAIRS = 10
+_FEWEST_PAIRS = 16
 """With fewer S-box inputs than the first, only a strong model leads by more than luck could. A
 short list of inputs may go down to the second."""
 
@@ -58,7 +58,8 @@ def check_texts(split: Measurements, target: Target) -> None:
             raise InputError(
                 f"the attacked text byte takes only {distinct} value(s) in {count:,} attack"
                 f" traces{repeats}. It takes {math.ceil(needed)} to tell the key from luck: check"
-                " the export, choose another --byte, or measure with more random texts."
+                " the export, leave the attack more traces (--sizes, --attack-sets 1), choose"
+                " another --byte, or measure with more random texts."
             )
     if np.ptp(target.true_labels(split.profiling.fields)) == 0:
         raise InputError(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from study.intake.metadata import has_aes_fields
 from study.intake.repeats import Labelling, measure
 from study.intake.snr import Snr
-from study.sca.aes import BLOCK, Bytes
+from study.sca.aes import BLOCK, SHIFT_ROWS, Bytes
 from study.sca.inputs import are_few, input_numbers, is_first, is_fixed
 from study.sca.leakage import AesTarget, Leakage
 from study.traces.source import TraceGroup
@@ -24,6 +24,9 @@ _ID_HANDICAP = 1.5
 """`id` sees all that `hw` does, and must do this much better to earn its 256 classes."""
 _WINDOW_REACH = 250
 _WINDOW_MARGIN = 10
+
+_Name = tuple[str, int | None, int | None]
+"""A test's leakage, byte and mask."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +109,7 @@ def survey(
 ) -> Survey:
     """The traces must have a key and a text."""
     fields, inputs = group.fields, input_numbers([group.fields])
-    labellings: dict[tuple[str, int | None, int | None], Labelling] = {
+    labellings: dict[_Name, Labelling] = {
         (leakage.value, byte, None): Labelling.of(target, fields, inputs)
         for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
         for byte in key_bytes
@@ -127,22 +130,26 @@ def survey(
                 if np.ptp(masks[:, column]):
                     outputs = labellings[Leakage.ID, byte, None].labels
                     labellings[MASKED, byte, column] = share(outputs ^ masks[:, column])
-    measured = measure(group, list(labellings.values()), on_progress)
-    chance = FALSE_ALARM_RATE / (len(measured) * group.samples)
-    tests = [
-        Test(*name, snr, snr.threshold(chance), follows_time)
-        for name, (snr, follows_time) in zip(labellings, measured, strict=True)
-    ]
+    chance = FALSE_ALARM_RATE / (len(labellings) * group.samples)
     keys = fields["key"][is_first(inputs)]
     few_keys = {byte for byte in key_bytes if are_few(keys[:, byte])}
-    by_value = {test.byte: test for test in tests if test.leakage == Leakage.ID}
-    tests = [
-        _without_text_leakage(test, by_value[test.byte])
-        if test.leakage == Leakage.HW and test.byte in few_keys
-        else test
-        for test in tests
+    # Labels that are a function of one text byte are set beside all of that byte's values.
+    finer: dict[_Name, _Name] = {(Leakage.HW, b, None): (Leakage.ID, b, None) for b in few_keys}
+    shown = list(labellings)
+    for byte in (each for each in few_keys if SHIFT_ROWS[each] == each):
+        if distance := labellings.get((Leakage.HD, byte, None)):
+            name = finer[Leakage.HD, byte, None] = "last round input", byte, None
+            labellings[name] = replace(distance, labels=distance.values)
+    measured = measure(group, list(labellings.values()), on_progress)
+    tests = {
+        name: Test(*name, snr, snr.threshold(chance), follows_time)
+        for name, (snr, follows_time) in zip(labellings, measured, strict=True)
+    }
+    sound = [
+        _without_text_leakage(tests[name], tests[finer[name]]) if name in finer else tests[name]
+        for name in shown
     ]
-    return Survey(tests, bool((keys == keys[0]).all()), few_keys)
+    return Survey(sound, bool((keys == keys[0]).all()), few_keys)
 
 
 def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
@@ -151,7 +158,7 @@ def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDA
 
 
 def _without_text_leakage(weight: Test, value: Test) -> Test:
-    """Under few keys, any grouping of the plaintext explains some of the plaintext's leakage.
+    """Under few keys, any grouping of a text byte explains some of that byte's leakage.
 
     If the S-box input explains a share r of what the weight leaves, and n traces have each input,
     chance alone makes the weight's F-ratio 1 + (n − 1)r times as large (Kish's design effect).

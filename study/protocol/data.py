@@ -108,7 +108,7 @@ def measured_data(
     usual = defaults.quarters(available - division.fixed)
     sizes = (opened.public and opened.public.sizes) or usual
     if stored and division.is_by_input and not stored["split"].get("by_input"):
-        # The run starts again, and the sizes that it had by default must fit its new split.
+        # The run starts again, and the sizes that it had must fit its new split.
         fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
         resized = {
             "sizes": fitting,
@@ -150,8 +150,9 @@ def _divisions(
     request: StudyRequest, stored: Mapping[str, Any], source: TraceSource
 ) -> tuple[Division, Division]:
     """The split in the order of acquisition, and the one to use. A run keeps its own, if sound."""
-    count = source.profiling.count
-    largest = stored["split"]["attack_start"] if stored else max(request.sizes or (), default=None)
+    count, split = source.profiling.count, stored.get("split")
+    asked = max(request.sizes or (), default=None)
+    largest = split["attack_start"] if split else asked
     attack_start = count if source.attack else largest or count - count // 4
     inputs = input_numbers([group.fields for group in source.groups])
     if attack_start >= len(inputs):
@@ -163,15 +164,18 @@ def _divisions(
     def anew(available: int) -> AttackSets:
         return AttackSets.fit(available, request.attack_sets, request.attack_traces)
 
-    def as_before(available: int) -> AttackSets:
-        return _stored_sets(request, stored) or anew(available)
+    def as_stored(available: int) -> AttackSets:
+        return _sets_of(split) if split else anew(available)
 
-    acquired = as_acquired(len(inputs), attack_start, as_before)
-    was_acquired = bool(stored) and not stored["split"].get("by_input")
-    if is_first(inputs).all() or (was_acquired and not acquired.repeats_inputs(inputs)):
-        return acquired, acquired
+    acquired = as_acquired(len(inputs), attack_start, as_stored)
     group_size = count if source.attack else None
-    return acquired, by_input(inputs, group_size, largest, anew if was_acquired else as_before)
+    was_acquired = split and not split.get("by_input")
+    if was_acquired and acquired.repeats_inputs(inputs):
+        return acquired, by_input(inputs, group_size, asked, anew)
+    _stored_sets(request, stored)
+    if was_acquired or is_first(inputs).all():
+        return acquired, acquired
+    return acquired, by_input(inputs, group_size, largest, as_stored)
 
 
 def _settings(
@@ -190,15 +194,17 @@ def _settings(
 
 
 def _stored_sets(request: StudyRequest, stored: Mapping[str, Any]) -> AttackSets | None:
+    """Refuses a request for others."""
     if not stored:
         return None
-    split = stored["split"]
-    return AttackSets(
-        unchanged("--attack-sets", request.attack_sets, split["sets"], 0),
-        split["set_size"],
-        unchanged("--attack-traces", request.attack_traces, split["attack_traces"], 0),
-        split["attacks"],
-    )
+    sets = _sets_of(stored["split"])
+    unchanged("--attack-sets", request.attack_sets, sets.sets, 0)
+    unchanged("--attack-traces", request.attack_traces, sets.attack_traces, 0)
+    return sets
+
+
+def _sets_of(split: Mapping[str, Any]) -> AttackSets:
+    return AttackSets(split["sets"], split["set_size"], split["attack_traces"], split["attacks"])
 
 
 def _is_from_file(stored: Mapping[str, Any]) -> bool:

@@ -121,7 +121,7 @@ class Trainer:
             best = self._refit(
                 job, replace(data, profiling_labels=labels, attack=attack), size, device
             )
-            return Result({**best.row, "method": job.control.value, "key_offset": offset})
+            return Result({**best.row, "method": job.control.value})
         if job.control is Method.HELD_OUT and aim.held_out:
             part, size = aim.held_out.to_fit(data, size)
             best, excess = self._refit(job, part, size, device), NO_EXCESS

@@ -15,6 +15,7 @@ from study.records.kept import Kept, Merit
 from study.records.models import write_model
 from study.records.rows import Key, Result, Row, is_side_attack
 from study.records.run import Run
+from study.records.table import rows_frame
 
 SUPERSEDED = "superseded"
 _LOCK = ".lock"
@@ -48,6 +49,14 @@ def locked(run: Run[Any]) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def drop_side_column(run: Run[Any], name: str) -> None:
+    """From the side attacks' journal and table."""
+    rows = [{k: v for k, v in row.items() if k != name} for row in run.side_attacks().values()]
+    table = rows_frame(rows, run.key._fields)
+    write_atomically(run.folder / "attacks.parquet", table.to_parquet(index=False))
+    write_atomically(run.attacks_path, b"".join(map(to_json, rows)))
 
 
 def supersede(run: Run[Any], manifest: Mapping[str, Any]) -> None:

@@ -19,7 +19,7 @@ RECORD_COLUMNS = (
 
 SIDE_COLUMNS = (
     *("method", "best_epoch", "members", "candidates", "points"),
-    *("key_offset", "excess_lead", "text_pull"),
+    *("excess_lead", "text_pull"),
 )
 """Of the side attacks only."""
 

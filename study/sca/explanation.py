@@ -11,6 +11,7 @@ from study.records.rows import (
     is_side_attack,
 )
 from study.sca.comparison import classical_lead, interval_text, quoted_sets
+from study.sca.leakage import CUSTOM_LEAKAGE
 from study.sca.scores import selection_sets
 from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
@@ -108,9 +109,11 @@ def _control(verdict: Verdict) -> list[str]:
         ]
     if needed is Control.HELD_OUT:
         setting = "The profiling traces have only one key or a few"
+        if attack["leakage"] == CUSTOM_LEAKAGE:
+            setting += ", or the labels are nearly linear in the key"
         passed = "on held-out ones the attack key gets clearly less of a lead"
         failed = "on held-out ones the attack key's lead is not clearly smaller"
-        remedy = "a fresh random key for each trace, or with more traces"
+        remedy = "a fresh random key for each trace, or with more different texts"
     else:
         setting = "Profiling and attack traces share one key"
         figure = f" ({quoted_sets(verdict.control).text()})" if verdict.control else ""

@@ -8,13 +8,14 @@ from numpy.typing import NDArray
 from study.records.rows import Control
 from study.sca.aes import Bytes
 from study.sca.inputs import Numbers, are_few, input_numbers, is_first
-from study.sca.leakage import Target
+from study.sca.leakage import CUSTOM_LEAKAGE, Target
 from study.sca.split import AttackSets
 from study.traces.source import TraceGroup, TraceSource
 
 _SHARED_KEY_RATE = 0.02
 """Random keys agree in a byte once in 256 times."""
-_MOSTLY = 0.5
+_LINEAR_FROM = 3
+_PROBED_TRACES = 2048
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,17 @@ class Measurements:
         profiling_keys = target.key_bytes(self.profiling.fields)
         attack_keys = target.key_bytes(self.attack.fields)
         inputs = input_numbers([self.profiling.fields])
+        hypotheses = target.hypotheses(self.attack.fields)
+        keyed = target.keyed_bytes(self.attack.fields)
         return Labelled(
             target.classes,
             target.labels(self.profiling.fields, profiling_keys),
-            target.hypotheses(self.attack.fields),
-            target.keyed_bytes(self.attack.fields),
+            hypotheses,
+            keyed,
             profiling_keys,
             np.bincount(attack_keys, minlength=256) / len(attack_keys),
             None if is_first(inputs).all() else inputs,
+            target.leakage == CUSTOM_LEAKAGE and _is_nearly_linear(hypotheses, keyed),
         )
 
 
@@ -75,18 +79,32 @@ class Labelled:
     """Per value of the key byte, the share of attack traces that have it."""
     profiling_inputs: Numbers | None
     """Given if some repeat."""
+    is_nearly_linear: bool
 
     def shares_key(self, size: int) -> bool:
-        return self._key_agreement(size) > _SHARED_KEY_RATE
+        return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > _SHARED_KEY_RATE)
 
     def needs_control(self, size: int) -> Control:
         """What tells a model of this size that found the key from one that learnt the texts."""
-        if self._key_agreement(size) > _MOSTLY:
+        if self.shares_key(size):
             return Control.WRONG_KEY
         keys = self.profiling_keys[:size]
         if self.profiling_inputs is not None:
             keys = keys[is_first(self.profiling_inputs[:size])]
-        return Control.HELD_OUT if are_few(keys) else Control.NO
+        return Control.HELD_OUT if self.is_nearly_linear or are_few(keys) else Control.NO
 
-    def _key_agreement(self, size: int) -> float:
-        return float(self.attack_key_shares[self.profiling_keys[:size]].mean())
+
+def _is_nearly_linear(hypotheses: Bytes, keyed_bytes: Bytes) -> bool:
+    """Whether wrong guesses give labels like the key's, as they do before an S-box.
+
+    A model's chance slope on the text then favours the same guesses at every input, which the
+    lead's null does not allow for. After a good S-box, the mean squared correlation is about 1
+    over the number of inputs.
+    """
+    inputs = len(np.unique(keyed_bytes[:_PROBED_TRACES]))
+    for labels in (hypotheses[:_PROBED_TRACES], np.bitwise_count(hypotheses[:_PROBED_TRACES])):
+        centred = labels - labels.mean(axis=0)
+        centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
+        if np.mean((centred[:, 0] @ centred[:, 1:]) ** 2) > _LINEAR_FROM / inputs:
+            return True
+    return False

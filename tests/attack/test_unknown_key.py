@@ -62,7 +62,9 @@ def test_no_file_of_a_run_holds_the_key(run):
     assert [set(each) for each in space["other_bytes"].values()] == [{"window"}] * 15
     for path in filter(Path.is_file, run.folder.rglob("*")):
         content = path.read_bytes()
-        assert not any(each in content for each in (b"key_byte", KEY.tobytes(), b"2b7e1516")), path
+        assert not any(
+            each in content for each in (b"key_byte", b"key_offset", KEY.tobytes(), b"2b7e1516")
+        ), path
 
 
 def test_another_key_is_found_and_verified(run, tmp_path):

@@ -55,6 +55,14 @@ def test_under_a_fixed_key_plaintext_leakage_neither_wins_nor_passes_for_hw():
     assert [test.is_significant for test in found.tests if test.leakage == "hw"] == [False] * 16
 
 
+def test_under_a_fixed_key_ciphertext_leakage_does_not_pass_for_hd():
+    rng = np.random.default_rng(0)
+    fields = random_fields(rng, 4000)
+    traces = np.bitwise_count(fields["ciphertext"]) + rng.normal(0, 0.5, (4000, 16))
+    found = survey(group_of(traces, fields))
+    assert [test.is_significant for test in found.tests] == [False] * 48
+
+
 def test_an_idle_start_does_not_hide_later_leakage():
     group = Simulator(Device.HARDWARE, 6, 3.0).source(1, 12_000).attack
     traces = next(group.blocks()).astype(float)

@@ -89,6 +89,43 @@ def test_a_fixed_text_does_not_spoil_a_real_break(tmp_path, sizes):
     assert verdict.label == "recovered" and verdict.confirmation.tn < 20
 
 
+@pytest.mark.parametrize(("kind", "leakage"), [("sessions", "hw"), ("sessions_new_key", "id")])
+def test_a_model_that_tells_the_sessions_apart_claims_nothing(tmp_path, kind, leakage):
+    arrays = capture(kind, seed=7)
+    arrays["traces"] = arrays["traces"][:, 15:]
+    assert study(tmp_path, arrays, leakage, epochs=10)[1].label == "unconfirmed"
+
+
+@pytest.mark.parametrize("capture_is", ["small", "averaged", "half fixed"])
+def test_under_two_keys_few_different_texts_still_confirm_a_strong_leak(tmp_path, capture_is):
+    rows = {
+        "small": np.arange(0, 4000, 10),
+        "averaged": np.arange(0, 4000, 20).repeat(20),
+        "half fixed": np.r_[np.arange(3000) * (np.arange(3000) % 2), np.arange(3000, 4000)],
+    }[capture_is]
+    arrays = {name: each[rows] for name, each in capture("two_keys", leak=2, text=False).items()}
+    arrays["traces"] += np.random.default_rng(0).normal(size=arrays["traces"].shape)
+    _, verdict = study(tmp_path, arrays, "hw", sizes=(len(rows) * 3 // 4,))
+    assert verdict.label == "recovered"
+
+
+@pytest.mark.parametrize("is_keyed", [False, True])
+def test_labels_before_the_s_box_need_a_control_even_under_fresh_keys(tmp_path, is_keyed):
+    (tmp_path / "own.py").write_text(
+        "import numpy as np\n"
+        "def weight(fields, byte, guess):\n"
+        "    return np.bitwise_count(fields['plaintext'][:, byte] ^ guess)\n"
+    )
+    arrays, rng = capture("one_key", text=False), np.random.default_rng(1)
+    arrays["key"][:PROFILING] = rng.integers(256, size=(PROFILING, 16))
+    arrays["key"][PROFILING:, BYTE] = 0x01
+    leaked = arrays["plaintext"][:, BYTE] ^ (arrays["key"][:, BYTE] if is_keyed else 0)
+    arrays["traces"] = arrays["traces"][:, :3] + np.bitwise_count(leaked)[:, None]
+    _, verdict = study(tmp_path, arrays, "hw", labels=f"{tmp_path}/own.py:weight", models=2)
+    assert verdict.label == ("recovered" if is_keyed else "unconfirmed")
+    assert bool(verdict.trusted) == is_keyed
+
+
 def test_under_one_key_the_correlation_attack_confirms_an_id_study(tmp_path):
     _, verdict = study(tmp_path, capture("one_key", 7, leak=1))
     assert (verdict.label, Method.of(verdict.attack)) == ("recovered", Method.CORRELATION)

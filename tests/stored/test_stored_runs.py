@@ -125,9 +125,17 @@ def test_continuing_removes_the_key_bytes_of_every_space():
     manifest["spaces"]["tiny"]["other_bytes"] = {"0": {"window": [0, 10], "key_byte": 7}}
     Path("side_channel/study.json").write_text(json.dumps(manifest))
     Path("other.toml").write_text(Path("tiny.toml").read_text())
+    journal = Path("side_channel/attacks.jsonl")
+    rows = [json.loads(line) for line in journal.read_text().splitlines()]
+    rows[1]["lead"] = 3.0  # a wrong key that the text has chosen
+    journal.write_text("".join(json.dumps(row) + "\n" for row in rows))
     request = StudyRequest(("other.toml",), Path("side_channel"), Path("traces.npz"), byte=5)
     SideChannelStudy(request).open_writer()
     assert "key_byte" not in Path("side_channel/study.json").read_text()
+    assert rows[1].pop("key_offset") and json.loads(journal.read_text().splitlines()[1]) == rows[1]
+    assert "key_offset" not in journal.read_text() + " ".join(
+        pd.read_parquet("side_channel/attacks.parquet")
+    )
 
 
 def test_a_robustness_run_names_a_damaged_model_and_queues_its_training():

@@ -29,11 +29,11 @@ from study.records.files import to_json, write_atomically
 from study.records.outlook import Outlook
 from study.records.rows import Method, Result, Row, RowKey, is_side_attack
 from study.records.table import rows_frame
-from study.records.writer import RunWriter, supersede
+from study.records.writer import RunWriter, drop_side_column, supersede
 from study.report.build import build_report
 from study.sca.explanation import describe_attack
 from study.sca.scores import NOTABLE_RATIO, Score, better_score, selection_merit, selection_sets
-from study.sca.verdict import is_unchecked
+from study.sca.verdict import SMALLEST_LEAD, is_unchecked
 
 
 class SideChannelStudy:
@@ -100,6 +100,10 @@ class SideChannelStudy:
 
     def open_writer(self) -> RunWriter[RowKey]:
         plan = self.plan
+        # Release 0.1.0 stored the wrong key's offset, which hints at the key if the text leaks.
+        controls = [row for row in self.run.side_attacks().values() if "key_offset" in row]
+        if any(row["lead"] >= SMALLEST_LEAD for row in controls):
+            drop_side_column(self.run, "key_offset")
         if plan.starts_again:
             spaces = {name: without_key_bytes(e) for name, e in plan.previous["spaces"].items()}
             supersede(self.run, {**plan.previous, "spaces": spaces})

@@ -66,7 +66,9 @@ def print_next_steps(console: Console, plan: Plan, report: Report) -> None:
 def _next_steps(plan: Plan, verdicts: Sequence[Verdict]) -> list[tuple[str, str]]:
     settings, run = plan.settings, plan.run
     steps = [("Curves", f"tensorboard --logdir {run.tensorboard_path}")]
-    if not plan.data.simulated and any(each.finding is Finding.RECOVERED for each in verdicts):
+    if any(verdict.unconfirmed for verdict in verdicts):
+        steps.append(("Confirm", "profile with a fresh random key and text per trace"))
+    if not plan.data.simulated and any(each.label == Finding.RECOVERED for each in verdicts):
         spaces = plan.manifest["spaces"].values()
         own = [
             f" --{kind} …"
