@@ -44,6 +44,8 @@ class StudyData:
     from_file: bool = False
     by_input: bool = False
     """Whether repeated inputs were kept to one side, and not split in the order of acquisition."""
+    starts_again: bool = False
+    """Whether the stored rows come from another split, which had inputs on both sides."""
 
     @property
     def measurements(self) -> Measurements:
@@ -70,7 +72,8 @@ def simulated_data(
     _check_same_data(stored, simulator.name, identity)
     count = request.attack_sets or defaults.SHORT_SETS
     traces = request.attack_traces or defaults.SHORT_ATTACK_TRACES
-    sets = _stored_sets(request, stored) or AttackSets(count, 2 * traces, traces)
+    _check_same_sets(request, stored)
+    sets = _sets_of(stored["split"]) if stored else AttackSets(count, 2 * traces, traces)
     largest = settings.sizes[-1]
     if largest + sets.total > _MOST_SIMULATED:
         raise InputError(f"A study simulates at most {_MOST_SIMULATED:,} traces. Ask for fewer.")
@@ -107,8 +110,9 @@ def measured_data(
     available = len(division.profiling)
     usual = defaults.quarters(available - division.fixed)
     sizes = (opened.public and opened.public.sizes) or usual
-    if stored and division.is_by_input and not stored["split"].get("by_input"):
-        # The run starts again, and the sizes that it had must fit its new split.
+    starts_again = bool(stored) and division.is_by_input and not stored["split"].get("by_input")
+    if starts_again:
+        # The sizes that the run had must fit its new split.
         fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
         resized = {
             "sizes": fitting,
@@ -143,6 +147,7 @@ def measured_data(
         second_device=request.reading.attack_data is not None,
         from_file=True,
         by_input=division.is_by_input,
+        starts_again=starts_again,
     ), settings
 
 
@@ -172,7 +177,7 @@ def _divisions(
     was_acquired = split and not split.get("by_input")
     if was_acquired and acquired.repeats_inputs(inputs):
         return acquired, by_input(inputs, group_size, asked, anew)
-    _stored_sets(request, stored)
+    _check_same_sets(request, stored)
     if was_acquired or is_first(inputs).all():
         return acquired, acquired
     return acquired, by_input(inputs, group_size, largest, as_stored)
@@ -193,14 +198,10 @@ def _settings(
     return settings
 
 
-def _stored_sets(request: StudyRequest, stored: Mapping[str, Any]) -> AttackSets | None:
-    """Refuses a request for others."""
-    if not stored:
-        return None
-    sets = _sets_of(stored["split"])
-    unchanged("--attack-sets", request.attack_sets, sets.sets, 0)
-    unchanged("--attack-traces", request.attack_traces, sets.attack_traces, 0)
-    return sets
+def _check_same_sets(request: StudyRequest, stored: Mapping[str, Any]) -> None:
+    split = stored.get("split", {})
+    unchanged("--attack-sets", request.attack_sets, split.get("sets"), 0)
+    unchanged("--attack-traces", request.attack_traces, split.get("attack_traces"), 0)
 
 
 def _sets_of(split: Mapping[str, Any]) -> AttackSets:

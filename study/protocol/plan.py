@@ -44,15 +44,6 @@ class Plan:
     modules: tuple[ModuleType, ...]
     """The user's own code that workers need."""
 
-    @property
-    def starts_again(self) -> bool:
-        """Whether the stored rows come from a split that had inputs on both sides."""
-        return (
-            self.data.by_input
-            and bool(self.previous)
-            and not self.previous["split"].get("by_input")
-        )
-
 
 def make_plan(request: StudyRequest) -> Plan:
     run = Run(request.folder, RowKey)
@@ -65,7 +56,7 @@ def make_plan(request: StudyRequest) -> Plan:
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
-    is_extended |= data.by_input and not stored.get("split", {}).get("by_input")
+    is_extended |= data.starts_again
     entries = {
         name: without_key_bytes(entry) | ({"finished_rows": None} if is_extended else {})
         for name, entry in stored_spaces.items()

@@ -1,6 +1,6 @@
 """Traces split for a study, and labelled."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -80,12 +80,18 @@ class Labelled:
     profiling_inputs: Numbers | None
     """Given if some repeat."""
     is_nearly_linear: bool
+    _controls: dict[int, Control] = field(default_factory=dict, init=False, repr=False)
 
     def shares_key(self, size: int) -> bool:
         return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > _SHARED_KEY_RATE)
 
     def needs_control(self, size: int) -> Control:
         """What tells a model of this size that found the key from one that learnt the texts."""
+        if size not in self._controls:
+            self._controls[size] = self._control_for(size)
+        return self._controls[size]
+
+    def _control_for(self, size: int) -> Control:
         if self.shares_key(size):
             return Control.WRONG_KEY
         keys = self.profiling_keys[:size]

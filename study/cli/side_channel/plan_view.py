@@ -104,7 +104,7 @@ def _side_attacks(plan: Plan) -> str:
 def _trainings(plan: Plan, outlook: Outlook) -> str:
     if not plan.previous:
         return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
-    if plan.starts_again:
+    if plan.data.starts_again:
         return (
             f"about {outlook.trainings:,}. The run starts again, since it attacked inputs that it"
             f" had profiled. Its results so far move to {plan.run.folder / SUPERSEDED}."

@@ -69,7 +69,7 @@ class SideChannelStudy:
             )
             for subject in plan.subjects
         }
-        rows = {} if plan.starts_again else self.run.all_rows()
+        rows = {} if plan.data.starts_again else self.run.all_rows()
         rows |= self._settled(rows)
         # A best epoch comes with its training, and only its curves show that there was one.
         redo = {*self.damage.redo} | {
@@ -104,7 +104,7 @@ class SideChannelStudy:
         controls = [row for row in self.run.side_attacks().values() if "key_offset" in row]
         if any(row["lead"] >= SMALLEST_LEAD for row in controls):
             drop_side_column(self.run, "key_offset")
-        if plan.starts_again:
+        if plan.data.starts_again:
             spaces = {name: without_key_bytes(e) for name, e in plan.previous["spaces"].items()}
             supersede(self.run, {**plan.previous, "spaces": spaces})
         writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
