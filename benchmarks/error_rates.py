@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from study.analysis import compare_regularizers
-from study.intake.survey import survey
-from study.sca.evaluation import class_log_prior
+from study.sca.intake.survey import survey
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.split import AttackSets
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import class_log_prior
 from study.sca.verdict import Finding, Verdict, decide
 from tests.analysis.tables import generated
 from tests.attack.devices import save

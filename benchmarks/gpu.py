@@ -13,10 +13,10 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.panel import PANEL, SAMPLES, classes_of
-from study.sca.configuration import Configuration
+from study.sca.networks.configuration import Configuration
 from study.training.devices import dedicate_process, isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.fit import fit
+from study.training.training import fit
 
 
 @cache

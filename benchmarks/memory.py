@@ -11,7 +11,7 @@ from benchmarks.panel import SAMPLES
 from benchmarks.peak_memory import watched_study
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.simulator import Device, Simulator
-from study.traces import hdf5
+from study.traces.formats import hdf5
 
 
 def main():

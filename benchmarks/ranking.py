@@ -10,8 +10,8 @@ import time
 import numpy as np
 
 from benchmarks.rival import ask_keras, parser_with_keras
-from study.sca.ranking import guess_scores, run_attacks
-from study.sca.split import AttackSets
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.ranking import guess_scores, run_attacks
 
 SETS = AttackSets.fit(100_000, None, None)
 

@@ -14,8 +14,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from study.sca.planning.space_file import load_space
 from study.space_files import is_robustness_space, shipped_names
-from study.spaces.files import load_space
 
 BUDGET = 5000
 

@@ -14,13 +14,13 @@ from pathlib import Path
 from rich.console import Console
 
 from study.cli.progress import StudyProgress
-from study.cli.side_channel.study import SideChannelStudy
-from study.cli.work import StudyWork
 from study.engine.resources import Limits
 from study.engine.startup import prepare_environment, ray_session
-from study.protocol.campaign import Campaign
-from study.protocol.request import StudyRequest
 from study.records.rows import Result
+from study.runner.recorder import StudyWork
+from study.sca.planning.request import SideChannelRequest
+from study.sca.scheduling.queue import JobQueue
+from study.sca.study import SideChannelStudy
 from study.training.devices import default_device
 from study.training.examples import BlockArray
 
@@ -30,24 +30,26 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     from study.engine.tuner import run_work
 
     study = SideChannelStudy(
-        StudyRequest(("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",))
+        SideChannelRequest(
+            ("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",)
+        )
     )
-    plan, cargo = study.plan, study.cargo()
-    arrays = {name: BlockArray(list(read())) for name, read in cargo.arrays.items()}
+    plan, payload = study.plan, study.payload()
+    arrays = {name: BlockArray(list(read())) for name, read in payload.arrays.items()}
     # One real result, which every training then returns.
     epochs: list = []
-    first = Campaign(plan.subjects, plan.settings, []).take(1)
-    real = cargo.make_trainer(arrays)(first, default_device(), epochs.append)
+    first = JobQueue(plan.experiments, plan.settings, []).take(1)
+    real = payload.make_executor(arrays)(first, default_device(), epochs.append)
     result = Result(real.row, real.curves)
 
     def trivial(training, device, on_epoch):
         on_epoch(epochs[0])
         return result
 
-    campaign = Campaign(plan.subjects, plan.settings, [])
-    progress = StudyProgress(Console(file=io.StringIO()), study, campaign, [])
-    work = StudyWork(study, campaign, study.open_writer(), progress)
-    run_work(work, replace(cargo, make_trainer=lambda _: trivial), Limits(), scratch)
+    queue = JobQueue(plan.experiments, plan.settings, [])
+    progress = StudyProgress(Console(file=io.StringIO()), study, queue, [])
+    work = StudyWork(study, queue, study.open_writer(), progress)
+    run_work(work, replace(payload, make_executor=lambda _: trivial), Limits(), scratch)
     assert len(plan.run.rows()) == models
     written = [path.stat().st_mtime for path in out.glob("curves/*/*.json")]
     return (max(written) - min(written)) / (models - 1)

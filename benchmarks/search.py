@@ -1,4 +1,4 @@
-"""Optuna against random search, over several seeds, through the study's own campaign and trainer.
+"""Optuna against random search, over several seeds, through the study's own queue and executor.
 
 python -m benchmarks.search [--data fpga_em.npz]
 
@@ -19,16 +19,16 @@ from statistics import median
 import torch
 
 from study.engine.guided import OptunaGuide
-from study.protocol.campaign import Campaign
-from study.protocol.plan import make_plan
-from study.protocol.request import StudyRequest
-from study.protocol.trainer import Labels, trace_arrays
 from study.records.rows import Row
-from study.sca.scores import better_score, confirmation_sets, selection_merit
+from study.sca.metrics.scores import better_score, confirmation_sets, selection_merit
+from study.sca.planning.plan import make_plan
+from study.sca.planning.request import SideChannelRequest
+from study.sca.scheduling.executor import Labels, trace_arrays
+from study.sca.scheduling.queue import JobQueue
 from study.training.examples import BlockArray
 
-MASKED = StudyRequest(("examples/small_cnn_id.toml",), sizes=(12_000,))
-FPGA = StudyRequest(
+MASKED = SideChannelRequest(("examples/small_cnn_id.toml",), sizes=(12_000,))
+FPGA = SideChannelRequest(
     ("examples/small_mlp_hd.toml",),
     byte=5,
     sizes=(12_000,),
@@ -38,14 +38,14 @@ FPGA = StudyRequest(
 )
 
 
-def both_searches(request: StudyRequest) -> tuple[list[Row], list[Row]]:
+def both_searches(request: SideChannelRequest) -> tuple[list[Row], list[Row]]:
     """Random search's rows, and Optuna's."""
     torch.set_num_threads(1)
     plan = make_plan(request)
-    measurements, (subject,) = plan.data.measurements, plan.subjects
-    name, seed = subject.space.name, plan.settings.seed
+    measurements, (experiment,) = plan.data.measurements, plan.experiments
+    name, seed = experiment.space.name, plan.settings.seed
     arrays = {key: BlockArray(list(read())) for key, read in trace_arrays(plan).items()}
-    trainer = Labels.of(plan).trainer(arrays)
+    executor = Labels.of(plan).executor(arrays)
     sets = measurements.sets
     context = {
         "attack_traces": sets.attack_traces,
@@ -55,17 +55,17 @@ def both_searches(request: StudyRequest) -> tuple[list[Row], list[Row]]:
     trained: dict[str, Row] = {}
 
     def search(guides) -> list[Row]:
-        campaign, rows = Campaign(plan.subjects, plan.settings, [], guides), []
-        while training := campaign.take(1):
+        queue, rows = JobQueue(plan.experiments, plan.settings, [], guides), []
+        while training := queue.take(1):
             # Both start with the same ten models.
             if (identity := repr(training.columns)) not in trained:
-                result = trainer(training, torch.device("cpu"), lambda _: None)
+                result = executor(training, torch.device("cpu"), lambda _: None)
                 trained[identity] = {**training.columns, **context, **result.row}
             rows.append(trained[identity])
-            campaign.record(rows[-1])
+            queue.record(rows[-1])
         return sorted(rows, key=lambda row: row["model"])
 
-    return search({}), search({name: OptunaGuide(subject.space, seed)})
+    return search({}), search({name: OptunaGuide(experiment.space, seed)})
 
 
 def best_tn(rows: list[Row]) -> float:

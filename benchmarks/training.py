@@ -15,11 +15,13 @@ import torch
 
 from benchmarks.panel import PANEL, SAMPLES, classes_of
 from benchmarks.rival import ask_keras, parser_with_keras
-from study.sca.configuration import Configuration
-from study.sca.convolutions import Convolutions
-from study.training import dense, dropout, fit, optimizers, regularizers
+from study.sca.networks.configuration import Configuration
+from study.sca.networks.convolutions import Convolutions
+from study.training import optimizers, regularizers
+from study.training import training as fit
 from study.training.devices import dedicate_process, isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.kernels import dense, dropout
 from study.training.weights import count_parameters
 
 EPOCHS = 4

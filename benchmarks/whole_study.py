@@ -18,7 +18,7 @@ from benchmarks.panel import SAMPLES
 from benchmarks.rival import ask_keras, parser_with_keras
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.simulator import Device, Simulator
-from study.traces import hdf5
+from study.traces.formats import hdf5
 from tests.scripts import run
 
 TARGET = AesTarget(Leakage.HW, 2)
@@ -61,7 +61,7 @@ def main():
         side = pd.read_parquet(folder / "run/attacks.parquet").query("method != 'best_epoch'")
         print(
             f"Ours: {ours:.0f} s for {len(trials)} trainings ({trials['seconds'].sum():.0f} s of"
-            f" work) and {len(side)} side attacks ({side['seconds'].sum():.0f} s)",
+            f" work) and {len(side)} auxiliary attacks ({side['seconds'].sum():.0f} s)",
             flush=True,
         )
         if python:

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from study.sca.configuration import Configuration
-from study.sca.dataset import Dataset
-from study.sca.evaluation import Attack
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.methods.dataset import Dataset
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.networks.configuration import Configuration
 from study.sca.simulator import Device, Simulator
-from study.sca.split import AttackSets
 from study.training.examples import BlockArray
 from study.training.regularizers import Regularizer
 

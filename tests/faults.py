@@ -40,7 +40,7 @@ def run_without_ray(*arguments):
     with pytest.MonkeyPatch.context() as patch:
         without_ray(patch)
         # Set for a Ray that never starts, they would replace this process's token.
-        patch.setattr("study.cli.execution.prepare_environment", lambda _: None)
+        patch.setattr("study.runner.execution.prepare_environment", lambda _: None)
         dedicate_process()
         result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output

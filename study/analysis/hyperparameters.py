@@ -9,7 +9,7 @@ from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.trends import REGRESSED, Trend, find_trends
 from study.records.rows import BASELINE
-from study.sca.columns import RECORD_COLUMNS
+from study.sca.rows import RECORD_COLUMNS
 
 _MOST_LEVELS = 6
 _BINS = 4

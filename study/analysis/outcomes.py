@@ -7,7 +7,7 @@ import pandas as pd
 
 from study.errors import InputError
 from study.records.rows import Status
-from study.sca.scores import RECOVERED_BELOW, Score
+from study.sca.metrics.scores import RECOVERED_BELOW, Score
 
 MODEL = ["space", "byte", "model"]
 """The columns that name a model."""

@@ -13,8 +13,8 @@ from study.analysis.csv_table import MISSING, decimal_mark, parse_number
 from study.analysis.outcomes import column
 from study.errors import InputError, unknown_name
 from study.records.rows import BASELINE, Control, RowKey, Status
-from study.sca.columns import PER_SET_METRICS, RECORD_COLUMNS, VERDICT_COLUMNS
-from study.sca.scores import RECOVERED_BELOW, Score
+from study.sca.metrics.scores import RECOVERED_BELOW, Score
+from study.sca.rows import PER_SET_METRICS, RECORD_COLUMNS, VERDICT_COLUMNS
 from study.words import listed
 
 KEYS = list(RowKey._fields)

@@ -17,7 +17,7 @@ from study.records.damage import Damage
 from study.records.rows import Row, RowKey
 from study.records.run import Run, run_folder
 from study.records.table import rows_frame
-from study.sca.scores import Score, selection_merit
+from study.sca.metrics.scores import Score, selection_merit
 
 LARGEST_TABLE = 200 << 20
 
@@ -32,7 +32,7 @@ class Source:
     run: Run[RowKey] | None
     manifest: Mapping[str, Any]
     """Empty for a plain table."""
-    side_attacks: Sequence[Row] = ()
+    auxiliary_rows: Sequence[Row] = ()
 
     @cached_property
     def damage(self) -> Damage[RowKey]:
@@ -110,7 +110,7 @@ def _load(path: Path, name: str) -> Source:
         if not rows:
             raise InputError(f"{path} has no finished training yet. Try again when it has.")
         trials = normalised(rows_frame(rows.values(), KEYS))
-        return Source(name, path, trials, run, manifest, list(run.side_attacks().values()))
+        return Source(name, path, trials, run, manifest, list(run.auxiliary_rows().values()))
     try:
         return Source(name, path, normalised(_read_table(path)), None, {})
     except InputError as error:

@@ -15,7 +15,7 @@ from study.analysis.outcomes import MODEL, outcomes, tn_text
 from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule
 from study.analysis.sizes import Cell, size_series
 from study.records.rows import BASELINE, Status
-from study.sca.scores import NOTABLE_RATIO
+from study.sca.metrics.scores import NOTABLE_RATIO
 from study.sca.tweaks import Tweak
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 
 from study.analysis.sources import Source, load_sources
 from study.records.rows import Method
-from study.sca.columns import VERDICT_COLUMNS
 from study.sca.comparison import quoted_sets, strongest_by_size, tn_interval
 from study.sca.explanation import explain
-from study.sca.scores import Score, better_score, confirmation_sets
+from study.sca.metrics.scores import Score, better_score, confirmation_sets
+from study.sca.rows import VERDICT_COLUMNS
 from study.sca.verdict import Verdict, decide_per_target
 
 NamedVerdicts = Sequence[tuple[str, Verdict]]
@@ -31,7 +31,9 @@ def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
         if set(VERDICT_COLUMNS) <= set(source.trials):
             trials = source.trials.drop(columns="method", errors="ignore")
             rows = trials.dropna(subset=list(VERDICT_COLUMNS)).to_dict("records")
-        found += [(source.name, each) for each in decide_per_target([*rows, *source.side_attacks])]
+        found += [
+            (source.name, each) for each in decide_per_target([*rows, *source.auxiliary_rows])
+        ]
     return found
 
 

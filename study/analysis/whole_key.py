@@ -12,7 +12,7 @@ from study.records.rows import Method, Row, RowKey
 from study.records.run import Run
 from study.sca.aes import BLOCK
 from study.sca.comparison import interval_text, method_name
-from study.sca.key_rank import rank_bounds
+from study.sca.metrics.key_rank import rank_bounds
 from study.sca.verdict import Finding, Verdict
 
 _SEARCHABLE_BITS = 40

@@ -13,11 +13,11 @@ from study.attack.saved import SavedModel
 from study.errors import InputError
 from study.records.rows import Status
 from study.sca.aes import BLOCK, Bytes
-from study.sca.evaluation import output_status
-from study.sca.lead import key_lead
 from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Fields, Leakage
-from study.sca.ranking import guess_scores
-from study.sca.scores import GUESSES
+from study.sca.metrics.evaluation import output_status
+from study.sca.metrics.lead import key_lead
+from study.sca.metrics.ranking import guess_scores
+from study.sca.metrics.scores import GUESSES
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.source import TraceGroup
 from study.training.examples import BlockArray, Scaler

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from study.errors import InputError, reading
-from study.intake.loading import open_data
-from study.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
-from study.intake.options import ReadOptions
-from study.sca.evaluation import Attack, LogProbs, class_log_prior, output_status
+from study.sca.intake.loading import open_data
+from study.sca.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.split import AttackSets
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import EvaluationSet, LogProbs, class_log_prior, output_status
 from study.traces.source import TraceSource
 
 _SUM_TOLERANCE = 0.04
@@ -62,7 +62,7 @@ def score_predictions(
         log_probs, form = _as_log_probs(outputs)
     sets = AttackSets.fit(group.count, attack_sets, attack_traces)
     fields, log_probs = group.part(0, sets.total).fields, log_probs[: sets.total]
-    attack = Attack(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
+    attack = EvaluationSet(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
     log_prior = attack.exact_prior(target.classes)
     if source.attack and has_aes_fields(source.profiling.fields, target):
         log_prior = class_log_prior(target.true_labels(source.profiling.fields), target.classes)

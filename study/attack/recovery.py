@@ -13,16 +13,16 @@ from study.analysis.whole_key import strongest_saved
 from study.attack.one_byte import ByteGuess, LabelFunction, Standing, guess_byte
 from study.attack.saved import SavedModel, run_verdicts
 from study.errors import InputError, reading
-from study.intake.cleaning import cleaned
-from study.intake.loading import open_data
-from study.intake.options import ReadOptions
 from study.records.models import StoredModel
 from study.records.rows import Control, Row, RowKey
 from study.records.run import Run
 from study.sca.aes import BLOCK, Bytes, encrypt, master_key
-from study.sca.blueprints import CustomNetwork
-from study.sca.key_rank import likeliest_keys
+from study.sca.intake.cleaning import cleaned
+from study.sca.intake.loading import open_data
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, secret_name
+from study.sca.metrics.key_rank import likeliest_keys
+from study.sca.networks.blueprints import CustomNetwork
 from study.sca.verdict import Verdict
 from study.traces.source import TraceGroup, TraceSource
 

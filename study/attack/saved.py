@@ -17,12 +17,12 @@ from study.records.damage import Damage
 from study.records.models import StoredModel, read_model
 from study.records.rows import RowKey
 from study.records.run import Run
-from study.sca.blueprints import CustomNetwork, needs_custom_network, rebuild
-from study.sca.evaluation import LogProbs
-from study.sca.scores import selection_merit
+from study.sca.metrics.evaluation import LogProbs
+from study.sca.metrics.scores import selection_merit
+from study.sca.networks.blueprints import CustomNetwork, needs_custom_network, rebuild
 from study.sca.verdict import Verdict, decide_per_target
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.fit import predict
+from study.training.training import predict
 
 _BATCH_SIZE = 500
 

@@ -1,1 +1,1 @@
-"""Options, progress and messages."""
+"""The two commands: options and printing, nothing else."""

@@ -9,7 +9,7 @@ from study.cli import trace_options
 from study.cli.messages import make_console, reporting_errors
 from study.errors import InputError
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.scores import Score
+from study.sca.metrics.scores import Score
 from study.sca.simulator import Device, Simulator
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -47,7 +47,7 @@ def report(
     ] = None,
 ) -> None:
     """Rebuild the report from saved tables: no traces, torch or Ray."""
-    from study.cli.reporting import show_report
+    from study.cli.report_view import show_report
 
     with reporting_errors():
         thresholds = {"under_fit": under_fit, "over_fit": over_fit, "over_ratio": over_ratio}
@@ -170,7 +170,7 @@ def simulate(
     seed: Annotated[int, typer.Option(min=0)] = 0,
 ) -> None:
     """Write simulated traces as ASCAD-style HDF5."""
-    from study.traces import hdf5
+    from study.traces.formats import hdf5
 
     with reporting_errors():
         if file.exists() or not file.parent.is_dir():

@@ -12,15 +12,15 @@ from study.attack.recovery import SEARCHED_KEYS, Pairs, Proof, Recovery, open_un
 from study.attack.saved import run_verdicts
 from study.cli.messages import make_console, print_table
 from study.errors import InputError
-from study.intake.options import ReadOptions, parse_key
-from study.protocol.plugins import load_plugin
 from study.records.damage import Damage
 from study.records.files import to_json
 from study.records.rows import RowKey
 from study.records.run import Run, run_folder
 from study.sca.aes import BLOCK
 from study.sca.explanation import describe_attack
-from study.sca.scores import selection_merit
+from study.sca.intake.options import ReadOptions, parse_key
+from study.sca.metrics.scores import selection_merit
+from study.sca.planning.plugins import load_plugin
 from study.words import counted, listed
 
 _SHOWN_VALUES = 5

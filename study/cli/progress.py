@@ -11,8 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from study.cli.messages import duration
-from study.cli.study import Job, Queue, Study
-from study.records.rows import Method, Row, Status, is_side_attack
+from study.records.rows import Method, Row, Status, is_auxiliary
+from study.runner.contract import Job, Queue, Study
 
 _REFRESH_SECONDS = 0.5
 _WARM_UP_SECONDS = 20.0
@@ -25,7 +25,7 @@ class StudyProgress:
     ) -> None:
         self._console, self._study, self._queue = console, study, queue
         own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
-        self._done = sum(not is_side_attack(row) for row in own)
+        self._done = sum(not is_auxiliary(row) for row in own)
         self._best = min(filter(_can_be_best, own), key=study.merit, default=None)
         self._cost_done = self._seconds_done = 0.0
         self._cost_in_flight: dict[object, float] = {}
@@ -47,7 +47,7 @@ class StudyProgress:
         self._cost_in_flight[training.key] = share * training.cost
 
     def on_row(self, training: Job, row: Row) -> None:
-        self._done += not is_side_attack(row)
+        self._done += not is_auxiliary(row)
         self._cost_in_flight.pop(training.key, None)
         if row["status"] == Status.OK:
             self._cost_done += training.cost
@@ -56,7 +56,7 @@ class StudyProgress:
             self._best = min(self._best or row, row, key=self._study.merit)
         if not self._console.is_terminal:
             best = ", the best so far" if row is self._best else ""
-            line = f"[{'side' if is_side_attack(row) else self._count()}] {self._line(row)}{best}."
+            line = f"[{'side' if is_auxiliary(row) else self._count()}] {self._line(row)}{best}."
             self._console.print(f"{line} {self._time_left()}".strip())
 
     def refresh(self, workers: int) -> None:
@@ -69,7 +69,7 @@ class StudyProgress:
 
     def _render(self) -> Group:
         total = self._done + self._queue.outlook().trainings
-        ending = "" if total > self._done else ", and now the side attacks"
+        ending = "" if total > self._done else ", and now the auxiliary attacks"
         line = Table.grid(padding=(0, 1))
         line.add_row(
             ProgressBar(total, self._done, width=24),

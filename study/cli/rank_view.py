@@ -5,7 +5,7 @@ from study.cli.messages import make_console, print_table
 from study.records.files import to_json
 from study.records.rows import Status
 from study.sca.leakage import key_name
-from study.sca.scores import Score, all_sets
+from study.sca.metrics.scores import Score, all_sets
 from study.words import counted
 
 

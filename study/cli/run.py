@@ -11,10 +11,10 @@ from study.cli import lists, trace_options
 from study.cli.messages import reporting_errors
 from study.engine.resources import Limits
 from study.errors import InputError
-from study.protocol.request import StudyRequest
-from study.protocol.settings import ProtocolName, Search
-from study.robustness.request import RobustnessRequest
+from study.robustness.planning.request import RobustnessRequest
 from study.robustness.terms import MOST_WIDTH, Norm
+from study.sca.planning.request import SideChannelRequest
+from study.sca.planning.settings import ProtocolName, Search
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 
@@ -210,13 +210,13 @@ def run(
                 repeats=repeats,
                 seed=seed,
             )
-            from study.cli.robustness.study import RobustnessStudy
+            from study.robustness.study import RobustnessStudy
 
             plan: Any = partial(RobustnessStudy, images)
             folder = images.folder
         else:
             studied_byte, whole_key = lists.key_bytes(byte)
-            request = StudyRequest(
+            request = SideChannelRequest(
                 spaces,
                 out,
                 data,
@@ -238,10 +238,10 @@ def run(
                 labels=labels,
                 cuda_graphs=cuda_graphs,
             )
-            from study.cli.side_channel.study import SideChannelStudy
+            from study.sca.study import SideChannelStudy
 
             plan, folder = partial(SideChannelStudy, request), request.folder
-        from study.cli.execution import execute
+        from study.runner.execution import execute
 
         raise typer.Exit(execute(plan, folder, limits, address, dry_run))
 

@@ -14,25 +14,25 @@ from rich.progress import Progress
 from rich.table import Table
 
 from study.cli.messages import make_console, print_fields
-from study.cli.snr_figure import snr_figure
 from study.errors import InputError, reading
-from study.intake.cleaning import cleaned
-from study.intake.loading import Opened, open_data
-from study.intake.metadata import check_aes_fields, is_proven, key_notes, labelled_byte
-from study.intake.options import ReadOptions
-from study.intake.soundness import check_apart, check_variation
-from study.intake.survey import (
+from study.records.files import write_atomically
+from study.sca.aes import BLOCK
+from study.sca.intake.cleaning import cleaned
+from study.sca.intake.loading import Opened, open_data
+from study.sca.intake.metadata import check_aes_fields, is_proven, key_notes, labelled_byte
+from study.sca.intake.options import ReadOptions
+from study.sca.intake.soundness import check_apart, check_variation
+from study.sca.intake.survey import (
     FALSE_ALARM_RATE,
     MASK,
     MASKED,
+    SnrTest,
     Survey,
-    Test,
     independent_traces,
     survey,
 )
-from study.records.files import write_atomically
-from study.sca.aes import BLOCK
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.report.snr_figure import snr_figure
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ def _print_table(console: Console, inspection: _Inspection) -> None:
     for name in ("Byte", *kinds, *(["its mask"] if MASKED in kinds else [])):
         table.add_column(name, justify="right")
 
-    def cell(test: Test | None) -> str:
+    def cell(test: SnrTest | None) -> str:
         if test and test.snr.classes < 2:
             return "constant"
         if test and test.follows_time:
@@ -225,7 +225,7 @@ def _command(inspection: _Inspection) -> str:
 
 
 def _document(inspection: _Inspection, plot: Path) -> dict[str, Any]:
-    def described(test: Test) -> dict[str, Any]:
+    def described(test: SnrTest) -> dict[str, Any]:
         place = {
             "leakage": test.leakage,
             "byte": test.byte,

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from study.intake.options import ReadOptions, parse_choices, parse_key, parse_window
+from study.sca.intake.options import ReadOptions, parse_choices, parse_key, parse_window
 
 PANEL = "Traces"
 

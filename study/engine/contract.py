@@ -30,17 +30,17 @@ class Sized(Protocol):
 
 T = TypeVar("T", bound=Sized)
 
-Trainer = Callable[[T, torch.device, Callable[[EpochMetrics], None]], Result]
+Executor = Callable[[T, torch.device, Callable[[EpochMetrics], None]], Result]
 
 
 @dataclass(frozen=True)
-class Cargo(Generic[T]):
+class Payload(Generic[T]):
     """What every worker needs. The driver reads it, and it crosses to each node once."""
 
     arrays: Mapping[str, Callable[[], Iterable[NDArray[Any]]]]
     """The large arrays, as functions that yield their blocks of rows."""
     nbytes: int
-    make_trainer: Callable[[Mapping[str, BlockArray]], Trainer[T]]
+    make_executor: Callable[[Mapping[str, BlockArray]], Executor[T]]
     """Called once per worker."""
     modules: Sequence[Any] = ()
     """The user's own modules, which workers may be unable to import."""

@@ -9,8 +9,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from ray.tune.search.optuna import OptunaSearch
 
 from study.records.rows import Row, Status
+from study.sca.planning.space import Space
 from study.seeds import stable_seed
-from study.spaces.space import Space
 
 RANDOM_MODELS = 10
 """The first models are those of the random search."""

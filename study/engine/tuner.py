@@ -15,7 +15,7 @@ from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from study.engine.cluster import GpuProbe, cluster_nodes, probe_gpus
-from study.engine.contract import Cargo, Ending, T, Work
+from study.engine.contract import Ending, Payload, T, Work
 from study.engine.dispatch import Dispatcher
 from study.engine.resources import Limits, Sizing, check_feasible
 from study.engine.worker import MESSAGE, Batch, run_batch, ship
@@ -31,7 +31,7 @@ _STRANDED = (
 
 def run_work(
     work: Work[T],
-    cargo: Cargo[T],
+    payload: Payload[T],
     limits: Limits,
     scratch: Path,
     probe: GpuProbe = smallest_gpu_memory,
@@ -42,18 +42,18 @@ def run_work(
     def measure() -> Sizing | None:
         """None while no node can train."""
         nodes = cluster_nodes()
-        sizing = Sizing.of(nodes, limits, gpu_memory, cargo.nbytes)
+        sizing = Sizing.of(nodes, limits, gpu_memory, payload.nbytes)
         return sizing if any(map(sizing.requests[0].slots, nodes)) else None
 
     nodes = cluster_nodes()
-    sizing = Sizing.of(nodes, limits, gpu_memory, cargo.nbytes)
+    sizing = Sizing.of(nodes, limits, gpu_memory, payload.nbytes)
     check_feasible(nodes, sizing.requests[0])
     # Enough waiting trials to hand each worker on, and few enough to keep the order of work.
     # An autoscaler adds nodes only for what it sees waiting.
     waiting = max(sizing.workers, 2 if all(node.present for node in nodes) else _AUTOSCALER_DEMAND)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(waiting)
     driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
-    trainable = partial(run_batch, shipped=[ship(cargo)], probe=probe)
+    trainable = partial(run_batch, shipped=[ship(payload)], probe=probe)
     release_memory()
     tuner = tune.Tuner(
         tune.with_resources(lambda config: trainable(config), _placement),

@@ -14,7 +14,7 @@ import torch
 from ray import tune
 
 from study.engine.cluster import GpuProbe, unusable_gpu
-from study.engine.contract import Cargo, Trainer
+from study.engine.contract import Executor, Payload
 from study.errors import InputError
 from study.records.rows import EpochMetrics, Result
 from study.training.devices import dedicate_process, is_broken, release_memory
@@ -66,16 +66,16 @@ class Batch:
         return self
 
 
-def ship(cargo: Cargo[Any]) -> Any:
-    """Store the cargo block by block: one large put would double the driver's memory."""
-    for module in cargo.modules:
+def ship(payload: Payload[Any]) -> Any:
+    """Store the payload block by block: one large put would double the driver's memory."""
+    for module in payload.modules:
         ray.cloudpickle.register_pickle_by_value(module)
     try:
-        blocks = {name: [ray.put(each) for each in read()] for name, read in cargo.arrays.items()}
-        return ray.put((blocks, cargo.make_trainer))
+        blocks = {name: [ray.put(each) for each in read()] for name, read in payload.arrays.items()}
+        return ray.put((blocks, payload.make_executor))
     except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError) as error:
         raise InputError(
-            f"The study's data take {cargo.nbytes / 1e9:.2f} GB, and Ray's object store and"
+            f"The study's data take {payload.nbytes / 1e9:.2f} GB, and Ray's object store and"
             f" temporary disk on {platform.node()} are full. Free that disk, or give `ray start` a"
             " larger --object-store-memory."
         ) from error
@@ -90,9 +90,9 @@ def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe
         except RuntimeError as error:
             _send(Unusable(unusable_gpu(platform.node(), error)))
             return
-    trainer = _unpack(shipped[0])
+    executor = _unpack(shipped[0])
     for training in ray.get(config["batch"].stored):
-        _send(_attempt(trainer, training, device))
+        _send(_attempt(executor, training, device))
         release_memory()
         if is_broken(device):
             # The driver takes the rest of the batch to a new worker.
@@ -100,15 +100,15 @@ def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe
 
 
 @cache
-def _unpack(shipped: Any) -> Trainer[Any]:
+def _unpack(shipped: Any) -> Executor[Any]:
     """Once per process, so that scalers and data on the GPU outlive a trial."""
-    blocks, make_trainer = ray.get(shipped)
+    blocks, make_executor = ray.get(shipped)
     arrays = {name: BlockArray(ray.get(refs)) for name, refs in blocks.items()}
-    trainer: Trainer[Any] = make_trainer(arrays)
-    return trainer
+    executor: Executor[Any] = make_executor(arrays)
+    return executor
 
 
-def _attempt(trainer: Trainer[Any], training: Any, device: torch.device) -> Finished | Crashed:
+def _attempt(executor: Executor[Any], training: Any, device: torch.device) -> Finished | Crashed:
     unsent: list[EpochMetrics] = []
     last_sent = time.monotonic()
 
@@ -120,7 +120,7 @@ def _attempt(trainer: Trainer[Any], training: Any, device: torch.device) -> Fini
             unsent, last_sent = [], time.monotonic()
 
     try:
-        result = trainer(training, device, on_epoch)
+        result = executor(training, device, on_epoch)
     except Exception as error:
         out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
             words in str(error) for words in _OUT_OF_MEMORY

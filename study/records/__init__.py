@@ -1,1 +1,1 @@
-"""What a run leaves on disk."""
+"""What a run leaves on disk: journals, models, migrations. It knows no particular study."""

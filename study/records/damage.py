@@ -9,7 +9,7 @@ import pyarrow
 import pyarrow.parquet
 
 from study.records.kept import Kept, Merit
-from study.records.rows import Key, Method, Status, is_side_attack
+from study.records.rows import Key, Method, Status, is_auxiliary
 from study.records.run import Kind, Run
 from study.words import counted, listed
 
@@ -76,11 +76,11 @@ def _find(run: Run[Key], merit: Merit) -> Damage[Key]:
     files += [f"snr/{space}.json" for space in finished if not run.snr(space)]
     if finished or (rows and manifest["kind"] == Kind.ROBUSTNESS):
         files += [name for name, count in tables.items() if count is None]
-    sides = sum(map(is_side_attack, rows.values()))
+    sides = sum(map(is_auxiliary, rows.values()))
     counts = {"trials.parquet": len(rows) - sides, "attacks.parquet": sides}
     short = {_JOURNALS[name] for name, count in counts.items() if count < (tables.get(name) or 0)}
     for space in finished:
-        trainings = sum(key.space == space and not is_side_attack(r) for key, r in rows.items())
+        trainings = sum(key.space == space and not is_auxiliary(r) for key, r in rows.items())
         if trainings < manifest["spaces"][space]["finished_rows"]:
             short.add(run.journal_path.name)
         elif run.curves_without_row(space, rows):

@@ -76,7 +76,7 @@ def lacks_control_column(row: Row) -> bool:
     return "release" in row and row.get("needs_control") not in list(Control)
 
 
-def is_side_attack(row: Row) -> bool:
+def is_auxiliary(row: Row) -> bool:
     """Such rows count for the verdict, and stay out of the paper's tables and the statistics."""
     return "method" in row
 

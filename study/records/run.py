@@ -68,7 +68,7 @@ class Run(Generic[Key]):
 
     @property
     def attacks_path(self) -> Path:
-        """A second journal, for the side attacks."""
+        """A second journal, for the auxiliary attacks."""
         return self.folder / "attacks.jsonl"
 
     @property
@@ -104,12 +104,12 @@ class Run(Generic[Key]):
     def rows(self) -> dict[Key, Row]:
         return read_journal(self.journal_path, self.key)
 
-    def side_attacks(self) -> dict[Key, Row]:
+    def auxiliary_rows(self) -> dict[Key, Row]:
         return read_journal(self.attacks_path, self.key)
 
     def all_rows(self) -> dict[Key, Row]:
         """Of both journals."""
-        return self.rows() | self.side_attacks()
+        return self.rows() | self.auxiliary_rows()
 
     def model(self, key: Key) -> StoredModel | None:
         """None if its weights were not kept, or are damaged."""

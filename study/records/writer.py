@@ -13,7 +13,7 @@ from study.records.files import PARTIAL_SUFFIX, to_json, write_atomically
 from study.records.journal import append_row, mend_last_line
 from study.records.kept import Kept, Merit
 from study.records.models import write_model
-from study.records.rows import Key, Result, Row, is_side_attack
+from study.records.rows import Key, Result, Row, is_auxiliary
 from study.records.run import Run
 from study.records.table import rows_frame
 
@@ -52,8 +52,8 @@ def locked(run: Run[Any]) -> Iterator[None]:
 
 
 def drop_side_column(run: Run[Any], name: str) -> None:
-    """From the side attacks' journal and table."""
-    rows = [{k: v for k, v in row.items() if k != name} for row in run.side_attacks().values()]
+    """From the auxiliary attacks' journal and table."""
+    rows = [{k: v for k, v in row.items() if k != name} for row in run.auxiliary_rows().values()]
     table = rows_frame(rows, run.key._fields)
     write_atomically(run.folder / "attacks.parquet", table.to_parquet(index=False))
     write_atomically(run.attacks_path, b"".join(map(to_json, rows)))
@@ -105,7 +105,7 @@ class RunWriter(Generic[Key]):
             write_atomically(run.curves_path(key), to_json(result.curves))
         if result.weights and displaced != key:
             write_model(run.weights_path(key), result)
-        append_row(run.attacks_path if is_side_attack(row) else run.journal_path, row)
+        append_row(run.attacks_path if is_auxiliary(row) else run.journal_path, row)
         self.rows[key] = row
         if displaced:
             run.weights_path(displaced).unlink(missing_ok=True)
@@ -115,7 +115,7 @@ class RunWriter(Generic[Key]):
             for path in self.run.curves_without_row(space, self.rows):
                 path.unlink()
         entries = self._manifest["spaces"]
-        counts = Counter(key.space for key, row in self.rows.items() if not is_side_attack(row))
+        counts = Counter(key.space for key, row in self.rows.items() if not is_auxiliary(row))
         finished = entries | {
             name: {**entries[name], "finished_rows": counts[name]} for name in spaces
         }

@@ -1,1 +1,1 @@
-"""Adversarial robustness: images, networks, attacks, indicators of attack failure, one trial."""
+"""The robustness study. `study.py` joins its steps: images, planning, scheduling and report."""

@@ -12,18 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from study.records.rows import EpochMetrics, Result, Status
+from study.robustness.attacks.security import Step, security_curve
+from study.robustness.attacks.threat import Ball
 from study.robustness.design import Design
 from study.robustness.examples import ImageExamples, resized, unit_range
 from study.robustness.networks import build_network
-from study.robustness.security import Step, security_curve
 from study.robustness.terms import AttackName, Indicator
-from study.robustness.threat import Ball
 from study.seeds import stable_seed
 from study.training.devices import default_device, isolated, provenance
 from study.training.examples import BlockArray
-from study.training.fit import fit, measure, predict
 from study.training.optimizers import Optimizer
 from study.training.recipe import Recipe
+from study.training.training import fit, measure, predict
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12

@@ -1,1 +1,1 @@
-"""Side-channel analysis: AES, leakage models, networks, key ranking and the verdict."""
+"""The side-channel study. `study.py` joins its steps: intake, planning, scheduling and report."""

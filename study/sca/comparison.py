@@ -4,7 +4,13 @@ import math
 from collections import defaultdict
 
 from study.records.rows import Method, Row
-from study.sca.scores import Score, SetResults, better_score, confirmation_sets, selection_merit
+from study.sca.metrics.scores import (
+    Score,
+    SetResults,
+    better_score,
+    confirmation_sets,
+    selection_merit,
+)
 from study.sca.verdict import Verdict
 
 SIDE_BY_SIDE_NOTE = (

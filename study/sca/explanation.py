@@ -8,11 +8,11 @@ from study.records.rows import (
     Row,
     RowKey,
     Status,
-    is_side_attack,
+    is_auxiliary,
 )
 from study.sca.comparison import classical_lead, interval_text, quoted_sets
 from study.sca.leakage import CUSTOM_LEAKAGE
-from study.sca.scores import selection_sets
+from study.sca.metrics.scores import selection_sets
 from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
 
@@ -45,11 +45,11 @@ def explain(verdict: Verdict) -> list[str]:
 
 def describe_attack(row: Row) -> str:
     key, method = RowKey.of(row), Method.of(row)
-    origin = key.origin.variant if is_side_attack(row) else key.variant
+    origin = key.origin.variant if is_auxiliary(row) else key.variant
     traces = f"on {key.profiling_size:,} traces"
     if method is Method.ENSEMBLE:
         name = f"the {key.space} ensemble"
-    elif is_side_attack(row) and key.model == NO_MODEL:
+    elif is_auxiliary(row) and key.model == NO_MODEL:
         name = f"the {row['leakage']} {origin} attack"
     else:
         variant = "" if origin == BASELINE else f" with {origin}"

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from study.records.rows import Control, Method, Row, RowKey, is_side_attack, lacks_control_column
+from study.records.rows import Control, Method, Row, RowKey, is_auxiliary, lacks_control_column
 from study.sca.leakage import Leakage, key_name, secret_name
-from study.sca.scores import (
+from study.sca.metrics.scores import (
     Score,
     SetResults,
     better_score,
@@ -66,7 +66,7 @@ class Verdict:
     @property
     def is_studied(self) -> bool:
         """False for a byte that only got another byte's best configuration."""
-        return not all(map(is_side_attack, self.attacks))
+        return not all(map(is_auxiliary, self.attacks))
 
     @property
     def control(self) -> Row | None:

@@ -1,1 +1,1 @@
-"""Trace files: one reader per format behind one interface, and the checks on them."""
+"""Traces of any format behind one interface, the checks on them, and their preprocessing."""

@@ -1,1 +1,1 @@
-"""The one fit loop, with its optimisers, regularizers and devices."""
+"""A training that can be stepped, saved and restored, with its optimisers and regularizers."""

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from study.training.compiled import kernel
+from study.training.kernels.compiled import kernel
 
 _EPSILON = 1e-7
 _RHO = 0.9

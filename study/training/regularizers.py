@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.training import dropout
+from study.training.kernels import dropout
 
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d)
 

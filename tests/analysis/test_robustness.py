@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from study.analysis.robustness import Capacity, Standing
+from study.robustness.capacity import Capacity, Standing
 from study.robustness.curves import curve_table
 from study.robustness.terms import Indicator
 

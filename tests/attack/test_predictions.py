@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from study.cli.analyze import app
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.split import AttackSets
+from study.sca.metrics.attack_sets import AttackSets
 from tests.attack.devices import acquisition, save
 from tests.builders import log_softmax
 

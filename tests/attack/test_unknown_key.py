@@ -11,10 +11,10 @@ from study.analysis.whole_key import whole_keys
 from study.attack import load_model
 from study.attack.saved import run_verdicts
 from study.cli.analyze import app
-from study.intake.options import ReadOptions
-from study.report.build import build_report
 from study.sca.aes import round_keys
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.report.build import build_report
 from study.traces.formats import open_traces
 from tests.attack.devices import KEY, OTHER_KEY, SPACING, acquisition, save
 from tests.inline import run_inline

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
 
-from study.sca.columns import RECORD_COLUMNS
+from study.sca.rows import RECORD_COLUMNS
 from tests.builders import MLP
 from tests.commands import invoke, verdicts
 from tests.scripts import (

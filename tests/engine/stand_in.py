@@ -8,7 +8,7 @@ import numpy as np
 import ray
 import torch
 
-from study.engine.contract import Cargo
+from study.engine.contract import Payload
 from study.records.rows import Result
 
 
@@ -50,10 +50,10 @@ class Work:
         pass
 
 
-def cargo(meeting=None, company=0):
+def payload(meeting=None, company=0):
     """Each training waits until `company` of them have signed in at the folder `meeting`."""
 
-    def make_trainer(arrays):
+    def make_executor(arrays):
         def train(job, device, on_epoch):
             (bundle,) = ray.util.get_current_placement_group().bundle_specs
             if job.behaviour == "hungry" and bundle["GPU"] < 1:
@@ -75,9 +75,9 @@ def cargo(meeting=None, company=0):
 
         return train
 
-    return Cargo(
+    return Payload(
         {"traces": lambda: [np.zeros((1000, 1000), np.int8)]},
         10**6,
-        make_trainer,
+        make_executor,
         [sys.modules[__name__]],
     )

@@ -12,9 +12,9 @@ from study import memory
 from study.engine.store import place_store
 from study.engine.worker import ship
 from study.errors import InputError
-from study.intake.loading import check_fits_in_memory
+from study.sca.intake.loading import check_fits_in_memory
 from study.sca.simulator import Device, Simulator
-from tests.engine.stand_in import cargo
+from tests.engine.stand_in import payload
 from tests.scripts import ROOT, run
 
 GB = 10**9
@@ -130,4 +130,4 @@ def test_a_full_store_on_a_cluster_gives_a_message(monkeypatch):
 
     monkeypatch.setattr(ray, "put", put)
     with pytest.raises(InputError, match="larger --object-store-memory"):
-        ship(dataclasses.replace(cargo(), modules=()))
+        ship(dataclasses.replace(payload(), modules=()))

@@ -14,7 +14,7 @@ from study.engine.startup import ray_session
 from study.engine.tuner import run_work
 from study.errors import InputError
 from tests.cluster import loopback_cluster
-from tests.engine.stand_in import Job, Work, cargo
+from tests.engine.stand_in import Job, Work, payload
 
 GIB = 1 << 30
 
@@ -40,12 +40,12 @@ def test_a_gpu_that_torch_cannot_use_is_a_clear_error(connected):
     with pytest.raises(
         InputError, match=r"torch cannot use it \(no driver\).*--gpus-per-training 0"
     ):
-        run_work(Work([Job(0)]), cargo(), Limits(), connected[1], probe=broken)
+        run_work(Work([Job(0)]), payload(), Limits(), connected[1], probe=broken)
 
 
 def test_large_trainings_get_a_whole_card_and_hungry_ones_get_it_on_retry(connected):
     work = Work([Job(0, memory=12 * GIB), Job(1, behaviour="hungry")])
-    run(connected, work, cargo())
+    run(connected, work, payload())
     assert [work.rows[name]["share"] for name in (0, 1)] == [1, 1]
 
 
@@ -57,7 +57,7 @@ def test_small_trainings_share_every_card_including_those_of_a_node_that_joins(c
             joined.append(connected[0].add_node(cpus=2, gpus=1))
 
     work.on_tick = join_once_busy
-    run(connected, work, cargo(tmp_path, company=6))
+    run(connected, work, payload(tmp_path, company=6))
     rows = work.rows.values()
     assert sorted(Counter(row["card"] for row in rows).values()) == [2, 2, 2]
     assert {(row["share"], row["device"], row["shared"]) for row in rows} == {(0.5, "cuda", True)}

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.trial import train
+from study.sca.methods.network import train
 from study.training.examples import ScaledExamples
-from study.training.fit import fit
 from study.training.regularizers import REGULARIZERS
+from study.training.training import fit
 from tests.builders import dataset, mlp
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

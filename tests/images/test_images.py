@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from study.errors import InputError
-from study.images import official
-from study.images.loading import open_images
 from study.records.rows import Result
 from study.records.writer import RunWriter
 from study.robustness.curves import run_tables
-from study.robustness.plan import make_plan
-from study.robustness.queue import WidthQueue
-from study.robustness.request import RobustnessRequest
+from study.robustness.images import official
+from study.robustness.images.loading import open_images
+from study.robustness.planning.plan import make_plan
+from study.robustness.planning.request import RobustnessRequest
+from study.robustness.scheduling import WidthQueue
 from study.robustness.terms import AttackName, Norm
 from tests.robustness.models import blobs
 
@@ -137,7 +137,10 @@ def test_what_would_mislead_is_refused(tmp_path, changes, message):
 
 def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
     first = plan(tmp_path, widths=(4,), attacks=(AttackName.PGD,), test_images=80)
-    assert (len(first.subjects[0].images.train), len(first.subjects[0].images.test)) == (120, 80)
+    assert (len(first.experiments[0].images.train), len(first.experiments[0].images.test)) == (
+        120,
+        80,
+    )
     writer = RunWriter(first.run, first.manifest, len, run_tables)
     writer.add(Result({**WidthQueue(first, []).take(1).columns, "status": "ok"}))
 
@@ -164,7 +167,7 @@ def test_an_edited_space_file_adds_widths_and_nothing_else(tmp_path):
 
     first = planned("widths = 4")
     RunWriter(first.run, first.manifest, len, run_tables)
-    assert planned("widths = [4, 20]").subjects[0].widths == (4, 20)
+    assert planned("widths = [4, 20]").experiments[0].widths == (4, 20)
     with pytest.raises(InputError, match=r"epochs of space mine is 20\b.* 50\b"):
         planned("widths = 4\nepochs = 50")
 

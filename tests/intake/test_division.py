@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from study.errors import InputError
-from study.intake.division import by_input
-from study.sca.inputs import input_numbers
-from study.sca.split import AttackSets
+from study.sca.intake.division import by_input
+from study.sca.intake.inputs import input_numbers
+from study.sca.metrics.attack_sets import AttackSets
 from study.traces import source
 from tests.builders import random_fields
 from tests.captures import group_of

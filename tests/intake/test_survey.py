@@ -7,8 +7,8 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from study.cli.analyze import app
-from study.intake import snr
-from study.intake.survey import survey
+from study.sca.intake import snr
+from study.sca.intake.survey import survey
 from study.sca.simulator import Device, Simulator
 from tests.builders import random_fields
 from tests.captures import BYTE, DRIFTING, capture, group_of

@@ -4,25 +4,25 @@ import random
 import pytest
 
 from study.engine.guided import RANDOM_MODELS, OptunaGuide
-from study.protocol.campaign import Campaign
-from study.protocol.selection import is_good
-from study.protocol.settings import ProtocolName, Settings
-from study.protocol.subject import Subject
 from study.records.rows import RowKey
 from study.sca.leakage import AesTarget
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.settings import ProtocolName, Settings
+from study.sca.planning.space_file import load_space
+from study.sca.scheduling.queue import JobQueue
+from study.sca.scheduling.selection import is_good
 from study.sca.tweaks import Tweak
-from study.spaces.files import load_space
 from tests.builders import row
 
 SETTINGS = Settings(0, 12, 4, (100, 200, 300), 100, 1, ("dropout", "tweaks"))
 
 
-def subject(name):
+def experiment(name):
     space = load_space(name)
-    return Subject(space, AesTarget(space.leakage, 2), (0, 50), 50)
+    return Experiment(space, AesTarget(space.leakage, 2), (0, 50), 50)
 
 
-SUBJECTS = [subject("cnn_hw")]
+EXPERIMENTS = [experiment("cnn_hw")]
 
 
 def outcome(training):
@@ -39,19 +39,19 @@ def play(
     stop_after=None,
     seed=0,
     results=outcome,
-    subjects=SUBJECTS,
+    experiments=EXPERIMENTS,
     guides=None,
     workers=3,
 ):
     """Finishes trainings in a random order, and returns them with all rows."""
-    campaign = Campaign(subjects, settings, stored, guides)
+    queue = JobQueue(experiments, settings, stored, guides)
     rng, running, trainings, rows = random.Random(seed), [], [], list(stored)
-    while not campaign.finished and len(trainings) != stop_after:
-        while len(running) < workers and (training := campaign.take(workers)):
+    while not queue.finished and len(trainings) != stop_after:
+        while len(running) < workers and (training := queue.take(workers)):
             running.append(training)
         trainings.append(running.pop(rng.randrange(len(running))))
         rows.append(results(trainings[-1]))
-        campaign.record(rows[-1])
+        queue.record(rows[-1])
     return trainings, rows
 
 
@@ -129,12 +129,12 @@ def test_the_papers_protocol_has_its_own_gate_and_no_promotion():
 
 
 def test_sweeps_start_while_the_screen_runs_and_long_trainings_come_first():
-    campaign = Campaign([*SUBJECTS, subject("mlp_hw")], SETTINGS, [])
-    screens = [campaign.take(1) for _ in range(24)]
+    queue = JobQueue([*EXPERIMENTS, experiment("mlp_hw")], SETTINGS, [])
+    screens = [queue.take(1) for _ in range(24)]
     assert [each.cost for each in screens] == sorted((each.cost for each in screens), reverse=True)
-    assert campaign.take(1) is None and not campaign.finished
-    campaign.record(outcome(next(each for each in screens if each.key.model == 3)))
-    assert campaign.take(1).key.model == 3
+    assert queue.take(1) is None and not queue.finished
+    queue.record(outcome(next(each for each in screens if each.key.model == 3)))
+    assert queue.take(1).key.model == 3
 
 
 def scored_by_rate(training):
@@ -144,7 +144,7 @@ def scored_by_rate(training):
 
 def guided(stored=(), stop_after=None, results=scored_by_rate, **changes):
     settings = dataclasses.replace(SETTINGS, models=36, sizes=(100,), remedies=(), **changes)
-    guides = {"cnn_hw": OptunaGuide(SUBJECTS[0].space, 0)}
+    guides = {"cnn_hw": OptunaGuide(EXPERIMENTS[0].space, 0)}
     return play(settings, stored, stop_after, results=results, guides=guides, workers=1)
 
 
@@ -174,4 +174,4 @@ def test_the_largest_cost_is_that_of_a_study_in_which_every_model_is_good(remedi
     settings = dataclasses.replace(SETTINGS, remedies=remedies)
     trainings, _ = play(settings, results=lambda training: row([50, 50], **training.columns))
     expected = sum(each.cost * (1 + extra * (not each.columns["screening"])) for each in trainings)
-    assert Campaign(SUBJECTS, settings, []).largest_cost() == pytest.approx(expected)
+    assert JobQueue(EXPERIMENTS, settings, []).largest_cost() == pytest.approx(expected)

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from study.errors import InputError
-from study.protocol.plan import make_plan
-from study.protocol.request import StudyRequest
 from study.records.writer import RunWriter
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.scores import selection_merit
+from study.sca.metrics.scores import selection_merit
+from study.sca.planning.plan import make_plan
+from study.sca.planning.request import SideChannelRequest
 from study.sca.simulator import Device, Simulator
 from tests.scripts import ROOT
 
@@ -22,7 +22,9 @@ def save_traces(path, seed=0):
 
 @pytest.fixture
 def plan(tmp_path):
-    base = StudyRequest(("mlp_hw",), out=tmp_path / "run", data=save_traces(tmp_path / "a.npz"))
+    base = SideChannelRequest(
+        ("mlp_hw",), out=tmp_path / "run", data=save_traces(tmp_path / "a.npz")
+    )
 
     def make(store=False, **changes):
         made = make_plan(dataclasses.replace(base, **changes))
@@ -93,7 +95,7 @@ def test_a_space_may_gain_a_remedy_but_not_change(plan, tmp_path):
 
     with_space("", store=True)
     extended = with_space("[remedies]\nl2 = 0.5", remedies=("l2",))
-    assert extended.subjects[0].regularizer("l2").strength == 0.5
+    assert extended.experiments[0].regularizer("l2").strength == 0.5
     for text, name in (
         ("neurons = 10", "neurons"),
         ("[remedies]\ndropout = 0.1", "remedies.dropout"),
@@ -128,7 +130,7 @@ def test_mistakes_are_named(plan, changes, message):
 
 def test_custom_labels_may_use_another_round_key(plan):
     made = plan(labels=f"{ROOT}/examples/labels.py:decryption_weight")
-    target, fields = made.subjects[0].target, made.data.measurements.attack.fields
+    target, fields = made.experiments[0].target, made.data.measurements.attack.fields
     assert (target.classes, target.leakage) == (9, "custom")
     assert (target.keyed_bytes(fields) == AesTarget(Leakage.HD, 2).keyed_bytes(fields)).all()
 
@@ -158,7 +160,7 @@ def test_another_cipher_may_have_shorter_blocks(plan, tmp_path):
         )
     assert (
         plan(data=tmp_path / "b.npz", labels=f"{ROOT}/examples/labels.py:sbox_bit")
-        .subjects[0]
+        .experiments[0]
         .target.classes
         == 2
     )

@@ -6,15 +6,15 @@ from typer.testing import CliRunner
 from study.analysis import verdict_table
 from study.attack.saved import run_verdicts
 from study.cli.analyze import app
-from study.intake.leak_maps import hard_wrong_key
-from study.intake.options import ReadOptions
 from study.records.rows import Method, RowKey
-from study.report.build import build_report
 from study.sca.aes import SBOX
 from study.sca.comparison import strongest_by_size
+from study.sca.intake.leak_maps import hard_wrong_key
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.scores import selection_merit
-from study.sca.trial import train
+from study.sca.methods.network import train
+from study.sca.metrics.scores import selection_merit
+from study.sca.report.build import build_report
 from study.traces.formats import open_traces
 from tests.attack.devices import KEY, acquisition, save
 from tests.builders import dataset, mlp, row

@@ -14,9 +14,9 @@ from study.cli import analyze, run
 from study.records.damage import Damage
 from study.records.rows import RowKey
 from study.records.run import Run
-from study.report.findings import Findings
-from study.report.wording import notices
-from study.sca.scores import selection_merit
+from study.sca.metrics.scores import selection_merit
+from study.sca.report.findings import Findings
+from study.sca.report.wording import notices
 from tests.attack.devices import KEY, acquisition, save
 from tests.inline import run_inline, without_ray
 

@@ -11,7 +11,7 @@ from study.records.rows import Result, RowKey
 from study.records.run import Run
 from study.records.table import rows_frame
 from study.records.writer import RunWriter, check_folder, locked
-from study.sca.scores import selection_merit
+from study.sca.metrics.scores import selection_merit
 from tests.builders import row
 
 
@@ -81,7 +81,7 @@ def test_side_attacks_have_their_own_journal_and_a_better_epoch_replaces_the_las
     for each in rows:
         has_weights = each.get("method") != "wrong_key"
         writer(run).add(Result(each, weights={"w": np.ones(1)} if has_weights else {}))
-    assert list(run.rows().values()) == [rows[1]] and len(run.side_attacks()) == 3
+    assert list(run.rows().values()) == [rows[1]] and len(run.auxiliary_rows()) == 3
     assert [bool(run.model(RowKey.of(each))) for each in rows] == [True, False, True, False]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from study.analysis import load_trials, verdict_table
 from study.errors import InputError
-from study.report.build import build_report
+from study.sca.report.build import build_report
 from tests.analysis.tables import generated, series
 from tests.builders import row
 

@@ -5,15 +5,15 @@ import pytest
 import torch
 from torch import nn
 
-from study.robustness import security
-from study.robustness.autoattack import autoattack
+from study.robustness.attacks import security
+from study.robustness.attacks.autoattack import autoattack
+from study.robustness.attacks.pgd import Pgd
+from study.robustness.attacks.security import security_curve
+from study.robustness.attacks.threat import Ball, adversarial
 from study.robustness.examples import ImageExamples
 from study.robustness.networks import build_network
-from study.robustness.pgd import Pgd
-from study.robustness.security import security_curve
-from study.robustness.space import load_width_space
+from study.robustness.planning.space import load_width_space
 from study.robustness.terms import AttackName, Norm
-from study.robustness.threat import Ball, adversarial
 from study.training.examples import BlockArray
 from study.training.weights import count_parameters
 from tests.robustness.models import small_cnn, tensors

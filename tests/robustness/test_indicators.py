@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from study.robustness.indicators import WatchedPgd
-from study.robustness.pgd import Loss, Pgd
+from study.robustness.attacks.indicators import WatchedPgd
+from study.robustness.attacks.pgd import Loss, Pgd
+from study.robustness.attacks.threat import Ball
 from study.robustness.terms import Indicator, Norm
-from study.robustness.threat import Ball
 from tests.robustness.models import small_cnn, tensors
 
 BALL = Ball(Norm.L2, 0.45)

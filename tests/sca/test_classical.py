@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 
 from study.records.rows import Method
-from study.sca.classical import attack_classically
 from study.sca.comparison import tn_interval
-from study.sca.dataset import Dataset
-from study.sca.evaluation import class_log_prior
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.scores import Score, confirmation_sets
-from study.sca.split import AttackSets
+from study.sca.methods.classical import attack_classically
+from study.sca.methods.dataset import Dataset
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import class_log_prior
+from study.sca.metrics.scores import Score, confirmation_sets
 from study.traces.formats import open_traces
 from study.training.examples import BlockArray
 from tests.builders import attack_on, log_softmax, random_fields, row

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.architecture import (
+from study.sca.networks.architecture import (
     Activation,
     Architecture,
     ConvBlock,
@@ -11,8 +11,8 @@ from study.sca.architecture import (
     Padding,
     Pooling,
 )
-from study.sca.convolutions import Convolutions
-from study.training import lanes
+from study.sca.networks.convolutions import Convolutions
+from study.training.kernels import lanes
 
 
 def random_blocks(seed):

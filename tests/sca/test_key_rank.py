@@ -3,7 +3,7 @@ import functools
 import numpy as np
 import pytest
 
-from study.sca.key_rank import likeliest_keys, rank_bounds
+from study.sca.metrics.key_rank import likeliest_keys, rank_bounds
 
 
 def all_sums(totals):

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.architecture import (
+from study.sca.methods.network import train
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.networks.architecture import (
     Activation,
     Architecture,
     ConvBlock,
@@ -13,11 +15,9 @@ from study.sca.architecture import (
     Padding,
     Pooling,
 )
-from study.sca.configuration import Configuration
-from study.sca.networks import build_network
-from study.sca.split import AttackSets
-from study.sca.trial import train
-from study.spaces.files import load_space
+from study.sca.networks.configuration import Configuration
+from study.sca.networks.families import build_network
+from study.sca.planning.space_file import load_space
 from study.training.weights import count_parameters
 from tests.builders import PAPER_SPACES, dataset, mlp
 

@@ -3,10 +3,10 @@ import pytest
 from scipy.stats import rankdata
 
 from study.errors import InputError
-from study.sca.evaluation import class_log_prior
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.ranking import guess_scores, key_rank, run_attacks
-from study.sca.split import AttackSets
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import class_log_prior
+from study.sca.metrics.ranking import guess_scores, key_rank, run_attacks
 from tests.builders import attack_on, log_softmax, random_fields
 
 SETS = AttackSets(2, 120, 60, attacks=5)

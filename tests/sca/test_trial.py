@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.dataset import Dataset
+from study.sca.intake.measurements import Measurements
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.measurements import Measurements
+from study.sca.methods.dataset import Dataset
+from study.sca.methods.network import train
+from study.sca.metrics.attack_sets import AttackSets
 from study.sca.simulator import Device, Simulator
-from study.sca.split import AttackSets
-from study.sca.trial import train
 from study.traces.formats import open_traces
 from study.training.examples import BlockArray
 from study.training.regularizers import REGULARIZERS, Dropout

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.panel import PANEL
 from study.errors import InputError
+from study.sca.planning.space_file import load_space
 from study.space_files import is_robustness_space, shipped_names
-from study.spaces.files import load_space
 from tests.builders import PAPER_SPACES
 
 

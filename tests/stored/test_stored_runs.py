@@ -12,15 +12,15 @@ from typer.testing import CliRunner
 from study.analysis import verdict_table
 from study.attack import load_model
 from study.cli import analyze, run
-from study.cli.robustness.study import RobustnessStudy
-from study.cli.side_channel.study import SideChannelStudy
-from study.protocol.request import StudyRequest
 from study.records.rows import RowKey, WidthKey
 from study.records.run import Run
-from study.report.robustness.spaces import load_spaces
-from study.robustness.request import RobustnessRequest
+from study.robustness.planning.request import RobustnessRequest
+from study.robustness.report.spaces import load_spaces
+from study.robustness.study import RobustnessStudy
 from study.sca.aes import round_keys
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.planning.request import SideChannelRequest
+from study.sca.study import SideChannelStudy
 from tests.inline import without_ray
 
 VERSIONS = sorted(Path(__file__).parent.glob("format*"))
@@ -129,7 +129,7 @@ def test_continuing_removes_the_key_bytes_of_every_space():
     rows = [json.loads(line) for line in journal.read_text().splitlines()]
     rows[1]["lead"] = 3.0  # a wrong key that the text has chosen
     journal.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    request = StudyRequest(("other.toml",), Path("side_channel"), Path("traces.npz"), byte=5)
+    request = SideChannelRequest(("other.toml",), Path("side_channel"), Path("traces.npz"), byte=5)
     SideChannelStudy(request).open_writer()
     assert "key_byte" not in Path("side_channel/study.json").read_text()
     assert rows[1].pop("key_offset") and json.loads(journal.read_text().splitlines()[1]) == rows[1]

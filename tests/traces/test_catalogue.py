@@ -14,14 +14,14 @@ import pooch
 import pytest
 
 from study.errors import InputError
-from study.intake.options import ReadOptions
-from study.protocol.plan import make_plan
-from study.protocol.request import StudyRequest
 from study.sca.aes import INVERSE_SBOX, encrypt, round_keys
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.planning.plan import make_plan
+from study.sca.planning.request import SideChannelRequest
 from study.sca.simulator import Device, Simulator
-from study.traces import hdf5
 from study.traces.catalogue import CATALOGUE, fetch
+from study.traces.formats import hdf5
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def publish_aes_hd(server, stored_key, texts=BOTH_TEXTS, device_key=MASTER):
 
 def plan_aes_hd(folder, **reading):
     return make_plan(
-        StudyRequest(("mlp_hd",), folder / "run", Path("aes_hd"), ReadOptions(**reading))
+        SideChannelRequest(("mlp_hd",), folder / "run", Path("aes_hd"), ReadOptions(**reading))
     )
 
 
@@ -92,7 +92,7 @@ def assert_labelled_by(plan, last_round_key):
     for group in (plan.data.measurements.profiling, plan.data.measurements.attack):
         ciphertext = group.fields["ciphertext"]
         flipped = INVERSE_SBOX[ciphertext[:, 11] ^ last_round_key[11]] ^ ciphertext[:, 7]
-        labels = plan.subjects[0].target.true_labels(group.fields)
+        labels = plan.experiments[0].target.true_labels(group.fields)
         assert labels.tolist() == np.bitwise_count(flipped).tolist()
 
 
@@ -128,10 +128,10 @@ def test_a_third_key_needs_the_users_word_where_texts_cannot_decide(server, tmp_
 def test_a_data_set_is_downloaded_once_and_split_as_in_the_paper(server, tmp_path):
     publish_aes_hd(server, STORED_KEYS["master"])
     for _ in range(2):
-        plan = make_plan(StudyRequest(("mlp_hd",), tmp_path / "run", Path("aes_hd")))
+        plan = make_plan(SideChannelRequest(("mlp_hd",), tmp_path / "run", Path("aes_hd")))
     split = plan.data.measurements
     assert server.requests == ["/set.h5"]
-    assert (plan.settings.sizes, split.attack.count, plan.subjects[0].target.byte) == (
+    assert (plan.settings.sizes, split.attack.count, plan.experiments[0].target.byte) == (
         (200, 400),
         200,
         11,
@@ -173,4 +173,4 @@ def test_offline_the_message_gives_the_address_and_the_place(server, tmp_path):
 
 def test_a_misspelt_name_gets_the_nearest(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'ascad_variable'"):
-        make_plan(StudyRequest(("mlp_hw",), tmp_path / "run", Path("ascad_variabel")))
+        make_plan(SideChannelRequest(("mlp_hw",), tmp_path / "run", Path("ascad_variabel")))

@@ -8,19 +8,19 @@ import pytest
 import torch
 
 from study.errors import InputError
-from study.intake import loading
-from study.intake.options import ReadOptions
-from study.protocol.campaign import Campaign
-from study.protocol.plan import make_plan
-from study.protocol.request import StudyRequest
-from study.protocol.trainer import Labels, trace_arrays
 from study.records.writer import RunWriter
+from study.sca.intake import loading
+from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.scores import selection_merit
+from study.sca.metrics.scores import selection_merit
+from study.sca.planning.plan import make_plan
+from study.sca.planning.request import SideChannelRequest
+from study.sca.scheduling.executor import Labels, trace_arrays
+from study.sca.scheduling.queue import JobQueue
 from study.sca.simulator import Device, Simulator
-from study.traces import arrays, hdf5, source
-from study.traces.formats import open_traces
-from study.traces.hdf5 import read_hdf5
+from study.traces import arrays, source
+from study.traces.formats import hdf5, open_traces
+from study.traces.formats.hdf5 import read_hdf5
 from study.training.examples import BlockArray
 from tests.scripts import ROOT
 from tests.traces import writers
@@ -37,7 +37,7 @@ def small_blocks(monkeypatch):
 
 def plan(path, byte=2, sizes=(200,), **options):
     space = (f"{ROOT}/examples/small_mlp_hd.toml",)
-    request = StudyRequest(
+    request = SideChannelRequest(
         space, path.parent / "run", path, ReadOptions(**options), byte, sizes, models=1, epochs=1
     )
     return make_plan(request)
@@ -45,11 +45,11 @@ def plan(path, byte=2, sizes=(200,), **options):
 
 def first_row(made):
     labels = Labels.of(made)
-    trainer = labels.trainer(
+    executor = labels.executor(
         {name: BlockArray(list(read())) for name, read in trace_arrays(made).items()}
     )
-    row = trainer(
-        Campaign(made.subjects, made.settings, []).take(1), torch.device("cpu"), print
+    row = executor(
+        JobQueue(made.experiments, made.settings, []).take(1), torch.device("cpu"), print
     ).row
     return row | {"seconds": 0, "fingerprint": made.data.fingerprint}
 
@@ -246,7 +246,7 @@ def test_a_second_device_gives_the_attack_traces(tmp_path):
         attack_key=other.fields["key"][0].tobytes(),
     )
     assert (made.settings.sizes[-1], made.data.measurements.attack.count) == (400, 300)
-    assert not made.data.measurements.labelled(made.subjects[0].target).shares_key(400)
+    assert not made.data.measurements.labelled(made.experiments[0].target).shares_key(400)
     with pytest.raises(InputError, match="400 attack traces repeat"):
         plan(npz(tmp_path), attack_data=writers.hdf5(tmp_path, ARRAYS))
 
@@ -270,7 +270,7 @@ def test_ascad_files_round_trip_and_their_labels_give_the_byte(tmp_path):
         np.concatenate(list(opened.attack.blocks()))
         == np.concatenate(list(simulated.attack.blocks()))
     ).all()
-    assert plan(tmp_path / "a.h5", byte=None).subjects[0].target.byte == 7
+    assert plan(tmp_path / "a.h5", byte=None).experiments[0].target.byte == 7
     assert "prepared for byte 7" in plan(tmp_path / "a.h5", byte=3).data.notes[0]
 
 

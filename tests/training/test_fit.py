@@ -3,12 +3,12 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from study.training import dense
-from study.training.dense import Dense
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.fit import fit
+from study.training.kernels import dense
+from study.training.kernels.dense import Dense
 from study.training.optimizers import Optimizer, make_optimizer, plain_optimizer
 from study.training.regularizers import REGULARIZERS
+from study.training.training import fit
 from tests.builders import mlp
 
 CPU = torch.device("cpu")

@@ -12,7 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from study.robustness.networks import build_network
 from study.robustness.terms import Family
-from study.training import dense
+from study.training.kernels import dense
 from tests.builders import mlp
 
 

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.dataset import Dataset
 from study.sca.leakage import Leakage
-from study.sca.split import AttackSets
-from study.sca.trial import train
+from study.sca.methods.dataset import Dataset
+from study.sca.methods.network import train
+from study.sca.metrics.attack_sets import AttackSets
 from study.training import regularizers
-from study.training.dropout import Dropout
 from study.training.examples import BlockArray
-from study.training.fit import fit
+from study.training.kernels.dropout import Dropout
+from study.training.training import fit
 from tests.builders import dataset, mlp
 from tests.training.test_fit import examples_of
 

@@ -1,1 +1,0 @@
-"""How the robustness study is run and shown."""

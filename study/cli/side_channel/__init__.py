@@ -1,1 +1,0 @@
-"""How the side-channel study is run and shown."""

@@ -1,1 +1,0 @@
-"""Which trainings come next, given the rows so far."""

@@ -1,1 +1,0 @@
-"""The report: a page, its figures and its tables, from saved rows alone."""

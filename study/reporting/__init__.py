@@ -1,0 +1,1 @@
+"""The page, tables, figures and terms that both studies' reports share."""

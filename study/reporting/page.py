@@ -1,0 +1,47 @@
+"""What both studies' reports are made of: a page, tables and pictures."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from study import __version__
+from study.reporting.drawing import Picture
+from study.reporting.export import to_csv, to_latex
+
+
+def render(package: str, **values: Any) -> str:
+    """The package's templates/page.html, which may use the parts in this package's."""
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, [package, "study.reporting"]))),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    return environment.get_template("page.html").render(version=__version__, **values)
+
+
+def table_files(tables: Mapping[str, pd.DataFrame], latex: Mapping[str, str]) -> dict[str, bytes]:
+    """`latex` names the columns that fit on a page, for the tables that have more."""
+    files = {}
+    for name, table in tables.items():
+        files[f"{name}.csv"] = to_csv(table).encode()
+        columns = latex.get(name, "").split() or table.columns
+        files[f"latex/{name}.tex"] = to_latex(table[columns]).encode()
+    return files
+
+
+def picture_files(pictures: Mapping[str, Picture | None]) -> dict[str, bytes]:
+    return {
+        f"figures/{name}.{ending}": content
+        for name, picture in pictures.items()
+        if picture
+        for ending, content in (("png", picture.png), ("pdf", picture.pdf))
+    }
+
+
+def file_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_]+", "-", text).strip("-")[:40]

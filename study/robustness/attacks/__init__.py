@@ -1,0 +1,1 @@
+"""PGD and AutoAttack, the threat model, and the indicators of attack failure."""

@@ -1,0 +1,1 @@
+"""From a request to a checked plan: spaces, images, settings and study.json."""

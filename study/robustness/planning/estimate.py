@@ -1,0 +1,52 @@
+"""The time estimate of --dry-run: a few real steps of each width, scaled up."""
+
+import time
+from collections.abc import Sequence
+from functools import cache
+
+import torch
+
+from study.engine.resources import Limits
+from study.robustness.attacks.pgd import Pgd
+from study.robustness.attacks.threat import Ball
+from study.robustness.networks import build_network
+from study.robustness.planning.plan import Plan
+from study.robustness.scheduling import PASSES, TYPICAL_STANDING, WidthTraining
+from study.runner.machine import timing_device
+
+_TIMED_STEPS = 3
+_MOST_TIMED_IMAGES = 100
+_TRAINING_OVER_ATTACK = 1.5
+"""A training step also needs the weights' gradients."""
+
+
+def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Limits) -> list[float]:
+    """Of each training."""
+    device = timing_device(limits)
+    experiments = {experiment.name: experiment for experiment in plan.experiments}
+
+    @cache
+    def per_pass(space: str, width: int, count: int) -> float:
+        experiment, timed = experiments[space], min(count, _MOST_TIMED_IMAGES)
+        network = build_network(experiment.design.network, width, experiment.input_shape, 10)
+        network.to(device).eval().requires_grad_(False)
+        images = torch.rand(timed, *experiment.input_shape, device=device)
+        labels = network(images).argmax(dim=1)
+        attack, ball = (
+            Pgd(steps=_TIMED_STEPS - 1, keep_best=False),
+            Ball(experiment.design.norm, 0.1),
+        )
+        for _ in range(2):  # the first pays for allocations
+            started = time.perf_counter()
+            attack.run(network, images, labels, ball).losses.cpu()
+        return (time.perf_counter() - started) / _TIMED_STEPS * count / timed
+
+    def seconds(training: WidthTraining) -> float:
+        design, (space, width, _) = training.design, training.key
+        steps = design.epochs * design.train_images / design.batch_size
+        fitting = _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
+        passes = len(design.budgets) * sum(PASSES[name] for name in training.attacks)
+        standing = max(int(design.test_images * TYPICAL_STANDING), 1)
+        return fitting + passes * per_pass(space, width, standing)
+
+    return list(map(seconds, trainings))

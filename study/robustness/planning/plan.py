@@ -1,0 +1,198 @@
+"""From a request to everything that a robustness study needs, before Ray starts."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from study.errors import InputError, reading
+from study.records.continuation import incomparable, unchanged
+from study.records.fingerprints import package_versions
+from study.records.rows import WidthKey
+from study.records.run import FORMAT_VERSION, Kind, Run
+from study.records.writer import check_folder
+from study.robustness.design import Design
+from study.robustness.images.loading import ImageSplit, open_images
+from study.robustness.images.source import ImageSource
+from study.robustness.networks import SMALLEST_SIDE
+from study.robustness.planning.request import RobustnessRequest
+from study.robustness.planning.space import WidthSpace, load_width_space
+from study.robustness.terms import FEWEST_AUTOATTACK_CLASSES, AttackName, Norm
+from study.space_files import space_name
+
+
+@dataclass(frozen=True)
+class Settings:
+    seed: int
+    repeats: int
+    attacks: tuple[AttackName, ...]
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """A space, fitted to its images."""
+
+    name: str
+    design: Design
+    widths: tuple[int, ...]
+    images: ImageSplit
+    data_name: str
+    notes: tuple[str, ...]
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        channels, *sides = self.images.train.pixels.shape[1:]
+        return (channels, *(self.design.crop or side for side in sides))
+
+
+@dataclass(frozen=True)
+class Plan:
+    run: Run[WidthKey]
+    settings: Settings
+    experiments: tuple[Experiment, ...]
+    manifest: Mapping[str, Any]
+    previous: Mapping[str, Any]
+    """What study.json held when this was planned; empty for a new run."""
+
+
+def make_plan(request: RobustnessRequest) -> Plan:
+    run = Run(request.folder, WidthKey)
+    check_folder(run)
+    stored = run.manifest()
+    settings = _settings(request, stored.get("settings", {}))
+    spaces = {space_name(each): load_width_space(each) for each in request.spaces}
+    opened = cache(open_images)
+    entries, data = dict(stored.get("spaces", {})), dict(stored.get("data", {}))
+    experiments = []
+    for name, space in spaces.items():
+        path = request.data or Path(space.data)
+        experiment = _experiment(name, space, request, entries.get(name, {}), opened(path), path)
+        _check(experiment, settings, data.get(name))
+        experiments.append(experiment)
+        design = dataclasses.asdict(experiment.design)
+        entries[name] = {
+            **design,
+            "widths": experiment.widths,
+            "file": space.model_dump(mode="json"),
+        }
+        data[name] = {
+            "name": experiment.data_name,
+            "shape": experiment.input_shape,
+            "class_names": experiment.images.class_names,
+            "notes": data.get(name, {}).get("notes", experiment.notes),
+            "fingerprint": experiment.images.fingerprint,
+        }
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "kind": Kind.ROBUSTNESS,
+        "settings": dataclasses.asdict(settings),
+        "data": data,
+        "spaces": entries,
+        "versions": stored.get("versions") or package_versions("pyautoattack"),
+    }
+    return Plan(run, settings, tuple(experiments), manifest, stored)
+
+
+def _settings(request: RobustnessRequest, stored: Mapping[str, Any]) -> Settings:
+    """Repeats and attacks only grow. PGD is always among them: the indicators need its path."""
+    asked = {*stored.get("attacks", ()), *(request.attacks or ())} or set(AttackName)
+    return Settings(
+        unchanged("--seed", request.seed, stored.get("seed"), 0),
+        max(stored.get("repeats", 1), request.repeats or 1),
+        tuple(name for name in AttackName if name in asked or name is AttackName.PGD),
+    )
+
+
+def _experiment(
+    name: str,
+    space: WidthSpace,
+    request: RobustnessRequest,
+    stored: Mapping[str, Any],
+    source: ImageSource,
+    path: Path,
+) -> Experiment:
+    def kept(key: str, default: Any) -> Any:
+        return unchanged(
+            f"--{key.replace('_', '-')}", getattr(request, key), stored.get(key), default
+        )
+
+    def count(key: str, available: int) -> int:
+        """A default shrinks to what there is. What the user asks for never does."""
+        wanted: int = kept(key, min(getattr(space, key), available))
+        if not 0 < wanted <= available:
+            raise InputError(
+                f"it has {max(available, 0):,} {key.replace('_', ' ')} to give, and {wanted or 1:,}"
+                f" are needed. Lower --{key.replace('_', '-')}."
+            )
+        if getattr(request, key) is None and wanted < getattr(space, key):
+            notes.append(
+                f"Only {wanted:,} {key.replace('_', ' ')}, where the space has"
+                f" {getattr(space, key):,}."
+            )
+        return wanted
+
+    notes: list[str] = []
+    with reading(str(path)):
+        if source.test is None:
+            spare = len(source.train) - 1 if request.test_images else len(source.train) // 4
+            tested = count("test_images", stored.get("test_images", spare))
+            train, test = source.train[:-tested], source.train[-tested:]
+        else:
+            train, test = source.train, source.test[: count("test_images", len(source.test))]
+        images = ImageSplit.of(train[: count("train_images", len(train))], test)
+    norm = Norm(kept("norm", Norm.L2))
+    own_budgets = space.l2_budgets if norm is Norm.L2 else space.linf_budgets
+    asked_budgets = request.budgets and sorted(set(request.budgets))
+    design = Design(
+        space.network,
+        kept("epochs", space.epochs),
+        space.batch_size,
+        space.learning_rate,
+        space.crop or None,
+        len(images.train),
+        len(images.test),
+        norm,
+        tuple(
+            unchanged("--budgets", asked_budgets, stored.get("budgets"), sorted(set(own_budgets)))
+        ),
+    )
+    written = space.model_dump(mode="json")
+    before = stored.get("file", written)
+    for key in sorted(written.keys() - {"widths"}):
+        if before[key] != written[key]:
+            raise incomparable(
+                f"{key} of space {name} is {before[key]} in this run, and is now {written[key]}"
+            )
+    added = set(space.widths) - set(before["widths"])
+    widths = {*stored.get("widths", ()), *(request.widths or ()), *added} or space.widths
+    return Experiment(
+        name, design, tuple(sorted(set(widths))), images, path.resolve().name, tuple(notes)
+    )
+
+
+def _check(
+    experiment: Experiment, settings: Settings, stored_data: Mapping[str, Any] | None
+) -> None:
+    design, images = experiment.design, experiment.images
+    if stored_data and stored_data["fingerprint"] != images.fingerprint:
+        raise incomparable(
+            f"--data was {stored_data['name']} in this run, and the images of "
+            f"{experiment.data_name} differ"
+        )
+    side = min(images.train.pixels.shape[2:])
+    if not SMALLEST_SIDE <= (design.crop or side) <= side:
+        raise InputError(
+            f"The images' shorter side is {side} pixels, and space {experiment.name} has crop ="
+            f" {design.crop or 0}. A side needs {SMALLEST_SIDE} or more, and no fewer than the crop"
+            " (0 for none)."
+        )
+    if design.norm is Norm.LINF and design.budgets[-1] > 1:
+        raise InputError("Pixels run from 0 to 1, so an L∞ budget is at most 1. Write 8/255 for 8.")
+    classes = len(images.class_names)
+    if AttackName.AUTOATTACK in settings.attacks and classes < FEWEST_AUTOATTACK_CLASSES:
+        raise InputError(
+            f"AutoAttack needs {FEWEST_AUTOATTACK_CLASSES} classes, and {experiment.data_name} has"
+            f" {classes}. Give --attacks pgd."
+        )

@@ -1,0 +1,113 @@
+"""The robustness report's sentences."""
+
+from collections.abc import Sequence
+
+from study.robustness.capacity import FEWEST_IMAGES, Capacity, Difference, Standing
+from study.robustness.curves import WORST
+from study.robustness.report.spaces import Space
+from study.robustness.terms import AttackName
+from study.words import counted, listed
+
+ATTACKS = {"pgd": "PGD", "autoattack": "AutoAttack", WORST: "Worst case per image"}
+NORMS = {"l2": "L2", "linf": "L∞"}
+
+
+def headline(capacity: Capacity) -> str:
+    claim = capacity.claim
+    standing = claim.standing if claim else Standing.UNDECIDED
+    one_seed = standing is not Standing.UNDECIDED and claim and claim.seeds == 1
+    return f"the paper's claim is {standing}{', on one seed' if one_seed else ''}"
+
+
+def evidence(capacity: Capacity) -> str:
+    claim = capacity.claim
+    if claim is None:
+        return "It takes two widths to compare. Add some with --widths."
+    narrow, wide = name_widths(claim.narrow), name_widths(claim.wide)
+    sentences = []
+    if claim.by_regime:
+        narrow, wide = (
+            f"the under-parameterized ({narrow})",
+            f"over-parameterized networks ({wide})",
+        )
+    else:
+        sentences.append(
+            "These widths do not lie on both sides of the interpolation point, so the narrowest and"
+            " the widest are compared."
+        )
+    if claim.overall.images < FEWEST_IMAGES:
+        sentences.append(f"A comparison takes {FEWEST_IMAGES} test images.")
+    else:
+        sentences.append(
+            f"Under attack, the error of {wide} is {_relation(claim.overall)} that of {narrow}."
+        )
+        correct = f"{claim.among_correct.images:,} images that every width gets right"
+        sentences.append(
+            f"The {correct} are too few to set clean accuracy aside."
+            if claim.among_correct.images < FEWEST_IMAGES
+            else (
+                f"On the {correct}, which sets clean accuracy aside, the wider networks' error is"
+                f" {_relation(claim.among_correct)} the narrower ones'."
+            )
+        )
+    if claim.overall.hinges_on_failures or claim.among_correct.hinges_on_failures:
+        sentences.append("The difference could be due to images on which the attack is unreliable.")
+    if claim.seeds == 1:
+        sentences.append("Seed noise is unmeasured: add --repeats 3.")
+    return " ".join(sentences)
+
+
+def reliability(capacity: Capacity) -> str:
+    worst = capacity.curves[(capacity.curves["attack"] == WORST) & (capacity.curves["epsilon"] > 0)]
+    doubted = int((worst["unreliable_seeds"] > 0).sum())
+    sentences = [
+        f"{doubted} of {len(worst)} points are unreliable: an indicator of attack failure still"
+        " fires there, and the true error may be higher."
+        if doubted
+        else (
+            f"After mitigation, no indicator of attack failure fires at any of {len(worst)} points."
+        )
+    ]
+    if AttackName.AUTOATTACK not in capacity.attacks:
+        sentences.append("Only PGD has run on every width; AutoAttack may break more images.")
+    if rejected := sum(row["rejected"] for row in capacity.rows):
+        sentences.append(f"{counted(rejected, 'example')} from AutoAttack failed the check.")
+    return " ".join(sentences)
+
+
+def methods(space: Space) -> str:
+    row, manifest = space.capacity.rows[0], space.manifest
+    data = manifest["data"][row["space"]]
+    crop = (
+        f" Training used random, flipped crops of {row['crop']} pixels, and test images were"
+        " resized."
+        if row["crop"]
+        else ""
+    )
+    suite = (
+        ", and with the standard AutoAttack (APGD-CE, targeted APGD, targeted FAB and Square)"
+        if AttackName.AUTOATTACK in space.capacity.attacks
+        else ""
+    )
+    versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
+    return (
+        f"{space.name}: {row['network']} networks of"
+        f" {name_widths(space.capacity.widths['width'].tolist())} were trained on"
+        f" {row['train_images']:,} images of {data['name']} (fingerprint {data['fingerprint']}) for"
+        f" {counted(row['epochs'], 'epoch')}, by Adam at {row['learning_rate']:g} in batches of"
+        f" {row['batch_size']}, with {counted(manifest['settings']['repeats'], 'seed')} each.{crop}"
+        f" {row['test_images']:,} test images in [0, 1] were attacked at {NORMS[row['norm']]}"
+        f" budgets of {listed(f'{each:g}' for each in row['budgets'])}, with PGD (100 steps of"
+        " 2.5ε/100 on the margin, on the cross-entropy and from a random start, keeping the best"
+        f" iterate){suite}. Every example was checked again for its norm, range and label."
+        f" Software: {versions}."
+    )
+
+
+def name_widths(widths: Sequence[int]) -> str:
+    return f"width{'s' if len(widths) > 1 else ''} {listed(map(str, widths))}"
+
+
+def _relation(difference: Difference) -> str:
+    relations = {Standing.SUPPORTED: "below", Standing.CONTRADICTED: "above"}
+    return relations.get(difference.standing, "not clearly different from")

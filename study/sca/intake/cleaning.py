@@ -1,0 +1,107 @@
+"""Reads every sample once, and leaves out padding and stray rows."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.errors import InputError
+from study.sca.intake.inputs import hashed
+from study.sca.intake.metadata import is_proven, satisfies_aes
+from study.traces.checks import scan
+from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
+from study.words import counted
+
+_MOST_STRAY = 0.01
+"""More rows than this that fail AES are no accident: the others may be out of step too."""
+
+
+@dataclass(frozen=True)
+class Cleaned:
+    """The arrays have a value per remaining trace, profiling group first."""
+
+    source: TraceSource
+    fingerprint: str
+    row_hashes: NDArray[np.uint64]
+    identities: NDArray[np.uint64]
+    """Of samples and text: coarse traces can be equal by chance, and their texts are not."""
+    notes: tuple[str, ...]
+    kept: Sequence[NDArray[np.bool_]]
+    """Per group, which of its original traces remain."""
+
+    def same_rows_of(self, other: TraceSource) -> TraceSource:
+        pairs = zip(other.groups, self.kept, strict=True)
+        return other.with_groups([each if keep.all() else each.only(keep) for each, keep in pairs])
+
+
+def cleaned(source: TraceSource) -> Cleaned:
+    groups, hashes, notes, kept = [], [], [], []
+    for role, group in zip(("profiling", "attack"), source.groups, strict=False):
+        where = f" of the {role} group" if source.attack else ""
+        scanned = scan(group)
+        unusable = {"flat": scanned.is_flat, "with all-zero metadata": _has_blank_metadata(group)}
+        keep = ~np.any(list(unusable.values()), axis=0)
+        if not keep.any():
+            raise InputError(
+                f"every trace{where} is a flat line or has all-zero metadata. Check the export."
+            )
+        unusable["whose texts fail AES"] = _stray_rows(group, keep, where)
+        keep = np.ones(group.count, bool)
+        for cause, rows in unusable.items():
+            if (dropped := rows & keep).any():
+                notes.append(
+                    f"Left out {counted(int(dropped.sum()), 'trace')}{where}, {cause}; the first is"
+                    f" number {dropped.argmax()}."
+                )
+            keep &= ~rows
+        if scanned.constant_samples and role == "profiling":
+            notes.append(f"{counted(scanned.constant_samples, 'constant sample')} will count as 0.")
+        groups.append(group if keep.all() else group.only(keep))
+        kept.append(keep)
+        hashes.append(scanned.row_hashes[keep])
+    digest = hashlib.sha256(np.concatenate(hashes).data)
+    for group in groups:
+        for name in sorted(group.fields.keys() & FIELD_NAMES):
+            digest.update(name.encode() + group.fields[name].tobytes())
+    identities = np.concatenate(
+        [_identities(*pair, groups) for pair in zip(groups, hashes, strict=True)]
+    )
+    return Cleaned(
+        source.with_groups(groups),
+        digest.hexdigest()[:16],
+        np.concatenate(hashes),
+        identities,
+        tuple(notes),
+        kept,
+    )
+
+
+def _has_blank_metadata(group: TraceGroup) -> NDArray[np.bool_]:
+    """A text or key that is all zero in some rows only was not recorded there."""
+    is_blank = np.zeros(group.count, bool)
+    for name in group.fields.keys() & FIELD_NAMES:
+        if (is_set := group.fields[name].any(axis=1)).any():
+            is_blank |= ~is_set
+    return is_blank
+
+
+def _stray_rows(group: TraceGroup, usable: NDArray[np.bool_], where: str) -> NDArray[np.bool_]:
+    if not is_proven(group.fields):
+        return np.zeros(group.count, bool)
+    stray = usable & ~satisfies_aes(group.fields)
+    if stray.sum() > _MOST_STRAY * usable.sum():
+        raise InputError(
+            f"in {stray.sum():,} traces{where}, from number {stray.argmax()} on, the ciphertext is "
+            "not AES-128 of the plaintext under the key. The key changed, or the texts slipped: "
+            "mend or remove those traces."
+        )
+    return stray
+
+
+def _identities(
+    group: TraceGroup, hashes: NDArray[np.uint64], groups: Sequence[TraceGroup]
+) -> NDArray[np.uint64]:
+    shared = [name for name in FIELD_NAMES[:2] if all(name in each.fields for each in groups)]
+    return hashed(hashes, [group.fields[name] for name in shared[:1]])

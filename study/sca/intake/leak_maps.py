@@ -1,0 +1,75 @@
+"""Where the labels of given targets leak at first order, and what follows from that."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.sca.intake.inputs import input_numbers
+from study.sca.intake.repeats import Labelling, Measured, measure
+from study.sca.intake.snr import signal_to_noise
+from study.sca.intake.survey import FALSE_ALARM_RATE, SnrTest, survey
+from study.sca.leakage import AesTarget, Leakage, Target
+from study.sca.metrics.scores import GUESSES
+from study.traces.source import TraceGroup
+
+LABELS = "labels"
+
+_MOST_TRACES = 50_000
+_DECOY_SAMPLES = 32
+_TABLE_NEIGHBOURS = 7
+"""This many wrong keys are passed over. A processor that fetches a whole word of its S-box table
+really leaks the neighbouring entries: on an XMEGA, key XOR 1 does almost as well as the key."""
+
+
+def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
+    """The SNR per sample of the labels and, if stored masks show them, of the two shares."""
+    group = _first_traces(group)
+    ratios = {LABELS: _measure(group, [target])[0].snr}
+    if "masks" in group.fields and isinstance(target, AesTarget):
+        shares = survey(group, key_bytes=[target.byte]).shares or ()
+        ratios |= {share.leakage: share.snr for share in shares}
+    return {name: [float(f"{v:.4g}") for v in snr.values] for name, snr in ratios.items()}
+
+
+def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int, int]]:
+    """For each target, the samples around its peak; all samples if it has none."""
+    group = _first_traces(group)
+    chance = FALSE_ALARM_RATE / (len(targets) * group.samples)
+    tests = [
+        SnrTest(target.leakage, target.byte, None, snr, snr.threshold(chance), follows_time)
+        for target, (snr, follows_time) in zip(targets, _measure(group, targets), strict=True)
+    ]
+    return [test.span if test.is_significant else (0, group.samples) for test in tests]
+
+
+def hard_wrong_key(group: TraceGroup, target: Target) -> int:
+    """XOR the key with this to get a wrong key that explains well the samples that leak most.
+
+    If only the text leaks, the right key may owe its labels' success to chance. A wrong key drawn
+    at random would seldom be as lucky, and this one is.
+    """
+    group = _first_traces(group)
+    hypotheses = target.hypotheses(group.fields)
+    if target.leakage == Leakage.ID:  # every key has the same classes, but not the same weights
+        hypotheses = np.bitwise_count(hypotheses)
+    strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
+    chosen = np.concatenate([block[:, strongest] for block in group.blocks()])
+
+    def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+        yield chosen[first:end, samples]
+
+    narrow = replace(group, samples=len(strongest), read=read)
+    ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, GUESSES)])
+    return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[_TABLE_NEIGHBOURS])
+
+
+def _measure(group: TraceGroup, targets: Sequence[Target]) -> list[Measured]:
+    inputs = input_numbers([group.fields])
+    return measure(group, [Labelling.of(target, group.fields, inputs) for target in targets])
+
+
+def _first_traces(group: TraceGroup) -> TraceGroup:
+    return group.part(0, min(group.count, _MOST_TRACES))

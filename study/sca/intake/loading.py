@@ -1,0 +1,99 @@
+"""Opens what --data names, and cuts its window."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from study.errors import InputError, reading, unknown_name
+from study.memory import check_fits
+from study.sca.intake.metadata import completed, with_key_of
+from study.sca.intake.options import ReadOptions
+from study.sca.intake.published_key import with_published_key
+from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
+from study.traces.formats import open_traces
+from study.traces.source import TraceGroup, TraceSource
+
+
+@dataclass(frozen=True)
+class Opened:
+    """No sample has been read yet."""
+
+    source: TraceSource
+    window: tuple[int, int]
+    uncut: TraceSource
+    """The same traces, with every stored sample."""
+    public: PublicDataset | None
+
+    @property
+    def stored_samples(self) -> int:
+        return self.uncut.profiling.samples
+
+
+def open_data(data: Path, options: ReadOptions) -> Opened:
+    source, public = _open(data, options)
+    if options.attack_data:
+        second, _ = _open(options.attack_data, options)
+        name, inventory = (
+            f"{source.name} and {second.name}",
+            f"{source.inventory}; {second.inventory}",
+        )
+        source = TraceSource(name, source.profiling, second.groups[-1], inventory)
+    if options.attack_key and source.attack is None:
+        raise InputError("--attack-key needs --attack-data, or a file with an attack group.")
+    with reading(source.name):
+        groups = [completed(source.profiling, options.key, "--key")]
+        if source.attack:
+            attack = completed(source.attack, options.attack_key, "--attack-key")
+            groups.append(with_key_of(groups[0], attack))
+        window = _window(groups, options)
+    cut = [group.window(*window, options.average or 1) for group in groups]
+    return Opened(source.with_groups(cut), window, source.with_groups(groups), public)
+
+
+def check_fits_in_memory(source: TraceSource) -> None:
+    needed = sum(group.count * group.samples * group.dtype.itemsize for group in source.groups)
+    fix = "Give --window START:STOP or --average N; `analyze.py traces` finds a window."
+    check_fits(needed, "its traces", fix)
+
+
+def _open(data: Path, options: ReadOptions) -> tuple[TraceSource, PublicDataset | None]:
+    if data.exists() or data.suffix or len(data.parts) > 1:
+        return open_traces(data, options.choices), None
+    if data.name not in CATALOGUE:
+        raise InputError(
+            f"{data} is no file or folder, and an {unknown_name('data set', data.name, CATALOGUE)}"
+        )
+    public = CATALOGUE[data.name]
+    path = fetch(public)
+    source = replace(open_traces(path, options.choices), name=data.name)
+    has_own_key = options.choices.get("key") == "none" and (options.key or options.attack_key)
+    if public.key and not has_own_key:
+        with reading(f"{data.name} ({path})"):
+            source = source.with_groups(
+                [with_published_key(group, public.key) for group in source.groups]
+            )
+    if public.profiling and source.attack:
+        whole = source.profiling.followed_by(source.attack)
+        source = source.with_groups(
+            [whole.part(0, public.profiling), whole.part(public.profiling, whole.count)]
+        )
+    return source, public
+
+
+def _window(groups: list[TraceGroup], options: ReadOptions) -> tuple[int, int]:
+    lengths = [group.samples for group in groups]
+    start, stop = options.window or (0, None)
+    if stop is None and len(set(lengths)) > 1:
+        raise InputError(
+            f"profiling traces have {lengths[0]:,} samples and attack traces {lengths[1]:,}. If"
+            " they start at the same moment, give a --window that both have."
+        )
+    stop = lengths[0] if stop is None else stop
+    if not start < stop <= min(lengths):
+        raise InputError(
+            f"--window {start}:{stop} is empty, or goes beyond its {min(lengths):,} samples."
+        )
+    if stop - start < (options.average or 1):
+        raise InputError(
+            f"--average {options.average} is more than the window's {stop - start} samples."
+        )
+    return start, stop

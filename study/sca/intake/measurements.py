@@ -1,0 +1,116 @@
+"""Traces split for a study, and labelled."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.records.rows import Control
+from study.sca.aes import Bytes
+from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first
+from study.sca.leakage import CUSTOM_LEAKAGE, Target
+from study.sca.metrics.attack_sets import AttackSets
+from study.traces.source import TraceGroup, TraceSource
+
+_SHARED_KEY_RATE = 0.02
+"""Random keys agree in a byte once in 256 times."""
+_LINEAR_FROM = 3
+_PROBED_TRACES = 2048
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The traces that a study uses, and no others."""
+
+    profiling: TraceGroup
+    attack: TraceGroup
+    sets: AttackSets
+
+    @classmethod
+    def split(
+        cls, source: TraceSource, profiling: int, attack_start: int | None, sets: AttackSets
+    ) -> "Measurements":
+        """`attack_start` is where the attack traces begin in a file that has no group for them."""
+        start, attack = attack_start or 0, source.attack or source.profiling
+        return cls(
+            source.profiling.part(0, profiling), attack.part(start, start + sets.total), sets
+        )
+
+    def window(self, start: int, stop: int, average: int) -> "Measurements":
+        profiling, attack = (g.window(start, stop, average) for g in (self.profiling, self.attack))
+        return Measurements(profiling, attack, self.sets)
+
+    @property
+    def nbytes(self) -> int:
+        groups = (self.profiling, self.attack)
+        return sum(group.count * group.samples * group.dtype.itemsize for group in groups)
+
+    def attack_key_byte(self, target: Target) -> int | None:
+        """None if it varies."""
+        values = np.unique(target.key_bytes(self.attack.fields))
+        return int(values[0]) if len(values) == 1 else None
+
+    def labelled(self, target: Target) -> "Labelled":
+        profiling_keys = target.key_bytes(self.profiling.fields)
+        attack_keys = target.key_bytes(self.attack.fields)
+        inputs = input_numbers([self.profiling.fields])
+        hypotheses = target.hypotheses(self.attack.fields)
+        keyed = target.keyed_bytes(self.attack.fields)
+        return Labelled(
+            target.classes,
+            target.labels(self.profiling.fields, profiling_keys),
+            hypotheses,
+            keyed,
+            profiling_keys,
+            np.bincount(attack_keys, minlength=256) / len(attack_keys),
+            None if is_first(inputs).all() else inputs,
+            target.leakage == CUSTOM_LEAKAGE and _is_nearly_linear(hypotheses, keyed),
+        )
+
+
+@dataclass(frozen=True)
+class Labelled:
+    classes: int
+    profiling_labels: Bytes
+    hypotheses: Bytes
+    keyed_bytes: Bytes
+    profiling_keys: Bytes
+    attack_key_shares: NDArray[np.float64]
+    """Per value of the key byte, the share of attack traces that have it."""
+    profiling_inputs: Numbers | None
+    """Given if some repeat."""
+    is_nearly_linear: bool
+    _controls: dict[int, Control] = field(default_factory=dict, init=False, repr=False)
+
+    def shares_key(self, size: int) -> bool:
+        return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > _SHARED_KEY_RATE)
+
+    def needs_control(self, size: int) -> Control:
+        """What tells a model of this size that found the key from one that learnt the texts."""
+        if size not in self._controls:
+            self._controls[size] = self._control_for(size)
+        return self._controls[size]
+
+    def _control_for(self, size: int) -> Control:
+        if self.shares_key(size):
+            return Control.WRONG_KEY
+        keys = self.profiling_keys[:size]
+        if self.profiling_inputs is not None:
+            keys = keys[is_first(self.profiling_inputs[:size])]
+        return Control.HELD_OUT if self.is_nearly_linear or are_few(keys) else Control.NO
+
+
+def _is_nearly_linear(hypotheses: Bytes, keyed_bytes: Bytes) -> bool:
+    """Whether wrong guesses give labels like the key's, as they do before an S-box.
+
+    A model's chance slope on the text then favours the same guesses at every input, which the
+    lead's null does not allow for. After a good S-box, the mean squared correlation is about 1
+    over the number of inputs.
+    """
+    inputs = len(np.unique(keyed_bytes[:_PROBED_TRACES]))
+    for labels in (hypotheses[:_PROBED_TRACES], np.bitwise_count(hypotheses[:_PROBED_TRACES])):
+        centred = labels - labels.mean(axis=0)
+        centred /= np.maximum(np.linalg.norm(centred, axis=0), 1e-9)
+        if np.mean((centred[:, 0] @ centred[:, 1:]) ** 2) > _LINEAR_FROM / inputs:
+            return True
+    return False

@@ -1,0 +1,68 @@
+"""Refuses traces on which a leaking device would look safe, or a safe one broken."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from study.errors import InputError
+from study.sca.intake.cleaning import Cleaned
+from study.sca.intake.division import Division, Rows
+from study.sca.intake.inputs import input_numbers
+from study.sca.intake.measurements import Measurements
+from study.sca.leakage import Target
+from study.words import counted
+
+_FEWEST_VALUES = 32
+_FEWEST_PAIRS = 16
+"""With fewer S-box inputs than the first, only a strong model leads by more than luck could. A
+short list of inputs may go down to the second."""
+
+
+def check_split(traces: Cleaned, division: Division, size: int) -> None:
+    """`size` is the largest profiling size."""
+    sets, attack = division.sets, division.attack
+    parts = {
+        f"the traces of attack set {index + 1}": attack[sets.rows(index)]
+        for index in range(sets.sets)
+    }
+    check_variation(traces, {"the profiling traces": division.profiling[:size], **parts})
+    check_apart(traces, "attack", attack, "profiling", division.profiling)
+    if sets.sets > 1:
+        confirmation, selection = attack[sets.confirmation_rows], attack[sets.selection_rows]
+        check_apart(traces, "confirmation", confirmation, "selection", selection)
+
+
+def check_variation(traces: Cleaned, parts: Mapping[str, Rows]) -> None:
+    for name, rows in parts.items():
+        if len(rows) > 1 and np.ptp(traces.row_hashes[rows]) == 0:
+            raise InputError(f"{name} are identical, so nothing can leak. Check the export.")
+
+
+def check_apart(traces: Cleaned, name: str, rows: Rows, other_name: str, others: Rows) -> None:
+    if (repeated := np.isin(traces.identities[rows], traces.identities[others])).any():
+        raise InputError(
+            f"{repeated.sum():,} {name} traces repeat {other_name} traces (the first is trace"
+            f" {rows[repeated.argmax()]}), so a model could seem to find the key from memory."
+            " Remove them."
+        )
+
+
+def check_texts(split: Measurements, target: Target) -> None:
+    values, inputs = target.keyed_bytes(split.attack.fields), input_numbers([split.attack.fields])
+    for rows in (split.sets.selection_rows, split.sets.confirmation_rows):
+        count = len(values[rows])
+        distinct, pairs = (len(np.unique(each[rows])) for each in (values, inputs))
+        if distinct < (needed := min(_FEWEST_VALUES, max(pairs // 2, _FEWEST_PAIRS), count / 2)):
+            repeats = f", which repeat {counted(pairs, 'input')}" if pairs < count else ""
+            raise InputError(
+                f"the attacked text byte takes only {distinct} value(s) in {count:,} attack"
+                f" traces{repeats}. It takes {math.ceil(needed)} to tell the key from luck: check"
+                " the export, leave the attack more traces (--sizes, --attack-sets 1), choose"
+                " another --byte, or measure with more random texts."
+            )
+    if np.ptp(target.true_labels(split.profiling.fields)) == 0:
+        raise InputError(
+            "all profiling traces have the same label, so there is nothing to learn. Check the"
+            " texts."
+        )

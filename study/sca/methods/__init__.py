@@ -1,0 +1,1 @@
+"""The attack methods: networks, their ensemble, and the classical attacks."""

@@ -1,0 +1,41 @@
+"""Labelled traces, as a worker holds them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from study.sca.aes import Bytes
+from study.sca.intake.inputs import Numbers
+from study.sca.metrics.evaluation import EvaluationSet
+from study.training.examples import BlockArray, Scaler
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Labelled traces for one target. Profiling sets are the first rows of `profiling`."""
+
+    profiling: BlockArray
+    profiling_labels: Bytes
+    classes: int
+    attack_inputs: BlockArray
+    attack: EvaluationSet
+    second_device: bool = False
+    """Its gain and offset differ, so its traces are scaled by their own selection sets."""
+    profiling_inputs: Numbers | None = None
+    """Given if some repeat."""
+    _scalers: dict[int, Scaler] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def samples(self) -> int:
+        return self.profiling.row_shape[0]
+
+    def scaler(self, size: int) -> Scaler:
+        if size not in self._scalers:
+            self._scalers[size] = Scaler.fit(self.profiling, size)
+        return self._scalers[size]
+
+    def attack_scaler(self, size: int) -> Scaler:
+        return self._second_device_scaler if self.second_device else self.scaler(size)
+
+    @cached_property
+    def _second_device_scaler(self) -> Scaler:
+        return Scaler.fit(self.attack_inputs, self.attack.sets.selection_rows.stop)

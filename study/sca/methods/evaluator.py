@@ -1,0 +1,94 @@
+"""Puts a network of any origin to the attack traces."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from study.records.rows import Result, Status
+from study.sca.methods.dataset import Dataset
+from study.sca.metrics.evaluation import LogProbs, class_log_prior, output_status
+from study.training.examples import ScaledExamples
+from study.training.training import Performance, measure, predict
+from study.training.weights import count_parameters, stored_weights
+
+
+class Evaluator:
+    """Holds the data of one profiling size."""
+
+    def __init__(
+        self, data: Dataset, size: int, device: torch.device, batch_size: int = 500
+    ) -> None:
+        self.attack, self._batch_size = data.attack, batch_size
+        self._labels = data.profiling_labels[:size]
+        self._scaler = data.scaler(size)
+        self.log_prior = class_log_prior(self._labels, data.classes)
+        self.profiling = ScaledExamples(data.profiling, self._labels, self._scaler, device)
+        self._attacked = ScaledExamples(
+            data.attack_inputs, data.attack.labels, data.attack_scaler(size), device
+        )
+
+    def predict(self, network: nn.Module, count: int) -> LogProbs:
+        """On the first attack traces."""
+        return predict(network, self._attacked, np.arange(count), self._batch_size).numpy()
+
+    def performance(self, log_probs: LogProbs) -> Performance:
+        labels = self.attack.labels[: len(log_probs)]
+        loss = -log_probs[np.arange(len(labels)), labels].mean(dtype=np.float64)
+        return Performance(float(loss), float((log_probs.argmax(axis=1) == labels).mean()))
+
+    def evaluate(self, network: nn.Module, blueprint: Mapping[str, Any], trained: int) -> Result:
+        """Attacks every set. The network was fitted to the first `trained` profiling traces."""
+        training = measure(network, self.profiling, np.arange(trained), self._batch_size)
+        log_probs = self.predict(network, self.attack.sets.total)
+        if not math.isfinite(training.loss):
+            log_probs.fill(math.nan)
+        status = output_status(log_probs)
+        selection = log_probs[self.attack.sets.selection_rows]
+        validation, information = self.performance(selection), self.attack.information(selection)
+        evaluation = self.attack.evaluate(log_probs, self.log_prior)
+        row = {
+            "params": count_parameters(network),
+            "status": status.value,
+            "train_accuracy": training.accuracy,
+            "val_accuracy": validation.accuracy,
+            "train_loss": training.loss,
+            "val_loss": validation.loss,
+            "val_pi": information.bits,
+            "majority_rate": int(np.bincount(self._labels).max()) / len(self._labels),
+            **evaluation.columns,
+        }
+        curves = {"attack": evaluation.curve}
+        if status is not Status.OK:
+            return Result(row, curves)
+        beta = max(information.beta, 0.0)
+        weights = {
+            **stored_weights(network),
+            **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
+            "log_prior": self.log_prior,
+            "attribution": self._attribution(network),
+            **self.attack.running_totals(log_probs, self.log_prior, beta),
+        }
+        return Result(row, curves, weights, {"network": blueprint, "beta": beta})
+
+    def _attribution(self, network: nn.Module) -> NDArray[np.float32]:
+        """Each sample's part in how far a trace favours its true label over an average one.
+
+        It is gradient times input, with its sign: a sample that only adds noise averages to 0.
+        """
+        count, device = self.attack.sets.monitored, self._attacked.device
+        total = torch.zeros(len(self._scaler.mean), device=device)
+        prior = torch.tensor(np.exp(self.log_prior), device=device)
+        # cuDNN has no gradient for a recurrent layer in evaluation mode.
+        with torch.backends.cudnn.flags(enabled=False):
+            for scaled, labels in self._attacked.batches(np.arange(count), self._batch_size):
+                inputs = scaled.clone().requires_grad_()
+                logits = network(inputs.clone())
+                favour = logits.gather(1, labels[:, None]).sum() - (logits * prior).sum()
+                (slopes,) = torch.autograd.grad(favour, inputs, materialize_grads=True)
+                total += (slopes * scaled).sum(dim=0)
+        return (total / count).cpu().numpy()

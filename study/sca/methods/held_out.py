@@ -1,0 +1,204 @@
+"""The control for few profiling keys: the attack key's guess, on traces of other keys.
+
+A model profiled under few keys can learn its labels from the text. It then favours keys near the
+profiling keys on any traces, whatever their key. Only the excess of the attack key's lead on the
+attack traces over its lead on held-out profiling traces is evidence.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from study.sca.aes import Bytes
+from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first, is_fixed
+from study.sca.intake.measurements import Measurements
+from study.sca.leakage import Target
+from study.sca.methods.dataset import Dataset
+from study.sca.metrics.evaluation import EvaluationSet, LogProbs
+from study.sca.metrics.lead import bounded_lead, group_totals
+from study.sca.metrics.ranking import guess_scores
+from study.sca.metrics.scores import GUESSES
+from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
+from study.training.training import predict
+
+_FEWEST_HELD_OUT = 100
+_MOST_HELD_OUT = 50_000
+_MOST_HELD_SHARE = 0.75
+_FEWEST_MATCHED = 64
+_BATCH_SIZE = 500
+_MOST_TEXT_SHARE = 1 / math.sqrt(2)
+"""Of the lead: half of the evidence. The rest allows for text that leaks a little differently."""
+_RANGE_OF_NOISE = 5.6
+"""From the lowest to the highest of 255 normal variables, in deviations."""
+_NO_LABELS = np.zeros((0, GUESSES), np.uint8)
+
+NO_EXCESS = {"excess_lead": 0.0, "text_pull": math.nan}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """Some traces, with their labels under each guess of the attack key."""
+
+    rows: Indices
+    hypotheses: Bytes
+    keyed_bytes: Bytes
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Neither side of the comparison has a text that the control was fitted to."""
+
+    fitted: Indices
+    """The profiling traces that are left to fit."""
+    reference: Scored
+    """Profiling traces, labelled as if they had the attack key."""
+    confirmation: Indices
+    key_offsets: Bytes
+    """Each confirmation trace's key byte XOR that of the first."""
+    reference_keys: Bytes | None
+    """The key byte that each reference trace really had. None if the profiling keys are fresh."""
+
+    @classmethod
+    def of(cls, split: Measurements, target: Target) -> "HeldOut":
+        fields, count = split.profiling.fields, split.profiling.count
+        confirmation = np.arange(split.sets.total)[split.sets.confirmation_rows]
+        numbers = input_numbers([fields, split.attack.fields], beside_text=())
+        texts, attacked = numbers[:count], numbers[count:][confirmation]
+        own_keys, keys = target.key_bytes(fields), target.key_bytes(split.attack.fields)
+        keys, inputs = keys[confirmation], input_numbers([fields])
+        first = np.flatnonzero(is_first(inputs) & ~is_fixed(inputs))
+        is_held = np.isin(texts, _texts_to_hold(texts[first], own_keys[first], attacked))
+        if is_held[first].mean() > _MOST_HELD_SHARE:  # too few texts to hold any out
+            is_held[:] = False
+        rows = np.flatnonzero(is_held & (own_keys != np.bincount(keys).argmax()))
+        rows = rows[:: len(rows) // _MOST_HELD_OUT + 1]
+        held = {name: each[rows] for name, each in fields.items()}
+        guessed = np.resize(keys, len(rows))
+        hypotheses = target.hypotheses_around(held, guessed) if len(rows) else _NO_LABELS
+        is_new = ~np.isin(attacked, texts[~is_held])
+        return cls(
+            np.flatnonzero(~is_held),
+            Scored(rows, hypotheses, target.text_bytes(held) ^ guessed),
+            confirmation[is_new],
+            (keys ^ keys[0])[is_new],
+            own_keys[rows] if are_few(own_keys[first]) else None,
+        )
+
+    def to_fit(self, data: Dataset, size: int) -> tuple[Dataset, int]:
+        """The data of the control of a profiling size, and its own size."""
+        rows = self.fitted[:size]
+        if rows[-1] == len(rows) - 1:
+            return data, len(rows)
+        part = replace(
+            data,
+            profiling=BlockArray([data.profiling.take(rows)]),
+            profiling_labels=data.profiling_labels[rows],
+            profiling_inputs=None if data.profiling_inputs is None else data.profiling_inputs[rows],
+        )
+        return part, len(rows)
+
+    def compare(
+        self,
+        network: nn.Module,
+        data: Dataset,
+        scalers: tuple[Scaler, Scaler],
+        device: torch.device,
+    ) -> dict[str, float]:
+        """The control's own columns. `scalers` are for the profiling and the attack traces."""
+        if not len(self.reference.rows) or not len(self.confirmation):
+            return NO_EXCESS
+
+        def outputs(traces: BlockArray, scaler: Scaler, rows: Indices) -> LogProbs:
+            examples = ScaledExamples(traces, np.zeros(len(traces)), scaler, device)
+            return predict(network.to(device), examples, rows, _BATCH_SIZE).numpy()
+
+        return self.excess(
+            data.attack,
+            outputs(data.attack_inputs, scalers[1], self.confirmation),
+            outputs(data.profiling, scalers[0], self.reference.rows),
+        )
+
+    def excess(self, attack: EvaluationSet, attacked: LogProbs, held: LogProbs) -> dict[str, float]:
+        """From a model's outputs on the confirmation traces and on the reference.
+
+        With A and R the mean scores per S-box input and guess on the two, `excess_lead` is the
+        lead of A − gain × R, as a z like `key_lead`'s. The gain is 1 unless the attack traces
+        show the text more strongly. It is 0 if the text gives half of the evidence, or if a wrong
+        guess is clearly ahead of the key. `text_pull` is how far the text alone moves two guesses
+        apart, over the key's excess: from 1 on, it could put a wrong key first.
+        """
+        rows, reference = self.confirmation, self.reference
+        own = Scored(rows, attack.hypotheses[rows], attack.keyed_bytes[rows])
+        if not (np.isfinite(attacked).all() and np.isfinite(held).all()):
+            return NO_EXCESS
+        own_weights, weights = _weights(own, reference)
+        ours, theirs = _weighted(attacked, own, own_weights), _weighted(held, reference, weights)
+        leads, text_leads = ours.sum(axis=0), theirs.sum(axis=0)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            slope = leads[1:] @ text_leads[1:] / (text_leads[1:] @ text_leads[1:])
+            gain = np.nanmax([1, slope, np.sqrt(attacked.var(0).sum() / held.var(0).sum())])
+        noise = math.sqrt(ours.var(axis=1).sum())
+        text_lead = max(text_leads[0], self._lead_in_worst_session(held), 0)
+        if gain * text_lead >= _MOST_TEXT_SHARE * leads[0] or leads.max() > leads[0] + 2 * noise:
+            return NO_EXCESS
+        # The text favours the same values in every trace, whatever that trace's key.
+        columns = np.arange(GUESSES, dtype=np.uint8) ^ self.key_offsets[:, None]
+        by_value = np.take_along_axis(own.hypotheses, columns, axis=1)
+        wrong = _weighted(attacked, replace(own, hypotheses=by_value), own_weights)[:, 1:]
+        pull = np.ptp(wrong.sum(axis=0)) - _RANGE_OF_NOISE * math.sqrt(wrong.var(axis=1).sum())
+        pull = 0 if self.reference_keys is None else max(pull, 0)
+        return {
+            "excess_lead": min(bounded_lead(ours - gain * theirs), bounded_lead(ours)),
+            "text_pull": float(pull / (leads[0] - gain * text_leads[0])),
+        }
+
+    def _lead_in_worst_session(self, held: LogProbs) -> float:
+        """The largest lead per trace that the traces of one profiling key surely give the guess.
+
+        Keys come in sessions, which a model can tell apart by their level. It then treats the
+        attack traces as those of the session that they resemble.
+        """
+        if self.reference_keys is None:
+            return 0.0
+        scores = guess_scores(held - held.mean(axis=0), self.reference.hypotheses)
+        leads = scores[:, 0] - scores.mean(axis=1)
+        _, session, sizes = np.unique(self.reference_keys, return_inverse=True, return_counts=True)
+        # Traces of one S-box input move together, so each input counts once.
+        cells = np.unique(session * GUESSES + self.reference.keyed_bytes)
+        errors = leads.std() / np.sqrt(np.bincount(cells // GUESSES))
+        deviations = 1 + math.sqrt(2 * math.log(len(sizes)))
+        return float((np.bincount(session, leads) / sizes - deviations * errors).max())
+
+
+def _texts_to_hold(texts: Numbers, keys: Bytes, attacked: Numbers) -> Numbers:
+    """The last quarter of each key's, after those of the attack, which are the best match."""
+    order = np.argsort(keys, kind="stable")
+    counts, lateness = np.bincount(keys), np.empty(len(keys))
+    lateness[order] = (np.arange(len(keys)) - counts.cumsum()[keys[order]]) / counts[keys[order]]
+    is_match = np.isin(texts, attacked)
+    wanted = max(min(len(keys) // 4, _MOST_HELD_OUT), _FEWEST_HELD_OUT, int(is_match.sum()))
+    return texts[np.lexsort((lateness, is_match))[len(keys) - min(wanted, len(keys) // 2) :]]
+
+
+def _weights(*sides: Scored) -> list[NDArray[np.float64]]:
+    """For each side, the weight of one trace per S-box input. A side's traces weigh 1 together.
+
+    An input weighs the same on both sides, unless they have too few in common.
+    """
+    counts = [np.bincount(each.keyed_bytes, minlength=GUESSES) for each in sides]
+    shared = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
+    if np.count_nonzero(shared) < _FEWEST_MATCHED:
+        return [np.full(GUESSES, 1 / each.sum()) for each in counts]
+    return [shared / shared.sum() / np.maximum(each, 1) for each in counts]
+
+
+def _weighted(
+    log_probs: LogProbs, traces: Scored, weights: NDArray[np.float64]
+) -> NDArray[np.float64]:
+    """Per S-box input and guess: the weighted total score, over the mean of all guesses."""
+    means = np.average(log_probs, axis=0, weights=weights[traces.keyed_bytes])
+    return group_totals(log_probs, means, traces.hypotheses, traces.keyed_bytes) * weights[:, None]

@@ -1,0 +1,1 @@
+"""Key rank, guessing entropy, traces needed, perceived information and the key's lead."""

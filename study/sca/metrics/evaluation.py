@@ -1,0 +1,177 @@
+"""From a model's outputs on the attack traces to the attack columns of its row."""
+
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.records.rows import Status
+from study.sca.aes import Bytes
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.information import Information, perceived_information, separation
+from study.sca.metrics.lead import key_lead
+from study.sca.metrics.ranking import guess_scores, key_rank, run_attacks, traces_needed
+from study.sca.metrics.scores import GUESSES, Score, SetResults
+
+LogProbs = NDArray[np.float32]
+
+INFORMATIVE_VALUES = 20_000 * 256
+"""Perceived information is taken from no more outputs than this: it needs several copies."""
+
+_COLLAPSED_BELOW = 1e-4
+"""No log-probability varies more than this over the traces. Working models are far above it."""
+_CURVE_POINTS = 100
+_TOTALS_POINTS = 24
+
+
+def class_log_prior(labels: Bytes, classes: int) -> LogProbs:
+    """Class frequencies with one added to each count, so that an unseen class stays finite."""
+    counts = np.bincount(labels, minlength=classes) + 1
+    log_prior: LogProbs = np.log(counts / counts.sum()).astype(np.float32)
+    return log_prior
+
+
+def output_status(log_probs: LogProbs) -> Status:
+    if not np.isfinite(log_probs).all():
+        return Status.DIVERGED
+    if np.ptp(log_probs, axis=0).max() < _COLLAPSED_BELOW:
+        return Status.COLLAPSED
+    return Status.OK
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    columns: dict[str, Any]
+    curve: dict[str, list[float]]
+
+
+@dataclass(frozen=True)
+class EvaluationSet:
+    """The attack traces' labels under each guess, and the draws that every model faces."""
+
+    sets: AttackSets
+    hypotheses: Bytes
+    keyed_bytes: Bytes
+    seed: int
+
+    @property
+    def labels(self) -> Bytes:
+        return self.hypotheses[:, 0]
+
+    def information(self, log_probs: LogProbs) -> Information:
+        """From outputs on the first attack traces."""
+        log_probs = log_probs[: INFORMATIVE_VALUES // log_probs.shape[1]]
+        if output_status(log_probs) is not Status.OK:
+            return Information(0.0, 0.0)
+        labels, prior = self.labels[: len(log_probs)], self.exact_prior(log_probs.shape[1])
+        # Under one key some `hd` labels have a distribution of their own, which is no leakage.
+        own_prior = np.log(np.exp(log_probs).mean(axis=0) + np.float32(1e-30))
+        return perceived_information(log_probs + (prior - own_prior), labels, prior)
+
+    def separation(self, log_probs: LogProbs) -> float:
+        """From outputs on the first attack traces."""
+        labels = self.labels[: len(log_probs)]
+        return separation(log_probs, labels, self.exact_prior(log_probs.shape[1]))
+
+    def exact_prior(self, classes: int) -> LogProbs:
+        """Over all guesses, labels have their exact distribution.
+
+        Against the noisy frequencies of the profiling set, a model that has learnt nothing would
+        seem to gain.
+        """
+        rows = min(self.sets.monitored, 1000)
+        return class_log_prior(self.hypotheses[:rows].ravel(), classes)
+
+    def under_wrong_key(self, offset: int) -> "EvaluationSet":
+        """As if the key were its own value XOR `offset`."""
+        hypotheses = self.hypotheses.take(np.arange(GUESSES) ^ offset, axis=1)
+        return replace(self, hypotheses=hypotheses)
+
+    def running_totals(
+        self, log_probs: LogProbs, log_prior: LogProbs, beta: float
+    ) -> dict[str, NDArray[Any]]:
+        """Each guess's total less the key's, after growing numbers of confirmation traces."""
+        rows = self.sets.confirmation_rows
+        counts = _spread_up_to(rows.stop - rows.start, _TOTALS_POINTS)
+        pieces = (np.split(each[rows], counts[:-1]) for each in (log_probs, self.hypotheses))
+        parts = beta * np.array(
+            [
+                guess_scores(outputs - log_prior, labels).sum(axis=0, dtype=np.float64)
+                for outputs, labels in zip(*pieces, strict=True)
+            ]
+        )
+        totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
+        return {"totals.traces": counts, "totals.scores": totals}
+
+    def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs) -> float:
+        """GE under the likelihood score, from outputs on the first traces of the first set."""
+        if output_status(log_probs) is not Status.OK:
+            log_probs = np.broadcast_to(log_prior, log_probs.shape)
+        scores = guess_scores(log_probs - log_prior, self.hypotheses[: len(log_probs)])
+        shortened = AttackSets(1, len(log_probs), self.sets.attack_traces, self.sets.attacks)
+        return float(run_attacks(scores, shortened.draws(self.seed, 0))[0][-1])
+
+    def evaluate(self, log_probs: LogProbs, log_prior: LogProbs) -> Evaluation:
+        """Outputs that are not finite, or do not depend on the trace, tie all guesses.
+
+        Ranked as they are, they would put the key first once in 256 tries.
+        """
+        sets, pooled = self.sets, self.sets.confirmation_rows
+        if output_status(log_probs) is not Status.OK:
+            log_probs, log_prior = np.zeros_like(log_probs), np.zeros_like(log_prior)
+        points = _spread_up_to(sets.attack_traces, _CURVE_POINTS)
+        columns: dict[str, Any] = {}
+        curve = {"traces": points.tolist()}
+        for score in Score:
+            subtracted = log_prior if score is Score.LIKELIHOOD else np.zeros_like(log_prior)
+            metrics, ge_curve = self._attack_each_set(log_probs, subtracted)
+            columns |= {score.column(name): value for name, value in metrics.items()}
+            curve[score.column("ge")] = ge_curve[points - 1].round(3).tolist()
+        columns["pooled_traces"] = pooled.stop - pooled.start
+        columns["lead"] = key_lead(
+            log_probs[pooled], self.hypotheses[pooled], self.keyed_bytes[pooled]
+        )
+        return Evaluation(columns, curve)
+
+    def _attack_each_set(
+        self, log_probs: LogProbs, subtracted: LogProbs
+    ) -> tuple[dict[str, Any], NDArray[np.float64]]:
+        curves, success_rates = [], []
+        pooled_totals = np.zeros(GUESSES)
+        for index, draws in enumerate(_draws(self.sets, self.seed)):
+            rows = self.sets.rows(index)
+            scores = guess_scores(log_probs[rows] - subtracted, self.hypotheses[rows])
+            curve, success_rate = run_attacks(scores, draws)
+            curves.append(curve)
+            success_rates.append(success_rate)
+            if rows.start >= self.sets.confirmation_rows.start:
+                pooled_totals += scores.sum(axis=0, dtype=np.float64)
+        results = SetResults(
+            [float(curve[-1]) for curve in curves],
+            [traces_needed(curve) for curve in curves],
+            self.sets.attack_traces,
+        )
+        metrics = {
+            "ge": results.ge,
+            "sr": fmean(success_rates),
+            "tn": results.tn,
+            "sets_broken": results.broken,
+            "set_ge": results.set_ge,
+            "set_sr": success_rates,
+            "set_tn": results.set_tn,
+            "pooled_rank": key_rank(pooled_totals),
+        }
+        return metrics, np.mean(curves, axis=0)
+
+
+@lru_cache(maxsize=1)
+def _draws(sets: AttackSets, seed: int) -> list[NDArray[np.int32]]:
+    """One copy for all of a study's spaces and bytes: the paper's take 20 MB."""
+    return [sets.draws(seed, index) for index in range(sets.sets)]
+
+
+def _spread_up_to(last: int, points: int) -> NDArray[np.int64]:
+    return np.unique(np.geomspace(1, last, points).round().astype(np.int64))

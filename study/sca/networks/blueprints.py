@@ -1,0 +1,80 @@
+"""Networks as plain data, from which they can be built again without running a stored file."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from study.sca.networks.configuration import Configuration
+from study.training.regularizers import REGULARIZERS, Regularizer
+from study.training.weights import PREFIX
+
+Blueprint = Mapping[str, Any]
+CustomNetwork = Callable[..., nn.Module] | None
+
+LINEAR: Blueprint = {"kind": "linear"}
+
+
+class Ensemble(nn.Module):
+    """A weighted sum of its members' log-likelihoods. They share one scaler and one prior."""
+
+    weights: Tensor
+    log_prior: Tensor
+
+    def __init__(self, members: Sequence[nn.Module], weights: Tensor, log_prior: Tensor) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+        self.register_buffer("weights", weights)
+        self.register_buffer("log_prior", log_prior)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        outputs = torch.stack([member(inputs.clone()) for member in self.members], dim=2)
+        ratios = outputs.log_softmax(dim=1) - self.log_prior[:, None]
+        return ratios @ self.weights + self.log_prior
+
+
+def trained_blueprint(configuration: Configuration) -> Blueprint:
+    regularizer, names = configuration.regularizer, {v: k for k, v in REGULARIZERS.items()}
+    return {
+        "kind": "trained",
+        "hyperparameters": dict(configuration.hyperparameters),
+        "regularizer": names.get(type(regularizer)),
+        "strength": regularizer.strength,
+    }
+
+
+def ensemble_blueprint(members: Sequence[Blueprint]) -> Blueprint:
+    return {"kind": "ensemble", "members": list(members)}
+
+
+def configuration_of(blueprint: Blueprint, custom: CustomNetwork) -> Configuration:
+    """The inverse of `trained_blueprint`."""
+    kind = REGULARIZERS[blueprint["regularizer"]] if blueprint["regularizer"] else Regularizer
+    own = custom if needs_custom_network(blueprint) else None
+    return Configuration(blueprint["hyperparameters"], kind(blueprint["strength"]), own)
+
+
+def needs_custom_network(blueprint: Blueprint) -> bool:
+    is_custom = blueprint.get("hyperparameters", {}).get("network") == "custom"
+    return is_custom or any(map(needs_custom_network, blueprint.get("members", ())))
+
+
+def rebuild(blueprint: Blueprint, arrays: Mapping[str, Any], custom: CustomNetwork) -> nn.Module:
+    """In evaluation mode, with the weights among `arrays`."""
+    with torch.random.fork_rng(devices=[]):
+        network = _build(blueprint, len(arrays["scaler.mean"]), len(arrays["log_prior"]), custom)
+    own = {name.removeprefix(PREFIX): name for name in arrays if name.startswith(PREFIX)}
+    network.load_state_dict(
+        {name: torch.tensor(arrays[stored]) for name, stored in own.items()}, assign=True
+    )
+    return network.eval()
+
+
+def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwork) -> nn.Module:
+    if blueprint["kind"] == "linear":
+        return nn.Linear(samples, classes)
+    if blueprint["kind"] == "ensemble":
+        members = [_build(member, samples, classes, custom) for member in blueprint["members"]]
+        return Ensemble(members, torch.zeros(len(members)), torch.zeros(classes))
+    return configuration_of(blueprint, custom).build(samples, classes)

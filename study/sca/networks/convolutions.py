@@ -1,0 +1,88 @@
+"""A CNN's convolution blocks, as plain torch layers that fused kernels stand in for on a CPU."""
+
+import math
+from collections.abc import Callable
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from study.sca.networks.architecture import Activation, Architecture, Pooling, Window
+from study.sca.networks.fused_blocks import FusedBlocks, block_geometry
+
+ACTIVATIONS = {Activation.RELU: nn.ReLU, Activation.SELU: nn.SELU, Activation.ELU: nn.ELU}
+
+
+class Convolutions(nn.Module):
+    """From (batch, samples) to (batch, features)."""
+
+    def __init__(self, architecture: Architecture, samples: int) -> None:
+        super().__init__()
+        self.plain = nn.Sequential(nn.Unflatten(1, (1, samples)))
+        self._geometries = []
+        for channels, block, convolution, pooling in architecture.windows(samples):
+            pool = _MaxPool(pooling) if block.pool_type is Pooling.MAX else _AveragePool(pooling)
+            activation = ACTIVATIONS[architecture.activation]()
+            self.plain.extend(
+                [_Convolution(channels, block.filters, convolution), activation, pool]
+            )
+            self._geometries.append(
+                block_geometry(convolution, pooling, block.pool_type, architecture.activation)
+            )
+        self.plain.append(nn.Flatten())
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        # Batch normalisation wraps a convolution, and the kernels know nothing of it.
+        bare = [layer for layer in self.plain if isinstance(layer, _Convolution)]
+        if not inputs.is_cpu or inputs.dtype != torch.float32 or len(bare) < len(self._geometries):
+            outputs: Tensor = self.plain(inputs)
+            return outputs
+        fused: Callable[..., Tensor] = FusedBlocks.apply
+        return fused(
+            inputs, self._geometries, *(p for layer in bare for p in (layer.weight, layer.bias))
+        )
+
+
+class _Convolution(nn.Conv1d):
+    """Keras's Conv1D. Taps that only ever see padding are kept but not computed."""
+
+    def __init__(self, channels: int, filters: int, window: Window) -> None:
+        super().__init__(channels, filters, window.size, window.stride)
+        (before, after), (idle_first, idle_last) = window.pads, window.idle_taps
+        self._pads = (before - idle_first, after - idle_last)
+        self._taps = slice(idle_first, window.size - idle_last)
+
+    def forward(self, input: Tensor) -> Tensor:
+        padded, taps = functional.pad(input, self._pads), self.weight[..., self._taps]
+        if taps.shape[2] == 1:
+            # One tap with a stride corrupts oneDNN's memory if torch lays the channels last
+            # (uxlfoundation/oneDNN#6035).
+            return functional.conv1d(padded[..., :: self.stride[0]], taps, self.bias)
+        return functional.conv1d(padded, taps, self.bias, self.stride)
+
+
+class _MaxPool(nn.Module):
+    def __init__(self, window: Window) -> None:
+        super().__init__()
+        self._pads, self._size, self._stride = window.pads, window.size, window.stride
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        padded = functional.pad(inputs, self._pads, value=-math.inf)
+        return functional.max_pool1d(padded, self._size, self._stride)
+
+
+class _AveragePool(nn.Module):
+    """As in Keras, padding does not count towards the average."""
+
+    coverage: Tensor
+
+    def __init__(self, window: Window) -> None:
+        super().__init__()
+        self._pads, self._size, self._stride = window.pads, window.size, window.stride
+        self.register_buffer("coverage", self._pool(torch.ones(1, window.length)), persistent=False)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self._pool(inputs) / self.coverage
+
+    def _pool(self, inputs: Tensor) -> Tensor:
+        return functional.avg_pool1d(functional.pad(inputs, self._pads), self._size, self._stride)

@@ -1,0 +1,60 @@
+"""A rough cost per training, to start long ones first and to scale measured times."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from study.sca.networks.configuration import Configuration
+
+# Seconds on one core. Only their ratios matter: every estimate shown is scaled by a measurement.
+_PER_DENSE_PRODUCT = 4.5e-11
+_PER_CONV_PRODUCT = 1.2e-10
+_PER_ACTIVATION = 1.2e-8
+_PER_INPUT = 1e-9
+_PER_WEIGHT_UPDATE = 1.5e-9
+_PER_LAYER_STEP = 1e-4
+_PER_CUSTOM_TRACE = 5e-5
+_EVALUATION = 0.2
+
+
+def training_cost(configuration: Configuration, samples: int, classes: int, size: int) -> float:
+    """In nominal seconds on one core."""
+    recipe = configuration.recipe
+    if configuration.custom_network:
+        return _EVALUATION + recipe.epochs * size * _PER_CUSTOM_TRACE
+    architecture = configuration.architecture
+    widths = architecture.dense_widths(samples, classes)
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    per_trace = samples * _PER_INPUT + weights * _PER_DENSE_PRODUCT
+    for channels, block, convolution, _ in architecture.windows(samples):
+        taps = convolution.size - sum(convolution.idle_taps)
+        per_output = channels * taps * _PER_CONV_PRODUCT + _PER_ACTIVATION
+        per_trace += convolution.outputs * block.filters * per_output
+    layers = len(widths) + 3 * len(architecture.blocks)
+    per_step = layers * _PER_LAYER_STEP + weights * _PER_WEIGHT_UPDATE
+    return _EVALUATION + recipe.epochs * size * (per_trace + per_step / recipe.batch_size)
+
+
+def classical_cost(samples: int, size: int) -> float:
+    return _EVALUATION + size * (10 * samples * _PER_INPUT + min(samples, 1024) ** 2 * 2e-11)
+
+
+def ensemble_cost(member_costs: Sequence[float], epochs: int) -> float:
+    """About an epoch of each member."""
+    return _EVALUATION + sum(member_costs) / epochs
+
+
+def training_memory(configuration: Configuration, samples: int, classes: int) -> int:
+    """Bytes for weights, gradients, optimiser state and one batch's activations, generously.
+
+    Unknown for a custom network, which gets more room if it runs out.
+    """
+    if configuration.custom_network:
+        return 0
+    architecture = configuration.architecture
+    widths = architecture.dense_widths(samples, classes)
+    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    activations = samples + sum(widths)
+    for channels, block, convolution, _ in architecture.windows(samples):
+        weights += channels * block.filters * block.kernel
+        activations += convolution.outputs * block.filters
+    return 4 * 6 * (weights + activations * configuration.recipe.batch_size)

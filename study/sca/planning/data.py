@@ -1,0 +1,219 @@
+"""The traces of a study, from a file or the simulator, and their split."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from study.errors import InputError, reading
+from study.records.continuation import incomparable, unchanged
+from study.records.fingerprints import fingerprint
+from study.sca.intake.cleaning import cleaned
+from study.sca.intake.division import Division, as_acquired, by_input
+from study.sca.intake.inputs import input_numbers, is_first
+from study.sca.intake.loading import Opened, check_fits_in_memory, open_data
+from study.sca.intake.measurements import Measurements
+from study.sca.intake.options import ReadOptions
+from study.sca.intake.soundness import check_split
+from study.sca.leakage import AesTarget
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.planning import defaults
+from study.sca.planning.request import SideChannelRequest
+from study.sca.planning.settings import Settings
+from study.sca.simulator import Device, Simulator
+from study.traces.source import TraceSource
+
+_MOST_SIMULATED = 20_000_000
+
+
+@dataclass(frozen=True)
+class StudyData:
+    name: str
+    simulated: bool
+    fingerprint: str
+    uncut: Measurements
+    """With every stored sample."""
+    attack_start: int | None
+    """Where attack traces begin in a file that has no group for them."""
+    profiling_available: int
+    window: tuple[int, int]
+    average: int = 1
+    notes: tuple[str, ...] = ()
+    second_device: bool = False
+    from_file: bool = False
+    by_input: bool = False
+    """Whether repeated inputs were kept to one side, and not split in the order of acquisition."""
+    starts_again: bool = False
+    """Whether the stored rows come from another split, which had inputs on both sides."""
+
+    @property
+    def measurements(self) -> Measurements:
+        return self.cut(self.window)
+
+    def cut(self, window: tuple[int, int]) -> Measurements:
+        return self.uncut.window(*window, self.average)
+
+
+def simulated_data(
+    request: SideChannelRequest, stored: Mapping[str, Any], targets: Sequence[AesTarget]
+) -> tuple[StudyData, Settings]:
+    if _is_from_file(stored):
+        raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
+    if request.reading != ReadOptions():
+        raise InputError("--attack-data, --window, --average, --key and --field need --data.")
+    settings = _settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
+    devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
+    if len(devices) > 1:
+        raise InputError("hd spaces need another simulated device than hw and id. Run them apart.")
+    ((device, byte),) = devices
+    simulator = Simulator(device, byte, device.default_noise, seed=settings.seed)
+    identity = fingerprint(dataclasses.asdict(simulator))
+    _check_same_data(stored, simulator.name, identity)
+    count = request.attack_sets or defaults.SHORT_SETS
+    traces = request.attack_traces or defaults.SHORT_ATTACK_TRACES
+    _check_same_sets(request, stored)
+    sets = _sets_of(stored["split"]) if stored else AttackSets(count, 2 * traces, traces)
+    largest = settings.sizes[-1]
+    if largest + sets.total > _MOST_SIMULATED:
+        raise InputError(f"A study simulates at most {_MOST_SIMULATED:,} traces. Ask for fewer.")
+    measurements = Measurements.split(simulator.source(largest, sets.total), largest, None, sets)
+    return StudyData(
+        simulator.name, True, identity, measurements, None, largest, (0, simulator.samples)
+    ), settings
+
+
+def open_study_data(data: Path, options: ReadOptions, stored: Mapping[str, Any]) -> Opened:
+    """A run that goes on keeps its window."""
+    before = stored["data"] if _is_from_file(stored) else {}
+    if before and before["second_device"] != (options.attack_data is not None):
+        raise incomparable("--attack-data must be given in every command of a run, or in none")
+    average = unchanged("--average", options.average, before.get("average"), 1)
+    window = options.window or (tuple(before["window"]) if before else None)
+    opened = open_data(data, dataclasses.replace(options, window=window, average=average))
+    if before and list(opened.window) != before["window"]:
+        was, now = ("{}:{}".format(*each) for each in (before["window"], opened.window))
+        raise incomparable(f"--window is {was} in this run, and is now {now}")
+    return opened
+
+
+def measured_data(
+    request: SideChannelRequest, stored: Mapping[str, Any], opened: Opened
+) -> tuple[StudyData, Settings]:
+    with reading(opened.source.name):
+        check_fits_in_memory(opened.source)
+        content = cleaned(opened.source)
+    source = content.source
+    _check_same_data(stored, source.name, content.fingerprint)
+    with reading(source.name):
+        acquired, division = _divisions(request, stored, source)
+    available = len(division.profiling)
+    usual = defaults.quarters(available - division.fixed)
+    sizes = (opened.public and opened.public.sizes) or usual
+    starts_again = bool(stored) and division.is_by_input and not stored["split"].get("by_input")
+    if starts_again:
+        # The sizes that the run had must fit its new split.
+        fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
+        resized = {
+            "sizes": fitting,
+            "screen_size": min(stored["settings"]["screen_size"], available),
+        }
+        stored = {**stored, "settings": stored["settings"] | resized}
+    settings = _settings(request, stored, defaults.PAPER, sizes)
+    if settings.sizes[-1] > available:
+        fix = (
+            "Lower it."
+            if source.attack
+            else "The split is fixed when a run is created: lower it, or give another --out."
+        )
+        raise InputError(
+            f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are "
+            f"{available:,}. {' '.join([*division.notes, fix])}"
+        )
+    with reading(source.name):
+        # Copies of traces are a fault of the export, even where a split by input would part them.
+        for each in [acquired] if division is acquired else [acquired, division]:
+            check_split(content, each, settings.sizes[-1])
+    return StudyData(
+        source.name,
+        source.is_simulated,
+        content.fingerprint,
+        division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1]),
+        None if source.attack else available,
+        available - division.fixed,
+        opened.window,
+        source.profiling.values_per_sample,
+        (*content.notes, *division.notes),
+        second_device=request.reading.attack_data is not None,
+        from_file=True,
+        by_input=division.is_by_input,
+        starts_again=starts_again,
+    ), settings
+
+
+def _divisions(
+    request: SideChannelRequest, stored: Mapping[str, Any], source: TraceSource
+) -> tuple[Division, Division]:
+    """The split in the order of acquisition, and the one to use. A run keeps its own, if sound."""
+    count, split = source.profiling.count, stored.get("split")
+    asked = max(request.sizes or (), default=None)
+    largest = split["attack_start"] if split else asked
+    attack_start = count if source.attack else largest or count - count // 4
+    inputs = input_numbers([group.fields for group in source.groups])
+    if attack_start >= len(inputs):
+        raise InputError(
+            f"it has {count:,} traces, and {attack_start:,} for profiling leave none to attack."
+            " Lower the largest of --sizes."
+        )
+
+    def anew(available: int) -> AttackSets:
+        return AttackSets.fit(available, request.attack_sets, request.attack_traces)
+
+    def as_stored(available: int) -> AttackSets:
+        return _sets_of(split) if split else anew(available)
+
+    acquired = as_acquired(len(inputs), attack_start, as_stored)
+    group_size = count if source.attack else None
+    was_acquired = split and not split.get("by_input")
+    if was_acquired and acquired.repeats_inputs(inputs):
+        return acquired, by_input(inputs, group_size, asked, anew)
+    _check_same_sets(request, stored)
+    if was_acquired or is_first(inputs).all():
+        return acquired, acquired
+    return acquired, by_input(inputs, group_size, largest, as_stored)
+
+
+def _settings(
+    request: SideChannelRequest,
+    stored: Mapping[str, Any],
+    fallback: defaults.Defaults,
+    sizes: Sequence[int],
+) -> Settings:
+    settings = defaults.resolve_settings(request, stored.get("settings", {}), fallback, sizes)
+    if settings.sizes[0] < defaults.SMALLEST_SIZE:
+        raise InputError(
+            f"A profiling size of {settings.sizes[0]} is too small to train on. Give --sizes of "
+            f"{defaults.SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
+        )
+    return settings
+
+
+def _check_same_sets(request: SideChannelRequest, stored: Mapping[str, Any]) -> None:
+    split = stored.get("split", {})
+    unchanged("--attack-sets", request.attack_sets, split.get("sets"), 0)
+    unchanged("--attack-traces", request.attack_traces, split.get("attack_traces"), 0)
+
+
+def _sets_of(split: Mapping[str, Any]) -> AttackSets:
+    return AttackSets(split["sets"], split["set_size"], split["attack_traces"], split["attacks"])
+
+
+def _is_from_file(stored: Mapping[str, Any]) -> bool:
+    return bool(stored) and (stored["data"].get("from_file") or not stored["data"]["simulated"])
+
+
+def _check_same_data(stored: Mapping[str, Any], name: str, identity: str) -> None:
+    if stored and stored["data"]["fingerprint"] != identity:
+        raise incomparable(
+            f"--data was {stored['data']['name']} in this run, and the traces of {name} differ"
+        )

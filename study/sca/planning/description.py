@@ -1,0 +1,113 @@
+"""The plan, as printed before any work."""
+
+from rich.console import Console
+
+from study.cli.messages import print_fields
+from study.records.outlook import Outlook
+from study.records.writer import SUPERSEDED
+from study.sca.leakage import key_name
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.plan import Plan
+from study.sca.planning.settings import ProtocolName, Search
+from study.words import counted
+
+
+def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[str, str]]) -> None:
+    settings, data = plan.settings, plan.data
+    if not data.from_file:
+        spaces = ",".join(experiment.space.name for experiment in plan.experiments)
+        console.print(
+            "Simulated traces and a short protocol. For real ones: "
+            f"python run_study.py --space {spaces} --data FILE",
+            style="yellow",
+            soft_wrap=True,
+        )
+    traces = data.measurements.profiling
+    start, stop = data.window
+    averaged = f" averaged by {data.average}" if data.average > 1 else ""
+    sizes = ", ".join(f"{size:,}" for size in settings.sizes)
+    lines = [
+        ("Data", f"{data.name}, samples {start}:{stop}{averaged}, as {traces.dtype.name}"),
+        ("", "These traces are simulated." if data.simulated and data.from_file else ""),
+        *(("", note) for note in data.notes),
+        ("Profiling", f"{sizes} traces"),
+        ("Attack", _attack(plan)),
+        *(("Target", _target(plan, experiment)) for experiment in plan.experiments),
+        ("Screen", _screen(plan)),
+        ("Sweep", _sweep(plan)),
+        ("Beside", _side_attacks(plan)),
+        ("Trainings", _trainings(plan, outlook)),
+        *last,
+    ]
+    print_fields(console, lines)
+    console.print()
+
+
+def _attack(plan: Plan) -> str:
+    sets = plan.data.measurements.sets
+    roles = (
+        f"{sets.sets} sets of {sets.set_size:,} ({sets.selection_sets} to select, "
+        f"{sets.sets - sets.selection_sets} to confirm)"
+        if sets.sets > 1
+        else f"one set of {sets.set_size:,} to select and to confirm"
+    )
+    start = plan.data.attack_start
+    origin = "the attack group" if start is None else f"traces {start:,} onwards"
+    if plan.data.by_input:
+        origin = "traces whose inputs do not profile"
+    return f"{origin}, as {roles}; {sets.attacks} attacks of {sets.attack_traces:,} on each"
+
+
+def _target(plan: Plan, experiment: Experiment) -> str:
+    target = experiment.target
+    value = plan.data.uncut.attack_key_byte(target)
+    known = "varies between traces" if value is None else f"0x{value:02x}"
+    return (
+        f"{experiment.space.name}: {key_name(target.leakage, target.byte)} ({known}), "
+        f"{target.leakage} labels in {target.classes} classes"
+    )
+
+
+def _screen(plan: Plan) -> str:
+    settings = plan.settings
+    kind = "random" if settings.search is Search.RANDOM else "Optuna-guided"
+    pruning = ", pruning" if settings.prune else ""
+    each = " per space" if len(plan.experiments) > 1 else ""
+    return (
+        f"{counted(settings.models, f'{kind} model')}{each}, {counted(settings.epochs, 'epoch')} on"
+        f" {settings.screen_size:,} traces, seed {settings.seed}{pruning}"
+    )
+
+
+def _sweep(plan: Plan) -> str:
+    settings = plan.settings
+    who = "good models" if settings.protocol is ProtocolName.PAPER else "good and promoted models"
+    seeds = f", {settings.repeats} seeds each" if settings.repeats > 1 else ""
+    return f"{who} at every size{seeds}; remedies: {', '.join(settings.remedies) or 'none'}"
+
+
+def _side_attacks(plan: Plan) -> str:
+    ensemble = ", an ensemble" if plan.data.uncut.sets.sets > 1 else ""
+    text = f"a template, a correlation attack{ensemble} and the best epochs, at every size"
+    if not plan.others:
+        return text
+    whole = sum(
+        each.samples == plan.data.uncut.profiling.samples // plan.data.average
+        for each in plan.others
+    )
+    return (
+        f"{text}; then the other key bytes, {len(plan.others) - whole} on windows of their own and"
+        f" {whole} on the whole trace"
+    )
+
+
+def _trainings(plan: Plan, outlook: Outlook) -> str:
+    if not plan.previous:
+        return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
+    if plan.data.starts_again:
+        return (
+            f"about {outlook.trainings:,}. The run starts again, since it attacked inputs that it"
+            f" had profiled. Its results so far move to {plan.run.folder / SUPERSEDED}."
+        )
+    left = f"about {outlook.trainings:,} to go" if outlook.trainings else "none left to do"
+    return f"{left}, continuing {plan.run.folder}, whose settings can only grow"

@@ -1,0 +1,99 @@
+"""The time estimate of --dry-run: the parts of real trainings, timed and scaled up."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from study.engine.resources import Limits
+from study.runner.machine import timing_device
+from study.sca.methods.network import GE_EVERY
+from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import EvaluationSet
+from study.sca.networks.configuration import Configuration
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.plan import Plan
+from study.training.devices import isolated
+from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.training import fit, predict
+
+_TIMED_MODELS = 16
+_TIMED_BATCHES = 5
+_BUDGET_SECONDS = 20.0
+_EXAMINATIONS = 1.5
+"""About half of the trainings have a best epoch to examine as well."""
+
+
+@dataclass(frozen=True)
+class _RankingSeconds:
+    per_epoch: float
+    per_examination: float
+
+
+def seconds_per_cost(plan: Plan, limits: Limits) -> float:
+    """What turns nominal costs into seconds on one worker of this machine."""
+    device, settings, sets = timing_device(limits), plan.settings, plan.data.uncut.sets
+    profiling = plan.data.measurements.profiling
+    inputs = BlockArray([next(profiling.blocks())])
+    scaler = Scaler.fit(inputs, len(inputs))
+    ranking = [_time_ranking(sets, each.target.classes) for each in plan.experiments]
+    deadline = time.monotonic() + _BUDGET_SECONDS
+    measured = nominal = 0.0
+    for model in range(min(_TIMED_MODELS, settings.models)):
+        for experiment, ranks in zip(plan.experiments, ranking, strict=True):
+            labels = experiment.target.true_labels(profiling.part(0, len(inputs)).fields)
+            drawn = experiment.space.draw_random(settings.seed, model)
+            configuration = experiment.configuration(drawn, settings.epochs)
+            examples = ScaledExamples(inputs, labels, scaler, device)
+            fitting, predicting = _time_network(experiment, configuration, examples, len(inputs))
+            for size in (settings.screen_size, *settings.sizes):
+                epoch = size * fitting + sets.monitored * predicting + ranks.per_epoch
+                examination = (
+                    size + sets.total + sets.monitored
+                ) * predicting + ranks.per_examination
+                measured += settings.epochs * epoch + _EXAMINATIONS * examination
+                nominal += experiment.cost(configuration, size)
+        if time.monotonic() > deadline:
+            break
+    return measured / nominal
+
+
+def _time_network(
+    experiment: Experiment, configuration: Configuration, examples: ScaledExamples, available: int
+) -> tuple[float, float]:
+    """Seconds per trace, to fit and to predict. The first epoch pays for allocations."""
+    recipe = configuration.changed(epochs=3).recipe
+    count = min(available, _TIMED_BATCHES * recipe.batch_size)
+    with isolated(examples.device, 0):
+        network = configuration.build(experiment.samples, experiment.target.classes).to(
+            examples.device
+        )
+        ends = [time.perf_counter() for _ in fit(network, examples, count, recipe, 0)]
+        predicting = _seconds(
+            lambda: predict(network, examples, np.arange(count), recipe.batch_size)
+        )
+    return float(min(np.diff(ends), default=0.0)) / count, predicting / count
+
+
+def _time_ranking(sets: AttackSets, classes: int) -> _RankingSeconds:
+    """On one set of random outputs."""
+    random, one = np.random.default_rng(0), AttackSets(1, sets.set_size, sets.attack_traces)
+    hypotheses = random.integers(classes, size=(one.total, 256), dtype=np.uint8)
+    attack = EvaluationSet(one, hypotheses, random.integers(256, size=one.total, dtype=np.uint8), 0)
+    log_probs = torch.randn(one.total, classes).log_softmax(dim=1).numpy()
+    prior, monitored = attack.exact_prior(classes), log_probs[: one.monitored]
+    per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
+    guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))
+    return _RankingSeconds(
+        _seconds(lambda: attack.separation(monitored)) + guessing / GE_EVERY, sets.sets * per_set
+    )
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    """Of a second call: the first may compile."""
+    work()
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started

@@ -1,0 +1,104 @@
+"""Reads a shipped space by name, or a user's by path."""
+
+from enum import StrEnum
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from study.errors import InputError, unknown_name
+from study.sca.leakage import Leakage
+from study.sca.planning.space import Network, Space
+from study.sca.planning.space_schema import CnnRanges, MlpRanges, TrainingRanges, custom_values
+from study.sca.rows import AUXILIARY_COLUMNS, RECORD_COLUMNS
+from study.space_files import missing, read_lineage, space_name, validated
+from study.training.regularizers import REGULARIZERS
+
+_Choice = TypeVar("_Choice", bound=StrEnum)
+
+_SCHEMAS: dict[str, type[BaseModel]] = {
+    Network.MLP: MlpRanges,
+    Network.CNN: CnnRanges,
+    Network.CUSTOM: TrainingRanges,
+}
+_TABLES = {"remedies": "dropout = 0.3", "custom": "width = [16, 32]"}
+_KEYS = ("network", "leakage", *_TABLES, *CnnRanges.model_fields)
+
+
+def load_space(name_or_path: str) -> Space:
+    """The space's name is the file's, without its ending."""
+    document = _resolve(name_or_path)
+    name = space_name(name_or_path)
+    try:
+        network = _choice(document, "network", Network)
+        leakage = _choice(document, "leakage", Leakage)
+        strengths = _strengths(document.pop("remedies"))
+        custom = _custom_ranges(document.pop("custom"), network)
+        return Space(name, network, leakage, _ranges(document, network) | custom, strengths)
+    except ValueError as error:
+        raise InputError(f"{name_or_path}: {error}") from error
+
+
+def _resolve(reference: str) -> dict[str, Any]:
+    """A file's keys over those of the files that it extends."""
+    merged: dict[str, Any] = {table: {} for table in _TABLES}
+    for document in read_lineage(reference, _KEYS, _TABLES):
+        # A file that changes the network leaves behind the ranges that no longer apply.
+        if schema := _SCHEMAS.get(str(document.get("network")).lower()):
+            for key in CnnRanges.model_fields.keys() - schema.model_fields.keys():
+                merged.pop(key, None)
+        merged |= document | {table: merged[table] | document[table] for table in _TABLES}
+    return merged
+
+
+def _choice(document: dict[str, Any], key: str, choices: type[_Choice]) -> _Choice:
+    if key not in document:
+        raise ValueError(missing(key, "cnn_id"))
+    written = str(document.pop(key))
+    if written.lower() not in list(choices):
+        raise ValueError(unknown_name(key, written, [choice.value for choice in choices]))
+    return choices(written.lower())
+
+
+def _ranges(document: dict[str, Any], network: Network) -> dict[str, list[Any]]:
+    unwanted = document.keys() - _SCHEMAS[network].model_fields.keys()
+    if unwanted:
+        raise ValueError(f"{min(unwanted)!r} does not apply to network = {network.value!r}.")
+    return validated(_SCHEMAS[network], document, "cnn_id").model_dump(mode="json")
+
+
+def _custom_ranges(table: dict[str, Any], network: Network) -> dict[str, list[Any]]:
+    if table and network is not Network.CUSTOM:
+        raise ValueError('[custom] needs network = "custom".')
+    ranges = {}
+    for name in sorted(table):
+        if name in TrainingRanges.model_fields:
+            raise ValueError(f"{name!r} stands under [custom]. Move it above that line.")
+        if (
+            name in (*RECORD_COLUMNS, *AUXILIARY_COLUMNS, "network", "epochs", "samples")
+            or not name.isidentifier()
+        ):
+            raise ValueError(
+                f"custom.{name} needs another name: this one is taken, or no identifier."
+            )
+        try:
+            ranges[name] = custom_values(table[name])
+        except ValueError as error:
+            raise ValueError(f"custom.{name}: {error}.") from error
+    return ranges
+
+
+def _strengths(remedies: dict[str, Any]) -> dict[str, float]:
+    for name, strength in remedies.items():
+        if name in _KEYS and name not in REGULARIZERS:
+            raise ValueError(f"{name!r} stands under [remedies]. Move it above that line.")
+        if name not in REGULARIZERS:
+            raise ValueError(unknown_name("regularizer", name, REGULARIZERS))
+        kind = REGULARIZERS[name]
+        types = (int,) if kind.whole_strength else (int, float)
+        if type(strength) not in types or not 0 < strength < kind.upper_limit:
+            wanted = "a whole number" if kind.whole_strength else "a number"
+            below = " and below 1" if kind.upper_limit == 1 else ""
+            raise ValueError(
+                f"remedies.{name} cannot be {strength!r}: give {wanted} above 0{below}."
+            )
+    return {name: float(strength) for name, strength in remedies.items()}

@@ -1,0 +1,120 @@
+"""Figures of the verdict: the kinds of attack, the samples that they use, and the whole key."""
+
+import numpy as np
+
+from study.analysis.sources import Source
+from study.analysis.whole_key import WholeKey
+from study.records.models import StoredModel
+from study.records.rows import Method, Row, RowKey
+from study.records.run import Run
+from study.reporting.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    RED,
+    Picture,
+    log_scale,
+    panels,
+    saved,
+    short,
+    strips,
+)
+from study.sca.comparison import method_name, quoted_sets, strongest_by_size
+from study.sca.explanation import describe_attack
+from study.sca.verdict import Verdict
+
+_COLOURS = {
+    Method.NETWORK: BLUE,
+    Method.BEST_EPOCH: PURPLE,
+    Method.ENSEMBLE: GREEN,
+    Method.TEMPLATE: RED,
+    Method.CORRELATION: ORANGE,
+    Method.WRONG_KEY: GREY,
+}
+_ATTRIBUTED_NETWORKS = 3
+_WORKING_LEAD = 3.0
+_SNR_STYLES = {
+    "labels": ("SNR of the labels", GREY),
+    "mask": ("SNR of the mask", ORANGE),
+    "masked": ("SNR of the masked value", GREEN),
+}
+
+
+def methods_figure(verdict: Verdict) -> Picture | None:
+    by_size = strongest_by_size(verdict)
+    if len(by_size) < 2 or verdict.confirmation.tn is None:
+        return None
+    figure, (axes,) = panels(1, height=3.0)
+    for method, colour in _COLOURS.items():
+        needed = [quoted_sets(b[method]).tn if method in b else None for b in by_size.values()]
+        if any(needed):
+            values = np.array(needed, float)
+            axes.plot(list(by_size), values, "o-", color=colour, label=method_name(method))
+    log_scale(axes, "y")
+    axes.set_xticks(list(by_size), map(short, by_size))
+    axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
+    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(_COLOURS), frameon=False)
+    return saved(
+        figure, "The best attack of each kind. One that fails at a size has no point there."
+    )
+
+
+def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
+    if not source.run or not (best := _best_networks(source.run, verdict)):
+        return None
+    figure, all_axes = strips(len(best))
+    for axes, (row, model) in zip(all_axes, best, strict=True):
+        parts, usage = model.arrays["attribution"].clip(0), model.description
+        samples = usage["window"][0] + usage["average"] * np.arange(len(parts))
+        behind, ratios = axes.twinx(), source.run.snr(row["space"])
+        for leak, values in ratios.items():
+            label, colour = _SNR_STYLES[leak]
+            behind.fill_between(
+                samples, np.maximum(values, 0), alpha=0.5, color=colour, label=label
+            )
+        axes.plot(samples, parts / (parts.max() or 1), color=BLUE, linewidth=0.9)
+        axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
+        axes.patch.set_visible(False)
+        behind.set(ylabel="SNR", ylim=(0, None))
+        behind.grid(False)
+        if ratios and axes is all_axes[0]:
+            behind.legend(
+                loc="lower right", bbox_to_anchor=(1, 1), ncols=len(ratios), frameon=False
+            )
+    all_axes[-1].set_xlabel("Sample")
+    blind = " This one found nothing, so it shows noise." * (best[0][0]["lead"] < _WORKING_LEAD)
+    return saved(
+        figure,
+        "Which samples the best networks use (blue, as a share of the peak): each one's part in the"
+        " evidence for the true label. A peak where the labels have no SNR points to a share of a"
+        f" masked value.{blind}",
+    )
+
+
+def _best_networks(run: Run[RowKey], verdict: Verdict) -> list[tuple[Row, StoredModel]]:
+    """The best, and other models that found something."""
+    best: dict[tuple[str, int], tuple[Row, StoredModel]] = {}
+    for row in (row for row in verdict.attacks if Method.of(row).is_network):
+        name = row["space"], row["model"]
+        is_wanted = not best or (name not in best and row["lead"] >= _WORKING_LEAD)
+        if is_wanted and len(best) < _ATTRIBUTED_NETWORKS and (model := run.model(RowKey.of(row))):
+            best[name] = row, model
+    return list(best.values())
+
+
+def key_rank_figure(whole: WholeKey) -> Picture | None:
+    if whole.ranks.empty:
+        return None
+    figure, (axes,) = panels(1, height=2.8)
+    traces, low, high = (whole.ranks[name] for name in ("traces", "low", "high"))
+    axes.fill_between(traces, low, high, color=BLUE, alpha=0.3, linewidth=0)
+    axes.plot(traces, high, "o-", color=BLUE, markersize=3)
+    axes.set(
+        xlabel="Attack traces", ylabel="log2 of the rank", ylim=(-3, 131), yticks=range(0, 129, 32)
+    )
+    log_scale(axes, "x")
+    return saved(
+        figure, f"Bounds on the rank of the whole {whole.secret}, by histogram convolution."
+    )

@@ -1,0 +1,158 @@
+"""Builds the report of some runs and tables."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from study.analysis import size_summary
+from study.analysis.outcomes import scored
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule
+from study.analysis.sources import load_sources
+from study.reporting.cells import text_table
+from study.reporting.drawing import report_style
+from study.reporting.export import to_csv
+from study.reporting.folder import write_report_files
+from study.reporting.page import file_name, picture_files, render, table_files
+from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
+from study.sca.explanation import explain
+from study.sca.metrics.scores import NOTABLE_RATIO, Score
+from study.sca.report import page_tables, wording
+from study.sca.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
+from study.sca.report.findings import Findings
+from study.sca.report.methods import methods
+from study.sca.report.model_figures import example_figures, ge_figure
+from study.sca.report.population_figures import (
+    descent_figure,
+    regime_figure,
+    remedy_figure,
+    size_figure,
+)
+from study.sca.verdict import Verdict
+
+# What fits on a page. The CSV files have every column.
+_LATEX_COLUMNS = {
+    "verdicts": "target verdict space model variant profiling_size tn tn_posterior",
+    "attacks": "target profiling_size method tn tn_low tn_high ge",
+    "sizes": "space model variant profiling_size seeds_recovered tn tn_low tn_high",
+    "regimes": "space model variant repeat profiling_size params fit regime",
+    "trends": "space model variant trend tn_path",
+    "regularization": "space regime variant keys_gained keys_lost bound tn_ratio low high effect",
+    "tweaks": "model profiling_size change tn tn_control repaired beats_control",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    page: Path
+    findings: Findings
+
+
+def build_report(
+    paths: Sequence[Path],
+    out: Path | None = None,
+    rule: RegimeRule = DEFAULT_RULE,
+    score: str | None = None,
+) -> Report:
+    """Without `out`, a single run's report goes into its folder, and any other into ./report."""
+    sources = load_sources(paths)
+    out = out or (
+        sources[0].run.report_path if len(sources) == 1 and sources[0].run else Path("report")
+    )
+    findings = Findings.of(sources, rule, score)
+    other_sizes = _other_score_sizes(findings)
+    with report_style():
+        spaces = [_space_section(findings, space, other_sizes) for space in findings.spaces]
+        remedies = remedy_figure(findings)
+        targets = [_target_section(findings, *named) for named in findings.verdicts]
+        key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
+    page = _render(
+        findings,
+        spaces=spaces,
+        targets=targets,
+        key_ranks=key_ranks,
+        remedy_figure=remedies,
+        both_scores=not other_sizes.empty,
+    )
+    files = {"index.html": page.encode()}
+    files["methods.txt"] = "".join(f"{methods(source, rule)}\n" for source in sources).encode()
+    files["trials.csv"] = to_csv(
+        findings.trials.drop(columns=["regime", "fit", "run", "score"])
+    ).encode()
+    tables = {name: table for name, table in findings.tables.items() if len(table)}
+    pictures = {"remedies": remedies}
+    pictures |= {f"key-rank-{number}": each for number, each in enumerate(key_ranks, start=1)}
+    for number, section in enumerate(targets, start=1):
+        pictures |= {f"{kind}-{number}": section[kind] for kind in ("attacks", "attribution")}
+    for number, section in enumerate(spaces, start=1):
+        stem = f"{number}-{file_name(section['name'])}"
+        pictures |= {
+            f"{stem}-{kind}": section[kind] for kind in ("sizes", "regimes", "descent", "ge")
+        }
+        pictures |= {
+            f"{stem}-model{index}": each for index, each in enumerate(section["examples"], start=1)
+        }
+        tables |= {
+            f"tn/{stem}-{index}-{file_name(variant)}": table.frame()
+            for index, (variant, table) in enumerate(section["tn"].items(), start=1)
+        }
+    files |= table_files(tables, _LATEX_COLUMNS) | picture_files(pictures)
+    write_report_files(out, files, paths)
+    return Report(out / "index.html", findings)
+
+
+def _other_score_sizes(findings: Findings) -> pd.DataFrame:
+    trials = findings.trials
+    swapped = trials.assign(score=trials["score"].map({each: each.other.value for each in Score}))
+    has_other = (
+        (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
+        .groupby(trials["space"])
+        .transform("any")
+    )
+    return size_summary(swapped[has_other], findings.rule)
+
+
+def _space_section(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Any]:
+    own = findings.trials[findings.trials["space"] == space]
+    return {
+        "name": space,
+        "score": own["score"].iloc[0],
+        "models": own["model"].nunique(),
+        "statuses": own.loc[own["status"] != "ok", "status"].value_counts().to_dict(),
+        "tn": page_tables.tn_tables(findings, space, other_sizes),
+        "trends": page_tables.trend_table(findings, space),
+        "evidence": page_tables.regime_table(findings, space),
+        "good": page_tables.hyperparameter_table(findings, space, "good"),
+        "regressed": page_tables.hyperparameter_table(findings, space, "regressed"),
+        "sizes": size_figure(findings, space),
+        "regimes": regime_figure(findings, space),
+        "descent": descent_figure(findings, space),
+        "ge": ge_figure(findings, space),
+        "examples": example_figures(findings, space),
+    }
+
+
+def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "name": f"{name}, {verdict.target}",
+        "table": text_table(side_by_side(verdict)),
+        "attacks": methods_figure(verdict),
+        "attribution": attribution_figure(findings.source(name), verdict),
+    }
+
+
+def _render(findings: Findings, **sections: Any) -> str:
+    return render(
+        "study.sca.report",
+        findings=findings,
+        **sections,
+        text_table=text_table,
+        side_by_side_note=SIDE_BY_SIDE_NOTE,
+        wording=wording,
+        methods=methods,
+        tables=page_tables,
+        explain=explain,
+        tolerance=f"{NOTABLE_RATIO - 1:.0%}",
+    )

@@ -1,0 +1,254 @@
+"""Figures that show all models of a space, or all remedies."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
+
+from study.analysis.outcomes import column
+from study.analysis.trends import REGRESSED, Trend
+from study.records.rows import BASELINE, Status
+from study.reporting.drawing import (
+    BLUE,
+    GREEN,
+    GREY,
+    RED,
+    REGIME_COLOURS,
+    Picture,
+    log_scale,
+    panels,
+    saved,
+    short,
+)
+from study.sca.report.findings import Findings, select
+
+_OFF_SCALE = 1.6
+"""An unrecovered key is drawn this far above the budget."""
+_MOST_TICKS = 9
+_MOST_BINS = 8
+_MEDIAN_FROM = 20
+_MOST_REMEDIES = 40
+_FEWEST_PER_BIN = 3
+
+
+def size_figure(findings: Findings, space: str) -> Picture | None:
+    cells, trends = (_baselines(findings.tables[name], space) for name in ("sizes", "trends"))
+    cells = cells.merge(
+        trends[["model", "trend"]].astype({"model": cells["model"].dtype}), on="model"
+    )
+    budget = _baselines(findings.attacked, space)["budget"].max()
+    if not np.isfinite(cells["tn"].astype(float)).any():
+        return None
+    figure, (axes,) = panels(1)
+    cells["shown"] = cells["tn"].clip(upper=budget * _OFF_SCALE)
+    kinds = {
+        "helped or saturated": ([Trend.HELPED, Trend.SATURATED], BLUE),
+        "worse at some size": (REGRESSED, RED),
+    }
+    kinds["neither"] = ([Trend.INCONCLUSIVE, Trend.NEVER_RECOVERED], GREY)
+    opacity = _opacity(len(trends))
+    handles = []
+    for label, (members, colour) in kinds.items():
+        own = cells[cells["trend"].isin(members)]
+        lines = [
+            rows.to_numpy(float) for _, rows in own.groupby("model")[["profiling_size", "shown"]]
+        ]
+        if lines:
+            axes.add_collection(LineCollection(lines, colors=colour, alpha=opacity, linewidths=1.3))
+            axes.plot(
+                own["profiling_size"], own["shown"], "o", color=colour, alpha=opacity, markersize=3
+            )
+            handles.append(Line2D([], [], color=colour, label=f"{label} ({len(lines)})"))
+    if len(trends) >= _MEDIAN_FROM:
+        medians = cells.groupby("profiling_size")["shown"].quantile(0.5, interpolation="higher")
+        handles += axes.plot(medians, color="black", linewidth=2.5, label="median")
+    _tn_axis(axes, budget)
+    size_axis(axes, cells["profiling_size"])
+    axes.legend(handles=handles, ncols=4, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    return saved(
+        figure,
+        "Attack traces needed against profiling traces, a line per swept model, without remedies.",
+    )
+
+
+def regime_figure(findings: Findings, space: str) -> Picture | None:
+    rows = _baselines(findings.trials, space).assign(recovered=findings.attacked["recovered"])
+    rows = rows[rows["regime"].notna() & column(rows, "params").notna()].drop_duplicates(
+        ["model", "profiling_size"]
+    )
+    if rows.empty:
+        return None
+    figure, (axes,) = panels(1)
+    sizes = np.sort(rows["profiling_size"].unique())
+    levels = np.arange(len(sizes))
+    # Many models at one size would hide each other on a single line.
+    spread = np.random.default_rng(0).uniform(-0.22, 0.22, len(rows)) * (
+        rows["model"].nunique() > 30
+    )
+    rows["level"] = np.searchsorted(sizes, rows["profiling_size"]) + spread
+    for (regime, failed), own in rows.groupby(["regime", rows["recovered"].eq(False)]):
+        colour = REGIME_COLOURS[str(regime)]
+        face = "none" if failed else colour
+        axes.plot(
+            own["params"],
+            own["level"],
+            "o",
+            color=colour,
+            markerfacecolor=face,
+            markersize=7 if len(rows) < 150 else 3.5,
+        )
+    handles = [
+        Line2D([], [], marker="o", linestyle="", color=colour, label=name)
+        for name, colour in REGIME_COLOURS.items()
+    ]
+    handles += axes.plot(
+        sizes, levels, ":|", color=GREY, markersize=14, label="one parameter per trace"
+    )
+    points = select(findings.tables["interpolation"], space=space).dropna(subset="estimate")
+    if len(points):
+        heights = np.searchsorted(sizes, points["profiling_size"])
+        handles += axes.plot(
+            points["estimate"],
+            heights,
+            "--D",
+            color="black",
+            markersize=4,
+            linewidth=1,
+            label="interpolation point",
+        )
+    log_scale(axes, "x")
+    step = -(-len(sizes) // _MOST_TICKS)
+    axes.set_yticks(levels[::step], [short(size) for size in sizes[::step]])
+    axes.set(xlabel="Parameters", ylabel="Profiling traces", ylim=(-0.5, len(sizes) - 0.5))
+    axes.legend(handles=handles, ncols=5, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    return saved(
+        figure,
+        "The regime of each model at each size, without remedies. A hollow point did not recover"
+        " the key.",
+    )
+
+
+def descent_figure(findings: Findings, space: str) -> Picture | None:
+    rows = select(_baselines(findings.trials, space), status=Status.OK)
+    budget = _baselines(findings.attacked, space)["budget"].max()
+    effort = findings.attacked["effort"].reindex(rows.index).astype(float)
+    measures = {
+        "Training error": 1 - column(rows, "train_accuracy"),
+        "Validation loss": column(rows, "val_loss"),
+        "Attack traces needed": (
+            effort.clip(upper=budget * _OFF_SCALE).where(
+                effort.notna() & bool(effort.lt(np.inf).any())
+            )
+        ),
+    }
+    measures = {title: values for title, values in measures.items() if values.notna().any()}
+    if not measures or column(rows, "params").nunique() < 2:
+        return None
+    figure, all_axes = panels(len(measures))
+    colours = size_colours(rows["profiling_size"])
+    for axes, (title, values) in zip(all_axes, measures.items(), strict=True):
+        points = rows.assign(value=values).dropna(subset=["value", "params"])
+        for size, own in points.groupby("profiling_size"):
+            _points_and_medians(axes, own, colours[size])
+        log_scale(axes, "x")
+        if title == "Attack traces needed":
+            _tn_axis(axes, budget)
+        elif title == "Validation loss" and values.max() > 5 * values.min() > 0:
+            log_scale(axes, "y")
+        elif title == "Training error":
+            axes.set_ylim(-0.03, 1.03)
+        axes.set(title=title, xlabel="Parameters", ylabel="")
+    handles = [Line2D([], [], color=colour, label=short(size)) for size, colour in colours.items()]
+    all_axes[0].legend(
+        handles=handles, title="Profiling traces", title_fontsize=8, ncols=1 + len(colours) // 5
+    )
+    return saved(
+        figure,
+        "Points are trainings without remedies, and lines their medians by parameter count. Larger"
+        " sizes hold only the models that were swept.",
+    )
+
+
+def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
+    opacity = _opacity(len(points))
+    axes.plot(points["params"], points["value"], "o", color=colour, markersize=3.5, alpha=opacity)
+    count = min(_MOST_BINS, points["params"].nunique() // _FEWEST_PER_BIN)
+    if count > 1:
+        bins = pd.qcut(
+            points["params"].rank(method="dense"), count, labels=False, duplicates="drop"
+        )
+        # Never between two values, since one may stand for an unrecovered key.
+        medians = points.groupby(bins)[["params", "value"]].quantile(0.5, interpolation="higher")
+        axes.plot(medians["params"], medians["value"], color=colour)
+
+
+def remedy_figure(findings: Findings) -> Picture | None:
+    rows = findings.overall_remedies.dropna(subset="tn_ratio").head(_MOST_REMEDIES)
+    if rows.empty:
+        return None
+    several = rows["space"].nunique() > 1
+    names = rows["space"] + ": " + rows["variant"] if several else rows["variant"]
+    figure, (axes,) = panels(1, height=1.1 + 0.3 * len(rows), left=0.24 if several else 0.14)
+    colours = {"helps": GREEN, "hurts": RED, "undecided": GREY}
+    shown = rows[["tn_ratio", "low", "high"]].clip(1 / 16, 16)
+    reach = 1.1 * max(float(np.nanmax(np.abs(np.log(shown)))), 0.7)
+    for level, row in enumerate(rows.to_dict("records")):
+        ends = np.clip([row["low"], row["high"]], np.exp(-reach), np.exp(reach))
+        axes.plot(ends, [level, level], color=colours[row["effect"]], linewidth=2)
+        marker = {"≥": ">", "≤": "<"}.get(row["bound"], "o")
+        axes.plot(np.clip(row["tn_ratio"], 1 / 16, 16), level, marker, color=colours[row["effect"]])
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set(xlim=np.exp([-reach, reach]), ylim=(len(rows) - 0.5, -0.5))
+    log_scale(axes, "x")
+    axes.set_yticks(range(len(rows)), [name[-(36 if several else 20) :] for name in names])
+    axes.set_xlabel("Attack traces needed, over the baseline's (left of 1 is better)")
+    return saved(
+        figure,
+        "TN ratios with 95% intervals. Grey: undecided after allowing for the number of"
+        " comparisons.",
+    )
+
+
+def size_colours(sizes: Any) -> dict[Any, Any]:
+    """Darker for more traces."""
+    ordered = sorted(set(sizes))
+    return dict(
+        zip(ordered, colormaps["viridis"](np.linspace(0.8, 0.05, len(ordered))), strict=True)
+    )
+
+
+def size_axis(axes: Axes, sizes: Any) -> None:
+    ordered = sorted(set(sizes))
+    ticks = ordered[:: -(-len(ordered) // _MOST_TICKS)]
+    axes.set_xticks(ticks, [short(size) for size in ticks])
+    axes.set_xlabel("Profiling traces")
+
+
+def _tn_axis(axes: Axes, budget: float) -> None:
+    log_scale(axes, "y")
+    axes.set_ylim(min(axes.get_ylim()[0], budget / 2), budget * _OFF_SCALE**1.6)
+    log_scale(axes, "y")
+    axes.axhspan(budget * 1.05, budget * _OFF_SCALE**1.6, color="#f1f2f4", zorder=0.8)
+    axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= budget])
+    axes.text(
+        0.01,
+        0.995,
+        "key not recovered",
+        transform=axes.transAxes,
+        va="top",
+        color="#5b6472",
+        fontsize=7.5,
+    )
+    axes.set_ylabel("Attack traces needed (TN)")
+
+
+def _baselines(table: pd.DataFrame, space: str) -> pd.DataFrame:
+    return select(table, space=space, variant=BASELINE)
+
+
+def _opacity(count: int) -> float:
+    return float(np.clip(3 / np.sqrt(count), 0.1, 0.9))

@@ -1,0 +1,317 @@
+"""The report's sentences, most of them for its first screen."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from study.analysis.outcomes import ALPHA, column, outcomes
+from study.analysis.regimes import Regime
+from study.analysis.regularization import ALL
+from study.analysis.sources import Source
+from study.analysis.trends import REGRESSED, Regression, Trend
+from study.records.rows import BASELINE, Status
+from study.sca.explanation import describe_attack
+from study.sca.leakage import key_name
+from study.sca.metrics.scores import Score
+from study.sca.report.findings import Findings, select
+from study.sca.rows import VERDICT_COLUMNS
+from study.sca.tweaks import Tweak
+from study.sca.verdict import Finding, Verdict
+from study.words import counted, listed
+
+_MOST_REMEDIES = 3
+_TREND_WORDS = {
+    Trend.HELPED: "improved",
+    Trend.SATURATED: "saturated",
+    Trend.HURT: "got worse at some size",
+    Trend.LOST_KEY: "lost the key at some size",
+    Trend.COLLAPSED: "collapsed at a larger size",
+    Trend.DIVERGED: "diverged at a larger size",
+    Trend.INCONCLUSIVE: "showed no clear trend",
+    Trend.NEVER_RECOVERED: "never recovered the key",
+}
+
+
+def notices(findings: Findings) -> list[str]:
+    """What a reader must know before trusting anything else."""
+    notes = []
+    for source in findings.sources:
+        name = f"{source.name}: " if len(findings.sources) > 1 else ""
+        spaces = source.manifest.get("spaces", {})
+        if source.is_simulated:
+            notes.append(
+                f"{name}These traces are simulated, and say nothing about a real device. For real "
+                f"ones: python run_study.py --space {','.join(spaces) or 'NAME'} --data FILE"
+            )
+        notes += [name + note for note in source.manifest.get("data", {}).get("notes", ())]
+        if source.is_unfinished:
+            notes.append(
+                f"{name}The study is unfinished. The trainings to come may break what these did"
+                " not."
+            )
+        notes += [name + note for note in source.damage.notes()]
+        if any("key_byte" in space for space in spaces.values()):
+            notes.append(
+                f"{name}This run's study.json holds the attacked key bytes. Repeat the study's"
+                " command, which removes them, before you hand the run on."
+            )
+        failed = sum(row["status"] == Status.FAILED for row in source.auxiliary_rows)
+        if failed := failed + (source.trials["status"] == Status.FAILED).sum():
+            notes.append(
+                f"{name}{counted(failed, 'training')} crashed. Crashes count neither for nor"
+                " against the device. Repeat the study's command."
+            )
+        if (source.trials.get("search", source.trials["status"]) == "optuna").any():
+            notes.append(
+                f"{name}Optuna chose these models. A guided sample does not support the paper's"
+                " statements about random models."
+            )
+    return notes
+
+
+def attacked(findings: Findings) -> str:
+    return _per_source(findings, lambda source, _: _attacked(source))
+
+
+def _attacked(source: Source) -> str:
+    trials = source.trials
+    models = len(trials[["space", "model"]].drop_duplicates())
+    work = (
+        f"{counted(len(trials), 'training')} of {counted(models, 'model')} from"
+        f" {listed(trials['space'].unique())}, on {_span(trials['profiling_size'])} profiling"
+        " traces"
+    )
+    if not source.manifest:
+        return f"The table holds {work}."
+    data = source.manifest["data"]
+    targets = {
+        key_name(space["leakage"], space["byte"]) for space in source.manifest["spaces"].values()
+    }
+    return (
+        f"{listed(sorted(targets)).capitalize()} of {data['name']} ({data['samples']:,} samples"
+        f" per trace), with {work}."
+    )
+
+
+def quoted(verdict: Verdict) -> str:
+    params = verdict.attack.get("params", math.nan)
+    size = "" if math.isnan(params) else f", with {params:,.0f} parameters"
+    model = f"These figures are of {describe_attack(verdict.attack)}{size}."
+    if verdict.single_set:
+        return model
+    return f"{model} It was chosen on the selection sets, and is quoted on the confirmation sets."
+
+
+def associations(findings: Findings, space: str) -> str:
+    table = findings.tables["hyperparameters"]
+    rows = table[(table["space"] == space) & table["significant"]]
+    sentences = []
+    for (outcome, name), own in rows.groupby(["outcome", "hyperparameter"], sort=False):
+        top, bottom = (own.sort_values("share").iloc[index] for index in (-1, 0))
+        sentences.append(
+            f"With {name} {top['value']}, {top['share']:.0%} of models"
+            f" {'are good' if outcome == 'good' else 'got worse'}; with {bottom['value']},"
+            f" {bottom['share']:.0%}."
+        )
+    if table.loc[table["space"] == space, "p_value"].isna().all():
+        return "The models of a guided search are not independent, so nothing is tested."
+    return " ".join(sentences) or "No hyperparameter stands out beyond chance among these models."
+
+
+def best_without_verdict(findings: Findings, source: Source) -> str:
+    own = select(findings.trials, run=source.name)
+    if select(findings.attacked, run=source.name).empty:
+        return f"{source.name} holds no attack results, so it says nothing about a key."
+    missing = [name for name in VERDICT_COLUMNS if column(own, name).isna().all()]
+    lacking = f"A verdict needs columns that the table lacks, such as {listed(missing[-2:])}."
+    rows = pd.concat([outcomes(own.assign(score=score.value)) for score in Score])
+    if not rows["recovered"].any():
+        return f"{lacking} It shows no recovered key, which does not show that a device is safe."
+    best: Any = rows[rows["recovered"]].sort_values("effort").iloc[0]
+    figure = "" if math.isnan(best["effort"]) else f", with {best['effort']:,.0f} attack traces"
+    return (
+        f"{lacking} Its best row is {describe_attack(best.drop('method', errors='ignore'))}{figure}"
+        f" ({best['score']} score). The best of many flatters itself."
+    )
+
+
+def more_data(findings: Findings) -> str:
+    return _per_source(findings, lambda _, spaces: _more_data(findings, spaces))
+
+
+def remedies(findings: Findings) -> str:
+    return _per_source(findings, lambda _, spaces: _remedies(findings, spaces))
+
+
+def regimes(findings: Findings) -> str:
+    counts = findings.trials["regime"].value_counts()
+    return listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
+
+
+def data_effect(findings: Findings, space: str) -> str:
+    effects = select(findings.tables["data_effect"], space=space).dropna(subset="low")
+    return " ".join(
+        f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack "
+        f"traces needed {_direction(effect)}: a ratio of {ratio_text(effect)}."
+        for effect in effects.to_dict("records")
+    )
+
+
+def _per_source(findings: Findings, describe: Callable[[Source, list[str]], str]) -> str:
+    """Sources may be different devices, so each is described apart, given its spaces."""
+    spaces = findings.trials.groupby("run")["space"].unique()
+    texts = {each.name: describe(each, list(spaces[each.name])) for each in findings.sources}
+    return " ".join(
+        f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items() if text
+    )
+
+
+def _of_spaces(findings: Findings, table: str, spaces: list[str]) -> pd.DataFrame:
+    return findings.tables[table][findings.tables[table]["space"].isin(spaces)]
+
+
+def _direction(effect: Mapping[Any, Any]) -> str:
+    direction = "fall" if effect["tn_ratio"] < 1 else "rise"
+    if effect["p_value"] <= ALPHA:
+        return direction
+    if effect["low"] <= 1 <= effect["high"]:
+        return "show no clear change"
+    return f"seem to {direction}, on too few models to be sure"
+
+
+def _more_data(findings: Findings, spaces: list[str]) -> str:
+    trends = select(_of_spaces(findings, "trends", spaces), variant=BASELINE)
+    if trends.empty:
+        return (
+            "Unknown: no model has attack results of the variant baseline at two profiling sizes."
+        )
+    counts = trends["trend"].value_counts()
+    parts = [
+        f"{counts[trend]:,} {words}" for trend, words in _TREND_WORDS.items() if trend in counts
+    ]
+    sentences = [f"Of {counted(len(trends), 'model')} trained at several sizes, {listed(parts)}."]
+    if passing := int((trends["trend"].isin(REGRESSED) & trends["ends_better"]).sum()):
+        sentences.append(
+            f"Despite a setback, {counted(passing, 'model')} ended better than at the smallest"
+            " size."
+        )
+    effects = _of_spaces(findings, "data_effect", spaces).dropna(subset="low")
+    if len(spaces) == 1:
+        sentences.append(data_effect(findings, spaces[0]))
+    elif len(effects):
+        clear = effects.loc[effects["p_value"] <= ALPHA, "tn_ratio"]
+        sentences.append(
+            f"Overall, the attack traces needed fall in {(clear < 1).sum()} of {len(spaces)} spaces"
+            f" and rise in {(clear > 1).sum()}."
+        )
+    if trends["seeds_measured"].any():
+        real = (trends["regression"] == Regression.REAL).sum()
+        sentences.append(f"Setbacks beyond seed noise: {real or 'none'}.")
+    elif (trends["trend"] != Trend.NEVER_RECOVERED).any():
+        sentences.append("Seed noise is unmeasured, so a single model's trend may be chance.")
+    return " ".join(filter(None, sentences))
+
+
+def _remedies(findings: Findings, spaces: list[str]) -> str:
+    rows = findings.overall_remedies
+    rows = rows[rows["space"].isin([ALL, *spaces])]
+    prefixed = rows["space"].nunique() > 1
+    decided = rows[rows["effect"] != "undecided"]
+    if len(rows) > _MOST_REMEDIES and decided.empty:
+        shown, sentences = (
+            rows.sort_values("tn_ratio").head(1),
+            [f"None of {len(rows)} comparisons shows a clear effect. The best ranked:"],
+        )
+    else:
+        shown, sentences = (decided if len(decided) else rows).head(_MOST_REMEDIES), []
+    sentences += [
+        f"{row['variant']}{' in ' + row['space'] if prefixed else ''} {_remedy_outcome(row)}."
+        for row in shown.to_dict("records")
+    ]
+    tweaks = _of_spaces(findings, "tweaks", spaces)
+    if len(tweaks):
+        repaired = tweaks[(tweaks["variant"] != Tweak.CONTROL) & tweaks["repaired"]]
+        hurt, mended, clearly = (
+            len(each[["space", "model"]].drop_duplicates())
+            for each in (tweaks, repaired, repaired[repaired["beats_control"]])
+        )
+        control = (
+            f", {clearly} of them better than a new seed did"
+            if mended and tweaks["tn_control"].notna().any()
+            else ""
+        )
+        sentences.append(
+            f"A small change repaired {mended} of {counted(hurt, 'hurt model')}{control}."
+        )
+    return " ".join(sentences)
+
+
+def _remedy_outcome(row: Mapping[Any, Any]) -> str:
+    if row["effect"] != "undecided":
+        return f"{row['effect']}, with a TN ratio of {ratio_text(row)}"
+    ratio = f"TN ratio {ratio_text(row)}" if ratio_text(row) else "no TN to test"
+    return (
+        f"is undecided: {ratio}, {counted(row['keys_gained'], 'key')} gained and {row['keys_lost']}"
+        " lost"
+    )
+
+
+def next_steps(findings: Findings) -> str:
+    verdicts = [verdict for _, verdict in findings.verdicts]
+    reached = {verdict.finding for verdict in verdicts}
+    steps = []
+    if any(verdict.unchecked for verdict in verdicts):
+        steps.append("Repeat the study's command before you rely on this.")
+    elif any(verdict.unconfirmed for verdict in verdicts):
+        steps.append("Profile with a fresh random key and text per trace before you rely on this.")
+    elif Finding.RECOVERED in reached and not any(each.is_simulated for each in findings.sources):
+        steps.append(
+            "Treat the recovered byte as broken: a better attack may need fewer traces still."
+        )
+    if any(verdict.label == Finding.LEAKS for verdict in verdicts):
+        steps.append("Do not call the device safe. More attack traces may finish the recovery.")
+    if reached - {Finding.RECOVERED}:
+        steps.append(
+            "Extend the run with more --models and --remedies all; then try more --epochs, another"
+            " --byte or leakage model, and more traces."
+        )
+    trends = findings.tables["trends"]
+    if (trends["trend"] != Trend.NEVER_RECOVERED).any() and findings.trials[
+        "repeat"
+    ].nunique() == 1:
+        steps.append(
+            "Train under several seeds (run_study.py --repeats 3) to tell real effects from seed"
+            " noise."
+        )
+    elif Finding.RECOVERED in reached and findings.trials["variant"].nunique() < 4:
+        steps.append("Add --remedies all to look for a stronger attack.")
+    if any(verdict.single_set for verdict in verdicts):
+        steps.append(
+            "A new run with --attack-sets 2 gives figures that the choice of model has not"
+            " flattered."
+        )
+    return " ".join(steps)
+
+
+def ratio_text(row: Mapping[Any, Any]) -> str:
+    """
+    >>> ratio_text({"tn_ratio": 0.5, "low": 0.4, "high": 0.625, "bound": ""})
+    '0.50 (0.40 to 0.62)'
+    """
+    if math.isnan(row["tn_ratio"]):
+        return ""
+    value = f"{row['bound']}{_factor(row['tn_ratio'])}"
+    if row["bound"] or math.isnan(row["low"]):
+        return value
+    return f"{value} ({_factor(row['low'])} to {_factor(row['high'])})"
+
+
+def _factor(value: float) -> str:
+    return "<0.01" if value < 0.01 else ">100" if value > 100 else f"{value:.2f}"
+
+
+def _span(values: Any) -> str:
+    low, high = values.min(), values.max()
+    return f"{low:,}" if low == high else f"{low:,} to {high:,}"

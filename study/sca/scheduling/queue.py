@@ -1,0 +1,170 @@
+"""The work of all spaces and stages in one queue."""
+
+import dataclasses
+import heapq
+from collections import Counter, deque
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean
+from typing import Any, Protocol
+
+from study.records.outlook import Outlook
+from study.records.rows import Row, RowKey, is_auxiliary
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.settings import Settings
+from study.sca.scheduling.auxiliary import AuxiliarySchedule
+from study.sca.scheduling.jobs import Job, Training
+from study.sca.scheduling.schedule import SpaceSchedule
+from study.sca.scheduling.selection import pruning_bar
+from study.sca.tweaks import TWEAKS
+
+_TYPICAL_MODELS = 32
+"""Random draws whose mean cost stands for models that are not yet known."""
+_TWEAKS_PER_SWEEP = 2
+"""A guess: more data hurts one model in four, which then gets about eight."""
+
+
+class Guide(Protocol):
+    """Proposes a space's next model from the results of its earlier ones."""
+
+    def propose(self, model: int) -> Mapping[str, Any]: ...
+
+    def observe(self, row: Row) -> None: ...
+
+
+class JobQueue:
+    """Hands out trainings that are ready: earlier stages first, and in each the longest first."""
+
+    def __init__(
+        self,
+        experiments: Sequence[Experiment],
+        settings: Settings,
+        stored: Collection[Row],
+        guides: Mapping[str, Guide] | None = None,
+        sides: Mapping[str, AuxiliarySchedule] | None = None,
+        redo: Collection[RowKey] = (),
+    ) -> None:
+        """`guides` and `sides` are by space. Without `sides` there are no auxiliary attacks.
+
+        `redo` names the stored rows whose files are to be made again.
+        """
+        self._sides = sides or {}
+        self._open_trainings: Counter[str] = Counter()
+        self._settings = settings
+        self._guides = guides or {}
+        self._schedules = {each.space.name: SpaceSchedule(each, settings) for each in experiments}
+        self._ready: list[tuple[int, float, RowKey, Job]] = []
+        self._open: dict[RowKey, float] = {}
+        self._open_cost = 0.0
+        self._unproposed: dict[str, deque[int]] = {}
+        self._guided_in_flight: set[RowKey] = set()
+        self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
+        for name, schedule in self._schedules.items():
+            own = [row for row in stored if row["space"] == name]
+            trained = [row for row in own if not is_auxiliary(row)]
+            self._add(schedule.resume(trained))
+            self._add(schedule.again(row) for row in trained if RowKey.of(row) in redo)
+            missing = [model for model in range(settings.models) if model not in schedule.screened]
+            if name in self._guides:
+                self._unproposed[name] = deque(missing)
+                for row in schedule.screened.values():
+                    self._guides[name].observe(row)
+            else:
+                draw = schedule.experiment.space.draw_random
+                self._add(
+                    schedule.screening(model, draw(settings.seed, model)) for model in missing
+                )
+            if name in self._sides:
+                self._add(self._sides[name].resume(own, redo))
+                self._close(name)
+
+    @property
+    def finished(self) -> bool:
+        return not self._open and not any(self._unproposed.values())
+
+    @property
+    def waiting(self) -> int:
+        """How many trainings `take` could return now."""
+        return len(self._ready) + sum(map(len, self._unproposed.values()))
+
+    def take(self, workers: int) -> Job | None:
+        """The next training, or None until more results are in.
+
+        A guide learns nothing from trainings in flight, so it has at most `workers` of them.
+        """
+        if len(self._guided_in_flight) < workers and any(self._unproposed.values()):
+            self._propose(max(self._unproposed, key=lambda name: len(self._unproposed[name])))
+        return heapq.heappop(self._ready)[-1] if self._ready else None
+
+    def record(self, row: Row) -> None:
+        """Takes the row of a job that `take` gave out, after any extras that came with it."""
+        key = RowKey.of(row)
+        self._open_cost -= self._open.pop(key, 0.0)
+        if key.space in self._sides:
+            self._add(self._sides[key.space].record(row))
+        if is_auxiliary(row):
+            return
+        self._open_trainings[key.space] -= 1
+        if key in self._guided_in_flight:
+            self._guided_in_flight.remove(key)
+            self._guides[key.space].observe(row)
+        self._add(self._schedules[key.space].record(row))
+        self._close(key.space)
+
+    def outlook(self) -> Outlook:
+        """Auxiliary attacks add to the cost once ready, and are not counted as trainings."""
+        trainings, cost = self._open_trainings.total(), max(self._open_cost, 0.0)
+        for name, schedule in self._schedules.items():
+            screen, sweep = self._typical[name]
+            screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
+            trainings += screens + sweeps * sweep.trainings
+            cost += screens * screen.cost + sweeps * self._with_tweaks(sweep)
+            if name in self._sides:
+                cost += self._sides[name].trainings_to_come * screen.cost
+        return Outlook(trainings, cost)
+
+    def largest_cost(self) -> float:
+        """Of what is left, if every model that has yet to be screened turns out good."""
+        cost = self.outlook().cost
+        for name, schedule in self._schedules.items():
+            unscreened = self._settings.models - len(schedule.screened)
+            more = max(unscreened - schedule.expected_sweeps(), 0)
+            cost += more * self._with_tweaks(self._typical[name][1])
+        return cost
+
+    def _with_tweaks(self, sweep: Outlook) -> float:
+        if TWEAKS not in self._settings.remedies or len(self._settings.sizes) == 1:
+            return sweep.cost
+        return sweep.cost * (1 + _TWEAKS_PER_SWEEP / sweep.trainings)
+
+    def _propose(self, space: str) -> None:
+        schedule, model = self._schedules[space], self._unproposed[space].popleft()
+        training = schedule.screening(model, self._guides[space].propose(model))
+        if self._settings.prune:
+            bar = pruning_bar(schedule.screened.values())
+            training = dataclasses.replace(training, prune_below=bar)
+        self._guided_in_flight.add(training.key)
+        self._add([training])
+
+    def _close(self, space: str) -> None:
+        is_trained = not self._open_trainings[space] and not self._unproposed.get(space)
+        if is_trained and space in self._sides:
+            self._add(self._sides[space].closing())
+
+    def _add(self, trainings: Iterable[Job]) -> None:
+        for training in trainings:
+            self._open_trainings[training.key.space] += isinstance(training, Training)
+            self._open[training.key] = training.cost
+            self._open_cost += training.cost
+            heapq.heappush(self._ready, (training.stage, -training.cost, training.key, training))
+
+    def _typical_costs(self, schedule: SpaceSchedule) -> tuple[Outlook, Outlook]:
+        """Of screening one model, and of sweeping one."""
+        models = range(min(_TYPICAL_MODELS, self._settings.models))
+        draws = [
+            schedule.experiment.space.draw_random(self._settings.seed, model) for model in models
+        ]
+        sweeps = [schedule.sweep_of(0, drawn) for drawn in draws]
+        return (
+            Outlook(1, fmean(schedule.screening(0, drawn).cost for drawn in draws)),
+            Outlook(len(sweeps[0]), fmean(sum(each.cost for each in sweep) for sweep in sweeps)),
+        )

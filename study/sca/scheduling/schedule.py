@@ -1,0 +1,150 @@
+"""One space's way through the protocol: screen, select, sweep, remedies."""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from study.records.rows import BASELINE, Row, RowKey, Status
+from study.sca.networks.configuration import Configuration
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.settings import Settings
+from study.sca.scheduling.jobs import Stage, Training, training_seed
+from study.sca.scheduling.selection import hurt_size, is_good, promoted, sweep_quota
+from study.sca.tweaks import TWEAKS, tweak_changes
+
+
+class SpaceSchedule:
+    """Takes rows one by one, and returns the trainings that each makes ready."""
+
+    def __init__(self, experiment: Experiment, settings: Settings) -> None:
+        self.experiment = experiment
+        self._settings = settings
+        self.screened: dict[int, Row] = {}
+        self._swept: set[int] = set()
+        self._baselines: dict[int, dict[RowKey, Row]] = defaultdict(dict)
+        self._known: set[RowKey] = set()
+
+    def resume(self, rows: Iterable[Row]) -> list[Training]:
+        """The trainings that these stored rows call for and lack, the screen aside."""
+        rows = list(rows)
+        done = [row for row in rows if row["status"] != Status.FAILED]
+        self._known.update(RowKey.of(row) for row in done)
+        ready = [training for row in done for training in self.record(row)]
+        # A model that has been swept stays so, even if added models would now outrank it.
+        for model in sorted({row["model"] for row in rows if not row["screening"]}):
+            ready += self._sweep(model) if model in self.screened else []
+        return ready
+
+    def record(self, row: Row) -> list[Training]:
+        key, ready = RowKey.of(row), []
+        if row["screening"]:
+            self.screened[key.model] = row
+            if is_good(row, self._settings.protocol):
+                ready += self._sweep(key.model)
+            if len(self.screened) == self._settings.models:
+                for model in promoted(self.screened, self._settings.protocol):
+                    ready += self._sweep(model)
+        if key.variant == BASELINE and row["status"] != Status.FAILED:
+            self._baselines[key.model][key] = row
+            ready += self._tweaks(key.model)
+        return ready
+
+    def screening(self, model: int, drawn: Mapping[str, Any]) -> Training:
+        size = self._settings.screen_size
+        return self._training(Stage.SCREEN, model, BASELINE, 0, size, self._configuration(drawn))
+
+    def again(self, row: Row) -> Training:
+        """The training that gave this row."""
+        key, configuration = RowKey.of(row), self.experiment.configuration_of(row)
+        stage = Stage.SCREEN if row["screening"] else Stage.SWEEP
+        training = self._training(
+            stage, key.model, key.variant, key.repeat, key.profiling_size, configuration
+        )
+        is_pruned = row["status"] == Status.PRUNED
+        return dataclasses.replace(training, prune_below=math.inf) if is_pruned else training
+
+    def expected_sweeps(self) -> int:
+        """How many more models the rest of the screen is likely to send on."""
+        models, screened = self._settings.models, len(self.screened)
+        if screened == models:
+            return 0
+        likely = round(len(self._swept) / (screened + 2) * models)
+        return max(
+            likely - len(self._swept),
+            sweep_quota(models, self._settings.protocol) - len(self._swept),
+            0,
+        )
+
+    def sweep_of(self, model: int, drawn: Mapping[str, Any]) -> list[Training]:
+        """Every size and repeat, plain and with each regularizer, but for the screening row."""
+        settings, baseline = self._settings, self._configuration(drawn)
+        variants = [(Stage.SWEEP, BASELINE, baseline)] + [
+            (
+                Stage.REGULARIZE,
+                name,
+                dataclasses.replace(baseline, regularizer=self.experiment.regularizer(name)),
+            )
+            for name in settings.remedies
+            if name != TWEAKS
+        ]
+        return [
+            self._training(stage, model, variant, repeat, size, configuration)
+            for stage, variant, configuration in variants
+            for repeat in range(settings.repeats)
+            for size in settings.sizes
+            if (variant, repeat, size) != (BASELINE, 0, settings.screen_size)
+        ]
+
+    def _sweep(self, model: int) -> list[Training]:
+        if model in self._swept:
+            return []
+        self._swept.add(model)
+        return self._new(self.sweep_of(model, self._drawn(model)))
+
+    def _tweaks(self, model: int) -> list[Training]:
+        settings, baselines = self._settings, self._baselines[model]
+        if (
+            TWEAKS not in settings.remedies
+            or len(baselines) < len(settings.sizes) * settings.repeats
+        ):
+            return []
+        size = hurt_size(baselines.values(), settings.protocol)
+        if size is None:
+            return []
+        baseline = self._configuration(self._drawn(model))
+        return self._new(
+            self._training(
+                Stage.TWEAK, model, tweak.value, repeat, size, baseline.changed(**change)
+            )
+            for tweak, change in tweak_changes(baseline.hyperparameters).items()
+            for repeat in range(settings.repeats)
+        )
+
+    def _drawn(self, model: int) -> dict[str, Any]:
+        """Read back from the screening row, whichever search proposed the model."""
+        return self.experiment.space.draw(lambda name, _: self.screened[model][name])
+
+    def _configuration(self, drawn: Mapping[str, Any]) -> Configuration:
+        return self.experiment.configuration(drawn, self._settings.epochs)
+
+    def _training(
+        self,
+        stage: Stage,
+        model: int,
+        variant: str,
+        repeat: int,
+        size: int,
+        configuration: Configuration,
+    ) -> Training:
+        experiment = self.experiment
+        key = RowKey(experiment.space.name, experiment.target.byte, model, variant, repeat, size)
+        seed = training_seed(self._settings.seed, key)
+        cost, memory = experiment.cost(configuration, size), experiment.memory(configuration)
+        return Training(key, stage, configuration, seed, cost, memory)
+
+    def _new(self, trainings: Iterable[Training]) -> list[Training]:
+        new = [training for training in trainings if training.key not in self._known]
+        self._known.update(training.key for training in new)
+        return new

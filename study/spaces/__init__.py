@@ -1,1 +1,0 @@
-"""Search spaces: their TOML files, and drawing models from them."""
