@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from study.engine.startup import prepare_environment
+from study.engine.startup import private_environment
 
 # Two test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# Before any test imports Ray.
-prepare_environment(None)
+# For the tests that connect to Ray in this process.
+os.environ.update(private_environment())
 
 
 @pytest.fixture(scope="session")

@@ -23,7 +23,7 @@ from tests.analysis.tables import generated
 from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
 from tests.captures import BYTE, DRIFTING, KINDS, PROFILING, capture, group_of
-from tests.inline import run_inline
+from tests.studies import tiny_study
 
 STUDIES = 500
 MODELS = 20
@@ -57,7 +57,7 @@ def capture_study(kind: str, seed: int, leak: float) -> Verdict:
         data = save(Path(name, "capture.npz"), capture(kind, seed, leak))
         size = PROFILING * 2 // 3 if kind == "short_replay" else PROFILING  # as by default
         options = {"data": data, "sizes": (size,), "epochs": 6, "seed": seed}
-        run, _ = run_inline(Path(name), ("hw", "id")[seed % 2], **options)
+        run, _ = tiny_study(Path(name), ("hw", "id")[seed % 2], **options)
         return decide(run.all_rows().values())
 
 

@@ -6,7 +6,7 @@ python -m benchmarks.gpu [--workers 4] [--epochs 10] [--traces 50000]
 import argparse
 import multiprocessing
 import time
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from benchmarks.panel import PANEL, SAMPLES, classes_of
 from study.sca.networks.configuration import Configuration
-from study.training.devices import dedicate_process, isolated
+from study.training.devices import dedicate_process, reproducible
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.training import fit
+from study.training.training import Training
 
 
 @cache
@@ -51,10 +51,10 @@ def plain(name, epochs, count, device):
 
 def ours(name, epochs, count, device, graphed):
     configuration = Configuration(PANEL[name] | {"epochs": epochs})
-    with isolated(device, 0):
-        network = configuration.build(SAMPLES, classes_of(name[0])).to(device)
-        examples = ScaledExamples(*data(count), device)
-        list(fit(network, examples, count, configuration.recipe, 0, graphed))
+    build = partial(configuration.build, SAMPLES, classes_of(name[0]))
+    examples = ScaledExamples(*data(count), device)
+    with reproducible():
+        list(Training(build, examples, count, configuration.recipe, 0, graphed).epochs())
 
 
 def warm_up(ready, count, device):

@@ -13,11 +13,11 @@ from pathlib import Path
 
 from rich.console import Console
 
-from study.cli.progress import StudyProgress
+from study.cli.progress import TerminalObserver
 from study.engine.resources import Limits
-from study.engine.startup import prepare_environment, ray_session
+from study.engine.startup import ray_session
 from study.records.rows import Result
-from study.runner.recorder import StudyWork
+from study.runner.recorder import Recorder
 from study.sca.planning.request import SideChannelRequest
 from study.sca.scheduling.queue import JobQueue
 from study.sca.study import SideChannelStudy
@@ -31,7 +31,7 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
 
     study = SideChannelStudy(
         SideChannelRequest(
-            ("mlp_hd",), out, sizes=(100,), models=models, epochs=1, remedies=("none",)
+            ("mlp_hd",), out=out, sizes=(100,), models=models, epochs=1, remedies=("none",)
         )
     )
     plan, payload = study.plan, study.payload()
@@ -39,16 +39,16 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     # One real result, which every training then returns.
     epochs: list = []
     first = JobQueue(plan.experiments, plan.settings, []).take(1)
-    real = payload.make_executor(arrays)(first, default_device(), epochs.append)
+    real = payload.make_executor(arrays)(first, default_device(), epochs.append)[-1]
     result = Result(real.row, real.curves)
 
     def trivial(training, device, on_epoch):
         on_epoch(epochs[0])
-        return result
+        return [result]
 
     queue = JobQueue(plan.experiments, plan.settings, [])
-    progress = StudyProgress(Console(file=io.StringIO()), study, queue, [])
-    work = StudyWork(study, queue, study.open_writer(), progress)
+    observer = TerminalObserver(Console(file=io.StringIO()))
+    work = Recorder(study, queue, study.open_writer(), observer)
     run_work(work, replace(payload, make_executor=lambda _: trivial), Limits(), scratch)
     assert len(plan.run.rows()) == models
     written = [path.stat().st_mtime for path in out.glob("curves/*/*.json")]
@@ -74,7 +74,6 @@ def resume(out: Path, models: int) -> float:
 
 
 def main() -> None:
-    prepare_environment(None)
     with tempfile.TemporaryDirectory() as folder:
         for models in (500, 5000):
             out = Path(folder, str(models))

@@ -19,11 +19,11 @@ from statistics import median
 import torch
 
 from study.engine.guided import OptunaGuide
-from study.records.rows import Row
 from study.sca.metrics.scores import better_score, confirmation_sets, selection_merit
 from study.sca.planning.plan import make_plan
 from study.sca.planning.request import SideChannelRequest
-from study.sca.scheduling.executor import Labels, trace_arrays
+from study.sca.rows import Row
+from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.queue import JobQueue
 from study.training.examples import BlockArray
 
@@ -44,8 +44,8 @@ def both_searches(request: SideChannelRequest) -> tuple[list[Row], list[Row]]:
     plan = make_plan(request)
     measurements, (experiment,) = plan.data.measurements, plan.experiments
     name, seed = experiment.space.name, plan.settings.seed
-    arrays = {key: BlockArray(list(read())) for key, read in trace_arrays(plan).items()}
-    executor = Labels.of(plan).executor(arrays)
+    arrays = {key: BlockArray(list(group.blocks())) for key, group in trace_arrays(plan).items()}
+    executor = WorkerSetup.of(plan).executor(arrays)
     sets = measurements.sets
     context = {
         "attack_traces": sets.attack_traces,
@@ -59,7 +59,7 @@ def both_searches(request: SideChannelRequest) -> tuple[list[Row], list[Row]]:
         while training := queue.take(1):
             # Both start with the same ten models.
             if (identity := repr(training.columns)) not in trained:
-                result = executor(training, torch.device("cpu"), lambda _: None)
+                result = executor(training, torch.device("cpu"), lambda _: None)[-1]
                 trained[identity] = {**training.columns, **context, **result.row}
             rows.append(trained[identity])
             queue.record(rows[-1])

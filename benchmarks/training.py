@@ -6,6 +6,7 @@ python -m benchmarks.training [--keras PYTHON] [--fast-paths blocks optimiser on
 import os
 import tempfile
 import time
+from functools import partial
 from itertools import pairwise
 from statistics import geometric_mean, median
 from unittest import mock
@@ -18,10 +19,10 @@ from benchmarks.rival import ask_keras, parser_with_keras
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.convolutions import Convolutions
 from study.training import optimizers, regularizers
-from study.training import training as fit
-from study.training.devices import dedicate_process, isolated
+from study.training.devices import dedicate_process, reproducible
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.kernels import dense, dropout
+from study.training.training import Training
 from study.training.weights import count_parameters
 
 EPOCHS = 4
@@ -36,7 +37,7 @@ SCALER = Scaler.fit(INPUTS, 5000)
 
 PLAIN_PATHS = {
     "blocks": mock.patch.object(Convolutions, "forward", lambda self, x: self.plain(x)),
-    "optimiser": mock.patch.object(fit, "make_optimizer", optimizers.plain_optimizer),
+    "optimiser": mock.patch("study.training.training.make_optimizer", optimizers.plain_optimizer),
     "onednn": mock.patch.object(dense.Dense, "forward", torch.nn.Linear.forward),
     "dropout": mock.patch.object(dropout.Dropout, "forward", torch.nn.Dropout.forward),
 }
@@ -50,12 +51,11 @@ def our_speed(drawn, classes, count, regularizer=regularizers.Regularizer):
     """Traces per second, and the parameters."""
     configuration = Configuration(drawn | {"epochs": EPOCHS}, regularizer())
     examples = ScaledExamples(INPUTS, labels_for(classes), SCALER, CPU)
-    with isolated(CPU, 0):
-        network = configuration.build(SAMPLES, classes)
-        ends = [
-            time.perf_counter() for _ in fit.fit(network, examples, count, configuration.recipe, 0)
-        ]
-    return count / median(np.diff(ends)), count_parameters(network)
+    build = partial(configuration.build, SAMPLES, classes)
+    training = Training(build, examples, count, configuration.recipe, 0)
+    with reproducible():
+        ends = [time.perf_counter() for _ in training.epochs()]
+    return count / median(np.diff(ends)), count_parameters(training.network)
 
 
 def gain(path, drawn, classes, count):

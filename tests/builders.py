@@ -1,14 +1,21 @@
 """Small data sets, configurations and rows for tests."""
 
+import math
+from functools import partial
+
 import numpy as np
 
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.dataset import Dataset
+from study.sca.methods.method import Host
+from study.sca.methods.network import Network
 from study.sca.metrics.attack_sets import AttackSets
+from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.networks.configuration import Configuration
 from study.sca.simulator import Device, Simulator
 from study.training.examples import BlockArray
 from study.training.regularizers import Regularizer
+from study.training.training import Training
 
 MLP = {
     "network": "mlp",
@@ -43,7 +50,7 @@ def random_fields(rng, count, key=None):
 
 
 def attack_on(fields, target, sets, seed=0):
-    return Attack(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
+    return EvaluationSet(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
 
 
 def dataset(leakage=Leakage.HD, profiling=2000, noise=2.0, samples=16, sets=None):
@@ -57,6 +64,19 @@ def dataset(leakage=Leakage.HD, profiling=2000, noise=2.0, samples=16, sets=None
         BlockArray(list(source.attack.blocks())),
         attack_on(source.attack.fields, target, sets),
     )
+
+
+def train(data, configuration, size, seed, prune_below=-math.inf, **host):
+    """The result of the network's last epoch."""
+    return Network(configuration, seed, prune_below).run(data, size, Host(**host))[-1]
+
+
+def fit(configuration, examples, count, seed=0):
+    """A finished training on 8 samples and 9 classes."""
+    build = partial(configuration.build, 8, 9)
+    training = Training(build, examples, count, configuration.recipe, seed)
+    list(training.epochs())
+    return training
 
 
 def log_softmax(logits):
@@ -81,6 +101,7 @@ def row(set_tn=(None, None), set_ge=None, **changes):
         **{"selection_sets": max(len(set_tn) // 2, 1), "pooled_traces": 2000},
         **attack,
         **{f"{name}_posterior": value for name, value in attack.items()},
+        "journal": "attacks" if "method" in changes else "trials",
         **changes,
     }
 

@@ -2,22 +2,28 @@
 
 import re
 
-import pytest
 from typer.testing import CliRunner
 
-from study.cli import analyze, run
-from tests.inline import without_ray
+from study.cli.analyze import app as analyze_app
+from study.cli.run import app as run_app
 
-APPS = {"run_study.py": run.app, "analyze.py": analyze.app}
+APPS = {"run_study.py": run_app, "analyze.py": analyze_app}
 
 
 def invoke(script, *arguments):
     """Returns what it printed."""
-    with pytest.MonkeyPatch.context() as patch:
-        without_ray(patch)
-        result = CliRunner().invoke(APPS[script], list(map(str, arguments)))
+    inline = ["--inline"] if script == "run_study.py" else []
+    result = CliRunner().invoke(APPS[script], [*map(str, arguments), *inline])
     assert result.exit_code == 0, (arguments, result.output, result.exception)
     return result.output
+
+
+def run_study(line):
+    return invoke("run_study.py", *line.split())
+
+
+def analyze(line):
+    return invoke("analyze.py", *line.split())
 
 
 def verdicts(output):

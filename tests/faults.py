@@ -14,14 +14,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
-from typer.testing import CliRunner
-
-from study.cli.run import app
-from study.records.rows import RowKey
-from study.training.devices import dedicate_process
+from study.sca.rows import RowKey
 from tests.cluster import loopback_cluster
-from tests.inline import without_ray
 from tests.scripts import (
     assert_same_rows,
     descendants,
@@ -33,17 +27,6 @@ from tests.scripts import (
 )
 
 KINDS = ("worker", "node", "driver", "journal", "worker")
-
-
-def run_without_ray(*arguments):
-    """run_study.py in this process: the rows that no fault may change."""
-    with pytest.MonkeyPatch.context() as patch:
-        without_ray(patch)
-        # Set for a Ray that never starts, they would replace this process's token.
-        patch.setattr("study.runner.execution.prepare_environment", lambda _: None)
-        dedicate_process()
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
 
 
 def torment(folder, unbroken, faults, options=(), seed=0):

@@ -11,7 +11,7 @@ import pytest
 from typer.main import get_command
 
 from study.cli import run
-from study.sca.planning.defaults import REMEDIES
+from study.sca.planning.request import REMEDIES
 from study.space_files import is_robustness_space, shipped_names
 from tests.attack.devices import acquisition, save
 from tests.builders import bars

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special, stats
 
-from study.analysis.outcomes import ALPHA
+from study.reporting.terms import ALPHA
 
 Floats = NDArray[np.float64]
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import pandas as pd
 
 from study.errors import InputError
+from study.reporting.export import FORMULA_STARTS
 
 MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–", "—"})
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 _HEADER_WITHIN = 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
+from study.analysis.outcomes import MODEL, column, outcomes
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.trends import REGRESSED, Trend, find_trends
-from study.records.rows import BASELINE
-from study.sca.rows import RECORD_COLUMNS
+from study.reporting.terms import ALPHA
+from study.sca.rows import BASELINE, TRIAL_COLUMNS
 
 _MOST_LEVELS = 6
 _BINS = 4
@@ -38,7 +38,7 @@ def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE
     models = baselines.sort_values(["profiling_size", "repeat"]).drop_duplicates("unit")
     regressed = fair_regressions(trials, rule)[[*MODEL, "regressed"]]
     swept = models.drop(columns="regressed", errors="ignore").merge(regressed, on=MODEL)
-    names = [name for name in trials if name not in (*RECORD_COLUMNS, "run", "score")] + ["params"]
+    names = [name for name in trials if name not in (*TRIAL_COLUMNS, "run", "score")] + ["params"]
     effects = []
     for outcome, flag, table in (("good", "recovered", models), ("regressed", "regressed", swept)):
         for space, own in table.groupby("space"):

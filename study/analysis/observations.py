@@ -1,31 +1,25 @@
 """The paper's general observations (section 4.5), each held against the table."""
 
 from collections.abc import Sequence
-from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
 from study.analysis.hyperparameters import fair_regressions
-from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
-from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.analysis.outcomes import MODEL, column, outcomes
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
 from study.analysis.sizes import FALSE_REGRESSION_RATE
 from study.analysis.trends import Regression
-from study.records.rows import BASELINE
+from study.reporting.terms import ALPHA, Regime, Support
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 
 _FEWEST_TO_COMPARE = 3
 _FEWEST_TO_GENERALISE = 10
 
 
-class Standing(StrEnum):
-    SUPPORTED = "supported"
-    CONTRADICTED = "contradicted"
-    UNDECIDED = "undecided"
-
-
-Finding = tuple[Standing, str]
+Finding = tuple[Support, str]
 
 
 def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -56,7 +50,7 @@ def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) ->
     }
     if drawn.empty:
         guided = (
-            Standing.UNDECIDED,
+            Support.UNDECIDED,
             "A guided sample does not support statements about random models.",
         )
         findings = dict.fromkeys(findings, guided)
@@ -82,40 +76,40 @@ def _models(fair: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def _decide(p_value: float, agrees: bool) -> Standing:
+def _decide(p_value: float, agrees: bool) -> Support:
     if p_value <= ALPHA:
-        return Standing.SUPPORTED if agrees else Standing.CONTRADICTED
-    return Standing.UNDECIDED
+        return Support.SUPPORTED if agrees else Support.CONTRADICTED
+    return Support.UNDECIDED
 
 
 def _more_data(models: pd.DataFrame) -> Finding:
     if models.empty:
         return (
-            Standing.UNDECIDED,
+            Support.UNDECIDED,
             "No model recovered the key with two sizes to compare beyond the screen.",
         )
     count, kinds = len(models), models["regression"]
     worse, real = int((kinds != Regression.NONE).sum()), int((kinds == Regression.REAL).sum())
     numbers = f"Beyond the screen, {worse} of {count} models did worse at a larger size"
     if not models["seeds_measured"].any():
-        return Standing.UNDECIDED, f"{numbers}. Seed noise is unmeasured."
+        return Support.UNDECIDED, f"{numbers}. Seed noise is unmeasured."
     numbers += f", {real} of them by more than seed noise."
     if stats.binom.sf(real - 1, count, FALSE_REGRESSION_RATE) <= ALPHA:
-        return Standing.SUPPORTED, numbers
+        return Support.SUPPORTED, numbers
     none_worse = worse == 0 and count >= _FEWEST_TO_GENERALISE
-    return Standing.CONTRADICTED if none_worse else Standing.UNDECIDED, numbers
+    return Support.CONTRADICTED if none_worse else Support.UNDECIDED, numbers
 
 
 def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> Finding | None:
     if first + second == 0:
         return (
-            Standing.UNDECIDED,
+            Support.UNDECIDED,
             "No swept model of these regimes has an attack result. Regimes need train_accuracy.",
         )
     if min(first, second) >= _FEWEST_TO_COMPARE:
         return None
     return (
-        Standing.UNDECIDED,
+        Support.UNDECIDED,
         f"Too few models to compare: {first} {name}, {second} {' or '.join(others)}.",
     )
 
@@ -186,7 +180,7 @@ def _hyperparameters_matter(fair: pd.DataFrame) -> Finding:
     spreads = cells.groupby("unit").agg(between=("between", "mean"), within=("log", "var")).dropna()
     if len(spreads) < _FEWEST_TO_GENERALISE or not spreads.to_numpy().any():
         return (
-            Standing.UNDECIDED,
+            Support.UNDECIDED,
             (
                 f"It takes {_FEWEST_TO_GENERALISE} models whose TN varies at two sizes beyond the"
                 " screen."

@@ -12,9 +12,6 @@ from study.sca.metrics.scores import RECOVERED_BELOW, Score
 MODEL = ["space", "byte", "model"]
 """The columns that name a model."""
 
-ALPHA = 0.05
-"""The error rate of every test in the analysis."""
-
 
 def column(trials: pd.DataFrame, name: str) -> "pd.Series[Any]":
     """All null if the table lacks it."""

@@ -10,16 +10,12 @@ import pandas as pd
 from study.analysis.outcomes import column, outcomes
 from study.analysis.schema import KEYS
 from study.errors import InputError
-from study.records.rows import BASELINE, Status
+from study.records.rows import Status
+from study.reporting.terms import Regime
+from study.sca.rows import BASELINE
 
 _BYTE_WEIGHT_MAJORITY = 70 / 256
 """The share of bytes whose Hamming weight is 4."""
-
-
-class Regime(StrEnum):
-    UNDER = "under"
-    CRITICAL = "critical"
-    OVER = "over"
 
 
 class Behaviour(StrEnum):

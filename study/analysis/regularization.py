@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 
 from study.analysis.censored import ratio_of
-from study.analysis.outcomes import ALPHA, outcomes
-from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
-from study.records.rows import BASELINE
+from study.analysis.outcomes import outcomes
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
+from study.reporting.terms import ALPHA, Regime
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 
 ALL = "all"

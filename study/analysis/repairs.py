@@ -7,8 +7,8 @@ import pandas as pd
 
 from study.analysis.outcomes import MODEL, column
 from study.analysis.sizes import size_summary
-from study.records.rows import BASELINE
 from study.sca.metrics.scores import NOTABLE_RATIO, Score, confirmation_sets, is_attacked
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 
 _TWEAKED = ("epochs", "learning_rate", "optimizer", "activation", "batch_size")

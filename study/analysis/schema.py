@@ -12,34 +12,24 @@ import pandas as pd
 from study.analysis.csv_table import MISSING, decimal_mark, parse_number
 from study.analysis.outcomes import column
 from study.errors import InputError, unknown_name
-from study.records.rows import BASELINE, Control, RowKey, Status
+from study.records.rows import Status
 from study.sca.metrics.scores import RECOVERED_BELOW, Score
-from study.sca.rows import PER_SET_METRICS, RECORD_COLUMNS, VERDICT_COLUMNS
+from study.sca.rows import BASELINE, TRIAL_COLUMNS, Control, RowKey, columns_of_type
+from study.sca.verdict import VERDICT_COLUMNS
 from study.words import listed
 
 KEYS = list(RowKey._fields)
-LISTS = [score.column(metric) for score in Score for metric in PER_SET_METRICS]
+LISTS = columns_of_type(list[float], list[int | None])
 
 _WHOLE = (
     *("byte", "repeat", "profiling_size", "params", "classes"),
     *("attack_traces", "attack_sets", "selection_sets", "pooled_traces"),
 )
 _TNS = [score.column("tn") for score in Score]
-_FLAGS = ("screening", "shared_key", "simulated")
-_TEXT = (
-    "space",
-    "model",
-    "variant",
-    "status",
-    "search",
-    "leakage",
-    "needs_control",
-    "error",
-    "device",
-    "precision",
-    "release",
-)
-_NUMBERS = [name for name in RECORD_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
+_FLAGS = columns_of_type(bool)
+# A plain table may give its models names.
+_TEXT = ("model", *columns_of_type(str, str | None))
+_NUMBERS = [name for name in TRIAL_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
 _RANGES = {
     **dict.fromkeys(
         ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior"), (0, 1)
@@ -56,8 +46,8 @@ def typed(cells: pd.DataFrame, delimiter: str) -> pd.DataFrame:
     """Numbers, flags and lists from columns of text. The index numbers the lines."""
     if repeated := cells.columns[cells.columns.duplicated()].tolist():
         raise InputError(f"it has two columns named {repeated[0]}. Keep one.")
-    absent = [name for name in RECORD_COLUMNS if name not in cells]
-    for name in cells.columns.difference(list(RECORD_COLUMNS)):
+    absent = [name for name in TRIAL_COLUMNS if name not in cells]
+    for name in cells.columns.difference(list(TRIAL_COLUMNS)):
         if nearest := difflib.get_close_matches(name, absent, n=1, cutoff=0.92):
             raise InputError(f"it has a column {name!r}. Did you mean {nearest[0]!r}? Rename it.")
     texts = [name for name in cells.columns if pd.api.types.infer_dtype(cells[name]) == "string"]

@@ -11,9 +11,10 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from study.analysis.outcomes import ALPHA, MODEL, column, outcomes
-from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule, regime_of
+from study.analysis.outcomes import MODEL, column, outcomes
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
 from study.records.rows import Status
+from study.reporting.terms import ALPHA, Regime
 
 FALSE_REGRESSION_RATE = 0.02
 """At most this share of models get a real regression from seed noise alone."""

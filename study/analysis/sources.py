@@ -14,10 +14,11 @@ from study.analysis.csv_table import column_name, read_cells
 from study.analysis.schema import KEYS, normalised, typed
 from study.errors import InputError
 from study.records.damage import Damage
-from study.records.rows import Row, RowKey
-from study.records.run import Run, run_folder
-from study.records.table import rows_frame
-from study.sca.metrics.scores import Score, selection_merit
+from study.records.manifest import run_folder
+from study.records.rows import TRIALS
+from study.sca.metrics.scores import Score
+from study.sca.records import SideChannelRun
+from study.sca.rows import ATTACKS, Row, RowKey
 
 LARGEST_TABLE = 200 << 20
 
@@ -29,14 +30,14 @@ class Source:
     name: str
     path: Path
     trials: pd.DataFrame
-    run: Run[RowKey] | None
+    run: SideChannelRun | None
     manifest: Mapping[str, Any]
     """Empty for a plain table."""
     auxiliary_rows: Sequence[Row] = ()
 
     @cached_property
     def damage(self) -> Damage[RowKey]:
-        return Damage.of(self.run, selection_merit) if self.run else Damage((), (), ())
+        return Damage.of(self.run) if self.run else Damage((), (), ())
 
     @property
     def is_unfinished(self) -> bool:
@@ -101,7 +102,7 @@ def _score(rows: pd.DataFrame, preferred: Score) -> str | None:
 
 def _load(path: Path, name: str) -> Source:
     if path.is_dir():
-        run = Run(path, RowKey)
+        run = SideChannelRun(path)
         if not run.exists():
             raise InputError(
                 f"{path} is no run: it has no study.json. Name a run's folder or a table."
@@ -109,8 +110,8 @@ def _load(path: Path, name: str) -> Source:
         manifest, rows = run.manifest(), run.rows()
         if not rows:
             raise InputError(f"{path} has no finished training yet. Try again when it has.")
-        trials = normalised(rows_frame(rows.values(), KEYS))
-        return Source(name, path, trials, run, manifest, list(run.auxiliary_rows().values()))
+        trials = normalised(run.tables(rows.values())[TRIALS])
+        return Source(name, path, trials, run, manifest, list(run.rows(ATTACKS).values()))
     try:
         return Source(name, path, normalised(_read_table(path)), None, {})
     except InputError as error:

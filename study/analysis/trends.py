@@ -12,10 +12,12 @@ import pandas as pd
 
 from study.analysis.censored import ratio_of
 from study.analysis.outcomes import MODEL, outcomes, tn_text
-from study.analysis.regimes import DEFAULT_RULE, Regime, RegimeRule
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.sizes import Cell, size_series
-from study.records.rows import BASELINE, Status
+from study.records.rows import Status
+from study.reporting.terms import Regime
 from study.sca.metrics.scores import NOTABLE_RATIO
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 
 

@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from study.analysis.sources import Source, load_sources
-from study.records.rows import Method
+from study.records.rows import picked
 from study.sca.comparison import quoted_sets, strongest_by_size, tn_interval
 from study.sca.explanation import explain
 from study.sca.metrics.scores import Score, better_score, confirmation_sets
-from study.sca.rows import VERDICT_COLUMNS
-from study.sca.verdict import Verdict, decide_per_target
+from study.sca.rows import method_of
+from study.sca.verdict import VERDICT_COLUMNS, Verdict, decide_per_target
 
 NamedVerdicts = Sequence[tuple[str, Verdict]]
 
@@ -29,7 +29,7 @@ def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
     for source in sources:
         rows: list[Any] = []
         if set(VERDICT_COLUMNS) <= set(source.trials):
-            trials = source.trials.drop(columns="method", errors="ignore")
+            trials = source.trials.drop(columns=["method", "journal"], errors="ignore")
             rows = trials.dropna(subset=list(VERDICT_COLUMNS)).to_dict("records")
         found += [
             (source.name, each) for each in decide_per_target([*rows, *source.auxiliary_rows])
@@ -48,8 +48,8 @@ def attack_table(named: NamedVerdicts) -> pd.DataFrame:
                 rows.append(
                     {"run": name, "target": verdict.target, "profiling_size": size}
                     | {
-                        "method": method.value,
-                        **{key: row[key] for key in ("space", "model", "variant")},
+                        "method": method,
+                        **picked(row, "space", "model", "variant"),
                     }
                     | {
                         "score": score.value,
@@ -67,16 +67,14 @@ def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
     rows, by_name = [], {source.name: source for source in sources}
     for name, verdict in named:
         attack = verdict.attack
-        row = {
+        row: dict[str, Any] = {
             "run": name,
             "target": verdict.target,
             "verdict": verdict.label,
             "score": verdict.score.value,
-            "method": Method.of(attack).value,
+            "method": method_of(attack),
         }
-        row |= {
-            key: attack[key] for key in ("space", "model", "variant", "repeat", "profiling_size")
-        }
+        row |= picked(attack, "space", "model", "variant", "repeat", "profiling_size")
         figures: dict[str, Any] = {"luck": verdict.luck, "bits_left": verdict.bits_left}
         figures["tn_low"], figures["tn_high"] = tn_interval(attack, verdict.score) or (None, None)
         for score in Score:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from study.records.models import StoredModel
-from study.records.rows import Method, Row, RowKey
-from study.records.run import Run
+from study.records.rows import StoredModel
 from study.sca.aes import BLOCK
 from study.sca.comparison import interval_text, method_name
 from study.sca.metrics.key_rank import rank_bounds
+from study.sca.records import SideChannelRun
+from study.sca.rows import Kind, Row, RowKey, method_of
 from study.sca.verdict import Finding, Verdict
 
 _SEARCHABLE_BITS = 40
@@ -36,7 +36,7 @@ class WholeKey:
                 each.confirmation.text(),
                 each.label,
                 interval_text(each.attack, each.score),
-                method_name(Method.of(each.attack)).lower()
+                method_name(method_of(each.attack)).lower()
                 if each.finding is not Finding.NO_EVIDENCE
                 else "",
             ]
@@ -44,7 +44,7 @@ class WholeKey:
         ]
 
     def summary(self) -> str:
-        found = sum(each.label == Finding.RECOVERED for each in self.verdicts)
+        found = sum(each.is_recovered for each in self.verdicts)
         text = f"{found} of {len(self.verdicts)} bytes are recovered one by one."
         if self.ranks.empty:
             return f"{text} The key's rank as a whole needs a saved model for each of 16 bytes."
@@ -73,7 +73,7 @@ class WholeKey:
         return int(self.ranks.loc[stays, "traces"].iloc[0])
 
 
-def whole_keys(run: Run[RowKey], verdicts: Sequence[Verdict]) -> list[WholeKey]:
+def whole_keys(run: SideChannelRun, verdicts: Sequence[Verdict]) -> list[WholeKey]:
     """Of each key that --byte all went on to."""
     by_secret = defaultdict(list)
     for verdict in verdicts:
@@ -85,15 +85,18 @@ def whole_keys(run: Run[RowKey], verdicts: Sequence[Verdict]) -> list[WholeKey]:
     ]
 
 
-def strongest_saved(run: Run[RowKey], verdict: Verdict) -> tuple[Row, StoredModel] | None:
+def strongest_saved(
+    run: SideChannelRun, verdict: Verdict, only_networks: bool = False
+) -> tuple[Row, StoredModel] | None:
     """Under one key, a model may have learnt the text, so one that beat its control comes first."""
     quoted = [row for row in verdict.trusted if row is verdict.attack]
     rows = (*quoted, *verdict.trusted, verdict.attack, *verdict.attacks)
-    saved = ((row, run.model(RowKey.of(row))) for row in rows)
+    wanted = (row for row in rows if Kind.of(row).is_network or not only_networks)
+    saved = ((row, run.model(RowKey.of(row))) for row in wanted)
     return next(((row, model) for row, model in saved if model), None)
 
 
-def _ranks(run: Run[RowKey], verdicts: Sequence[Verdict]) -> pd.DataFrame:
+def _ranks(run: SideChannelRun, verdicts: Sequence[Verdict]) -> pd.DataFrame:
     models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
     if len(models) < BLOCK:
         return pd.DataFrame()

@@ -12,15 +12,15 @@ from numpy.typing import NDArray
 from study.attack.saved import SavedModel
 from study.errors import InputError
 from study.records.rows import Status
-from study.sca.aes import BLOCK, Bytes
-from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Fields, Leakage
+from study.sca.aes import BLOCK
+from study.sca.custom_target import CustomTarget
+from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, AesTarget, Fields, Leakage, Target
 from study.sca.metrics.evaluation import output_status
 from study.sca.metrics.lead import key_lead
 from study.sca.metrics.ranking import guess_scores
-from study.sca.metrics.scores import GUESSES
-from study.sca.verdict import FALSE_CLAIM_RATE
+from study.sca.verdict import FALSE_CLAIM_RATE, Claim, Finding, claim
 from study.traces.source import TraceGroup
-from study.training.examples import BlockArray, Scaler
+from study.training.examples import Scaler
 
 LabelFunction = Callable[..., Any] | None
 
@@ -32,7 +32,7 @@ _SHIFTED_BY = 0.5
 """In the profiling traces' deviations, or as the logarithm of a gain."""
 
 
-class Standing(StrEnum):
+class GuessStatus(StrEnum):
     CLEAR = "clear"
     UNCONFIRMED = "unconfirmed"
     """It leads clearly, but the model may only be repeating a key that it was profiled under."""
@@ -47,8 +47,10 @@ class Standing(StrEnum):
 class ByteGuess:
     totals: NDArray[np.float64]
     """The calibrated log-likelihood of each value."""
-    luck: float
-    """An upper bound on the chance that any value of any byte leads so far without leakage."""
+    lead: float
+    """Of the likeliest value, as a z."""
+    chances: int
+    """That luck had of such a lead: every value of every attacked byte."""
     is_trusted: bool
     texts: int
     """Distinct values of the text byte."""
@@ -66,12 +68,17 @@ class ByteGuess:
         return float((first - second) / math.log(2))
 
     @property
-    def standing(self) -> Standing:
-        if self.luck > FALSE_CLAIM_RATE:
-            return Standing.FEW_TEXTS if self.texts < _ENOUGH_TEXTS else Standing.NOTHING
-        if self.margin < _CLEAR_MARGIN:
-            return Standing.CLOSE
-        return Standing.CLEAR if self.is_trusted else Standing.UNCONFIRMED
+    def claim(self) -> Claim:
+        is_clear = self.margin >= _CLEAR_MARGIN
+        return claim(self.lead, self.chances, is_clear, control_luck=0 if self.is_trusted else 1)
+
+    @property
+    def status(self) -> GuessStatus:
+        if self.claim.finding is Finding.NO_EVIDENCE:
+            return GuessStatus.FEW_TEXTS if self.texts < _ENOUGH_TEXTS else GuessStatus.NOTHING
+        if self.claim.finding is Finding.LEAKS:
+            return GuessStatus.CLOSE
+        return GuessStatus.UNCONFIRMED if self.claim.unconfirmed else GuessStatus.CLEAR
 
 
 def guess_byte(
@@ -85,49 +92,39 @@ def guess_byte(
 
     The first value is trusted if it gains at least `least_pace` per trace on the mean of all.
     """
-    usage = model.description
-    hypotheses, text = _hypotheses(model, traces.fields, labels)
-    cut = traces.window(*model.window_in(traces.samples), usage["average"])
-    inputs = BlockArray(list(cut.blocks()))
+    usage, target = model.description, _target(model, traces.fields, labels)
+    text, inputs = target.text_bytes(traces.fields), model.inputs(traces)
+    hypotheses = target.hypotheses_around(traces.fields, np.zeros_like(text))
     own, texts = Scaler.fit(inputs, len(inputs)), len(np.unique(text))
     is_shifted = usage["second_device"] or _is_shifted(model.scaler, own, len(inputs))
     can_rescale = is_shifted and len(inputs) >= FEWEST_TO_RESCALE
-    log_probs = model.predict_cut(inputs, own if can_rescale else model.scaler)
+    log_probs = model.predict_scaled(inputs, own if can_rescale else model.scaler)
     if output_status(log_probs) is not Status.OK:
-        return ByteGuess(np.zeros(GUESSES), 1.0, False, texts, is_shifted)
+        return ByteGuess(np.zeros(GUESSES), 0.0, GUESSES, False, texts, is_shifted)
     scores = guess_scores(log_probs - model.log_prior, hypotheses)
     # A model that showed nothing on the selection sets has no calibration.
     totals = (usage["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
     first_at_zero = hypotheses.take(np.arange(GUESSES) ^ totals.argmax(), axis=1)
     lead = max(key_lead(log_probs, first_at_zero, text), 0.0)
-    luck = min(1.0, GUESSES * bytes_tried * math.exp(-(lead**2) / 2))
     pace = (totals.max() - totals.mean()) / len(text)
     # The pace is known to within 1 / lead of itself.
     is_trusted = bool(pace * (1 + 2 / max(lead, 1)) >= least_pace)
-    return ByteGuess(totals, luck, is_trusted, texts, is_shifted)
+    return ByteGuess(totals, lead, GUESSES * bytes_tried, is_trusted, texts, is_shifted)
 
 
-def _hypotheses(model: SavedModel, fields: Fields, function: LabelFunction) -> tuple[Bytes, Bytes]:
-    """Each trace's label under each value of the key byte, and the text byte that it meets."""
-    leakage, byte, classes = (model.description[key] for key in ("leakage", "byte", "classes"))
-    name, position = model.description["text"]
-    if name not in fields or not fields[name].any():
+def _target(model: SavedModel, fields: Fields, function: LabelFunction) -> Target:
+    leakage, byte, classes, text = (
+        model.description[k] for k in ("leakage", "byte", "classes", "text")
+    )
+    if (name := text[0]) not in fields or not fields[name].any():
         raise InputError(f"the attack needs their {name}. Name its array with --field {name}=NAME.")
-    guesses = [np.full(len(fields[name]), guess, np.uint8) for guess in range(GUESSES)]
-    if leakage != CUSTOM_LEAKAGE:
-        if fields[name].shape[1] != BLOCK:
-            raise InputError(
-                f"their {name} has {fields[name].shape[1]} bytes, and AES has {BLOCK}."
-            )
-        columns = [AesTarget(Leakage(leakage), byte).labels(fields, guess) for guess in guesses]
-    elif function:
-        columns = [np.asarray(function(fields, byte, guess)) for guess in guesses]
-    else:
-        raise InputError("the run has labels of your own. Name their function with --labels.")
-    hypotheses = np.stack(columns, axis=1)
-    if hypotheses.min() < 0 or hypotheses.max() >= classes:
-        raise InputError(f"--labels gives labels outside the model's {classes} classes.")
-    return hypotheses.astype(np.uint8), fields[name][:, position]
+    if leakage == CUSTOM_LEAKAGE:
+        if not function:
+            raise InputError("the run has labels of your own. Name their function with --labels.")
+        return CustomTarget(function, byte, classes, text)
+    if fields[name].shape[1] != BLOCK:
+        raise InputError(f"their {name} has {fields[name].shape[1]} bytes, and AES has {BLOCK}.")
+    return AesTarget(Leakage(leakage), byte)
 
 
 def _is_shifted(saved: Scaler, own: Scaler, count: int) -> bool:

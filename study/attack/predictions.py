@@ -11,10 +11,10 @@ from scipy.special import log_softmax
 from study.errors import InputError, reading
 from study.sca.intake.loading import open_data
 from study.sca.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
-from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet, LogProbs, class_log_prior, output_status
+from study.traces.options import ReadOptions
 from study.traces.source import TraceSource
 
 _SUM_TOLERANCE = 0.04
@@ -25,7 +25,7 @@ _LOWEST_LOG = np.log(1e-36)
 
 
 @dataclass(frozen=True)
-class Scored:
+class ScoredPredictions:
     figures: dict[str, Any]
     """Named as the trial dataframe's columns."""
     notes: list[str]
@@ -40,7 +40,7 @@ def score_predictions(
     attack_sets: int | None,
     attack_traces: int | None,
     seed: int,
-) -> Scored:
+) -> ScoredPredictions:
     """The rows follow the file's attack traces or, if it has no such group, all of its traces."""
     with reading(str(predictions)):
         outputs = _read_outputs(predictions)
@@ -77,10 +77,10 @@ def score_predictions(
         "accuracy": float((log_probs.argmax(axis=1) == attack.labels).mean()),
         **attack.evaluate(log_probs, log_prior).columns,
     }
-    notes = key_notes(attacked)
+    notes = [note.text for note in key_notes(attacked)]
     if figures["ge"] > _SUSPICIOUS_GE:
         notes.append("The key ranks last, which takes information too. Check the outputs' sign.")
-    return Scored(figures, notes)
+    return ScoredPredictions(figures, notes)
 
 
 def _read_outputs(path: Path) -> NDArray[np.float64]:

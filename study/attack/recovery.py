@@ -10,20 +10,21 @@ from pathlib import Path
 import numpy as np
 
 from study.analysis.whole_key import strongest_saved
-from study.attack.one_byte import ByteGuess, LabelFunction, Standing, guess_byte
+from study.attack.one_byte import ByteGuess, GuessStatus, LabelFunction, guess_byte
 from study.attack.saved import SavedModel, run_verdicts
 from study.errors import InputError, reading
-from study.records.models import StoredModel
-from study.records.rows import Control, Row, RowKey
-from study.records.run import Run
-from study.sca.aes import BLOCK, Bytes, encrypt, master_key
+from study.records.rows import StoredModel
+from study.sca.aes import BLOCK, Bytes, encrypt
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.loading import open_data
-from study.sca.intake.options import ReadOptions
-from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, secret_name
+from study.sca.intake.notes import Topic
+from study.sca.leakage import secret_of
 from study.sca.metrics.key_rank import likeliest_keys
 from study.sca.networks.blueprints import CustomNetwork
+from study.sca.records import SideChannelRun
+from study.sca.rows import Control, Row
 from study.sca.verdict import Verdict
+from study.traces.options import ReadOptions
 from study.traces.source import TraceGroup, TraceSource
 
 SEARCHED_KEYS = 1 << 16
@@ -68,13 +69,13 @@ def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str
     fields = {name: values for name, values in group.fields.items() if name != "key"}
     with reading(source.name):
         content = cleaned(TraceSource(source.name, replace(group, fields=fields)))
-    left_out = [note for note in content.notes if note.startswith("Left out")]
+    left_out = [note.text for note in content.notes if note.topic is Topic.LEFT_OUT]
     simulated = ["They are simulated."] if group.is_simulated else []
     return content.source.profiling, [*simulated, *left_out]
 
 
 def recover(
-    run: Run[RowKey],
+    run: SideChannelRun,
     traces: TraceGroup,
     pairs: Pairs | None = None,
     network: CustomNetwork = None,
@@ -124,17 +125,17 @@ def _assemble(recovery: Recovery, pairs: Pairs | None) -> Recovery:
     if len(recovery.guesses) < BLOCK:
         return recovery
     guesses = [recovery.guesses[byte] for byte in range(BLOCK)]
-    is_aes = recovery.secret != secret_name(CUSTOM_LEAKAGE)
-    can_verify = pairs is not None and is_aes
+    to_master = secret_of(recovery.attacks[0]["leakage"]).to_master
+    can_verify = pairs is not None and to_master is not None
     values = likeliest_keys(
         np.stack([g.totals for g in guesses]), SEARCHED_KEYS if can_verify else 1
     )
-    keys = master_key(values) if recovery.secret == secret_name(Leakage.HD) else values
+    keys = to_master(values) if to_master else values
     if not pairs or not can_verify:
-        if any(guess.standing is not Standing.CLEAR for guess in guesses):
+        if any(guess.status is not GuessStatus.CLEAR for guess in guesses):
             return recovery
         return replace(
-            recovery, value=values[0].tobytes(), key=keys[0].tobytes() if is_aes else None
+            recovery, value=values[0].tobytes(), key=keys[0].tobytes() if to_master else None
         )
     for plaintext, ciphertext in zip(*pairs, strict=True):
         if len(found := np.flatnonzero((encrypt(plaintext, keys) == ciphertext).all(axis=1))):

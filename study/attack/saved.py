@@ -14,13 +14,15 @@ from torch import nn
 from study.analysis.whole_key import strongest_saved
 from study.errors import InputError
 from study.records.damage import Damage
-from study.records.models import StoredModel, read_model
-from study.records.rows import RowKey
-from study.records.run import Run
+from study.records.models import read_model
+from study.records.rows import StoredModel
 from study.sca.metrics.evaluation import LogProbs
-from study.sca.metrics.scores import selection_merit
+from study.sca.migration import upgraded_description
 from study.sca.networks.blueprints import CustomNetwork, needs_custom_network, rebuild
+from study.sca.records import SideChannelRun
 from study.sca.verdict import Verdict, decide_per_target
+from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.source import TraceGroup
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.training import predict
 
@@ -34,7 +36,7 @@ class SavedModel:
     scaler: Scaler
     log_prior: LogProbs
     description: Mapping[str, Any]
-    """Its target (`leakage`, `byte`, `classes`), `window` and more: see docs/results.md."""
+    """Its target (`leakage`, `byte`, `classes`), `preprocessing` and more: see docs/results.md."""
 
     @classmethod
     def of(cls, stored: StoredModel, custom: CustomNetwork = None) -> "SavedModel":
@@ -47,45 +49,37 @@ class SavedModel:
             )
         scaler = Scaler(*(arrays[f"scaler.{each.name}"] for each in fields(Scaler)))
         network = rebuild(blueprint, arrays, custom)
-        return cls(network, scaler, arrays["log_prior"], stored.description)
+        return cls(network, scaler, arrays["log_prior"], upgraded_description(stored.description))
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing.from_plain(self.description["preprocessing"])
 
     def predict(self, traces: ArrayLike) -> LogProbs:
         """Log-probabilities per class, for traces as the study's file held them."""
-        values, average = np.atleast_2d(traces), self.description["average"]
+        values = np.atleast_2d(traces)
         self.check_length(values.shape[1])
         if not np.isfinite(values).all():
             raise InputError("The traces hold NaN or infinity.")
-        start, stop = self.window_in(values.shape[1])
-        cut = values[:, start : stop - (stop - start) % average]
-        means = cut.reshape(len(cut), -1, average).mean(axis=2, dtype=np.float64)
-        return self.predict_cut(BlockArray([means.astype(np.float32)]), self.scaler)
+        return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, {})), self.scaler)
 
-    def predict_cut(self, inputs: BlockArray, scaler: Scaler) -> LogProbs:
-        """For traces that are already cut to the window and averaged."""
+    def inputs(self, traces: TraceGroup) -> BlockArray:
+        """After the study's preprocessing."""
+        return BlockArray(list(self.preprocessing.apply(traces).blocks()))
+
+    def predict_scaled(self, inputs: BlockArray, scaler: Scaler) -> LogProbs:
         examples = ScaledExamples(inputs, np.zeros(len(inputs)), scaler, torch.device("cpu"))
         return predict(self.network, examples, np.arange(len(inputs)), _BATCH_SIZE).numpy()
 
     def check_length(self, samples: int) -> None:
         """Another length may mean another start or rate, and so a device that seems safe."""
-        (start, stop), stored = self.description["window"], self.description["stored_samples"]
+        (start, stop), stored = self.preprocessing.window, self.description["stored_samples"]
         if samples not in (stored, stop - start):
             raise InputError(
                 f"they have {samples:,} samples, and the study's had {stored:,}. If they have the"
                 " same sampling rate, cut them to start at the same moment: `attack` takes"
                 " --window START:, with 0 if they already do."
             )
-
-    def window_in(self, samples: int) -> tuple[int, int]:
-        """Traces as long as the window itself are taken to be cut to it."""
-        start, stop = self.description["window"]
-        if samples == stop - start:
-            return 0, samples
-        if samples < stop:
-            raise InputError(
-                f"they have {samples:,} samples, and the model reads samples"
-                f" {start}:{stop}. Give traces that were recorded as the study's were."
-            )
-        return start, stop
 
 
 def load_model(
@@ -97,20 +91,27 @@ def load_model(
     """
     if not Path(path).is_dir():
         return SavedModel.of(read_model(Path(path)), network)
-    run = Run(Path(path), RowKey)
+    return strongest_model(SideChannelRun(Path(path)), byte, network)
+
+
+def strongest_model(
+    run: SideChannelRun, byte: int | None, network: CustomNetwork, only_networks: bool = False
+) -> SavedModel:
     matching = [
         verdict
         for verdict in run_verdicts(run)
         if (verdict.is_studied if byte is None else verdict.attack["byte"] == byte)
     ]
-    for note in Damage.of(run, selection_merit).notes():
-        warnings.warn(f"{path}: {note}", stacklevel=2)
-    if len(matching) != 1 or not (saved := strongest_saved(run, matching[0])):
-        raise InputError(f"{path} has no single best model for that byte. Name a file in models/.")
+    for note in Damage.of(run).notes():
+        warnings.warn(f"{run.folder}: {note}", stacklevel=3)
+    if len(matching) != 1 or not (saved := strongest_saved(run, matching[0], only_networks)):
+        raise InputError(
+            f"{run.folder} has no single best model for that byte. Load a file in models/."
+        )
     return SavedModel.of(saved[1], network)
 
 
-def run_verdicts(run: Run[RowKey]) -> list[Verdict]:
+def run_verdicts(run: SideChannelRun) -> list[Verdict]:
     if not run.manifest():
         raise InputError(f"{run.folder} is no run: it has no study.json. Name a run's folder.")
     return decide_per_target(run.all_rows().values())

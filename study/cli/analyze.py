@@ -5,12 +5,13 @@ from typing import Annotated
 
 import typer
 
-from study.cli import trace_options
-from study.cli.messages import make_console, reporting_errors
+from study.cli.messages import make_console, reporting_errors, typer_option
+from study.commands import command
 from study.errors import InputError
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.scores import Score
 from study.sca.simulator import Device, Simulator
+from study.traces.options import ReadOptions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
@@ -20,6 +21,11 @@ def _commands() -> None:
     """Report on saved runs, attack with their models, and look into or simulate traces."""
 
 
+_Window = Annotated[str | None, typer_option("window")]
+_Average = Annotated[str | None, typer_option("average")]
+_Key = Annotated[str | None, typer_option("key")]
+_AttackKey = Annotated[str | None, typer_option("attack_key")]
+_Field = Annotated[list[str] | None, typer_option("field")]
 _Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
 
 
@@ -58,11 +64,11 @@ def report(
 @app.command()
 def traces(
     file: Annotated[Path, typer.Argument(help="A trace file or folder, or a public set's name.")],
-    window: trace_options.Window = None,
-    average: trace_options.Average = None,
-    key: trace_options.Key = None,
-    attack_key: trace_options.AttackKey = None,
-    field: trace_options.Field = None,
+    window: _Window = None,
+    average: _Average = None,
+    key: _Key = None,
+    attack_key: _AttackKey = None,
+    field: _Field = None,
     plot: Annotated[Path | None, typer.Option(help="A .png or .pdf. Default: under runs/.")] = None,
     as_json: _Json = False,
 ) -> None:
@@ -72,7 +78,9 @@ def traces(
     with reporting_errors():
         if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
             raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
-        options = trace_options.read_options(window, average, key, attack_key, field)
+        options = ReadOptions.of(
+            window=window, average=average, key=key, attack_key=attack_key, field=field
+        )
         show_traces(file.expanduser(), options, plot, as_json)
 
 
@@ -94,14 +102,14 @@ def attack(
             metavar="START:", help="For traces of another length: where the study's would start."
         ),
     ] = None,
-    field: trace_options.Field = None,
+    field: _Field = None,
     as_json: _Json = False,
 ) -> None:
     """Attack new traces with a run's best models, without knowing their key."""
     from study.cli.attack_view import show_attack
 
     with reporting_errors():
-        options = trace_options.read_options(window, None, None, None, field)
+        options = ReadOptions.of(window=window, field=field)
         texts = plaintext, ciphertext
         show_attack(run.expanduser(), data.expanduser(), options, texts, network, labels, as_json)
 
@@ -128,9 +136,9 @@ def rank(
         int | None, typer.Option(min=1, help="Per attack. Default: 5000, or half a smaller set.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the attacks' draws.")] = 0,
-    key: trace_options.Key = None,
-    attack_key: trace_options.AttackKey = None,
-    field: trace_options.Field = None,
+    key: _Key = None,
+    attack_key: _AttackKey = None,
+    field: _Field = None,
     as_json: _Json = False,
 ) -> None:
     """Score another framework's outputs: guessing entropy, success rate and traces needed."""
@@ -138,7 +146,7 @@ def rank(
     from study.cli.rank_view import show_rank
 
     with reporting_errors():
-        options = trace_options.read_options(None, None, key, attack_key, field)
+        options = ReadOptions.of(key=key, attack_key=attack_key, field=field)
         files = predictions.expanduser(), data.expanduser()
         scored = score_predictions(*files, options, leakage, byte, attack_sets, attack_traces, seed)
         show_rank(scored, as_json)
@@ -180,10 +188,10 @@ def simulate(
         noise = device.default_noise if noise is None else noise
         source = Simulator(device, target.byte, noise, samples, seed).source(profiling, attack)
         hdf5.write(file, source, lambda group: target.true_labels(group.fields))
-        make_console().print(
-            f"Wrote {profiling:,} + {attack:,} traces. Study them with: python run_study.py "
-            f"--space mlp_{leakage} --data {file} --byte {target.byte}"
+        study = command(
+            "run_study.py", "--space", f"mlp_{leakage}", "--data", file, "--byte", target.byte
         )
+        make_console().print(f"Wrote {profiling:,} + {attack:,} traces. Study them with: {study}")
 
 
 def main() -> None:

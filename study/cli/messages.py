@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 from rich import box
@@ -10,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 
 from study.errors import InputError
+from study.options import flag
+from study.studies import OPTIONS
 
 EXIT_FAILED = 1
 EXIT_BAD_INPUT = 2
@@ -22,7 +25,9 @@ _COLUMN_GAP = 3
 
 
 def make_console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    console = Console(
+        stderr=stderr, markup=False, highlight=False, emoji=False, force_jupyter=False
+    )
     if isinstance(console.file, io.TextIOWrapper):
         console.file.reconfigure(errors="replace")
     if not console.is_terminal:
@@ -85,13 +90,16 @@ def print_table(console: Console, cells: list[list[str]]) -> None:
         console.print(table)
 
 
-def duration(seconds: float) -> str:
-    """
-    >>> duration(42), duration(200), duration(7200), duration(400_000)
-    ('42 s', '3 min', '2.0 h', '4.6 days')
-    """
-    if seconds < 100:
-        return f"{seconds:.0f} s"
-    if seconds < 6000:
-        return f"{seconds / 60:.0f} min"
-    return f"{seconds / 3600:.1f} h" if seconds < 172_800 else f"{seconds / 86_400:.1f} days"
+def typer_option(name: str) -> Any:
+    """One of the studies' options. Its value stays text, for the option's own parser."""
+    panel, parser, text = OPTIONS[name]
+    return typer.Option(
+        flag(name), help=text, metavar=parser.metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+def print_titled(console: Console, title: str, cells: list[list[str]], remarks: str = "") -> None:
+    console.print(f"\n{title}", style="bold")
+    print_table(console, cells)
+    if remarks:
+        console.print(remarks, style="dim")

@@ -1,15 +1,18 @@
 """`analyze.py rank`: the figures of another framework's outputs."""
 
-from study.attack.predictions import Scored
+from typing import cast
+
+from study.attack.predictions import ScoredPredictions
 from study.cli.messages import make_console, print_table
 from study.records.files import to_json
 from study.records.rows import Status
 from study.sca.leakage import key_name
 from study.sca.metrics.scores import Score, all_sets
+from study.sca.rows import Row
 from study.words import counted
 
 
-def show_rank(scored: Scored, as_json: bool) -> None:
+def show_rank(scored: ScoredPredictions, as_json: bool) -> None:
     figures, console = scored.figures, make_console()
     if as_json:
         print(to_json({**figures, "notes": scored.notes}, indent=2).decode(), end="")
@@ -23,7 +26,7 @@ def show_rank(scored: Scored, as_json: bool) -> None:
     )
     lines = [["TN", "Sets broken", "Score", f"GE after {budget:,}", "Success rate"]]
     for score in Score:
-        sets = all_sets(figures, score)
+        sets = all_sets(cast(Row, figures), score)
         broken, rate = f"{sets.broken} of {len(sets.set_tn)}", figures[score.column("sr")]
         lines.append([sets.tn_text(), broken, score.value, f"{sets.ge:.1f}", f"{rate:.0%}"])
     print_table(console, lines)

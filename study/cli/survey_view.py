@@ -2,51 +2,29 @@
 
 import json
 import math
-import shlex
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from rich import box
 from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
 from study.cli.messages import make_console, print_fields
-from study.errors import InputError, reading
+from study.commands import command
 from study.records.files import write_atomically
 from study.sca.aes import BLOCK
-from study.sca.intake.cleaning import cleaned
+from study.sca.intake.inspection import Inspection, inspect_traces
 from study.sca.intake.loading import Opened, open_data
-from study.sca.intake.metadata import check_aes_fields, is_proven, key_notes, labelled_byte
-from study.sca.intake.options import ReadOptions
-from study.sca.intake.soundness import check_apart, check_variation
 from study.sca.intake.survey import (
     FALSE_ALARM_RATE,
     MASK,
     MASKED,
     SnrTest,
-    Survey,
-    independent_traces,
-    survey,
 )
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import Leakage
 from study.sca.report.snr_figure import snr_figure
-
-
-@dataclass(frozen=True)
-class _Inspection:
-    data: Path
-    options: ReadOptions
-    opened: Opened
-    notes: list[str]
-    found: Survey
-    labelled: int | None
-
-    def stored(self, sample: int) -> int:
-        """A sample's position in the file."""
-        return self.opened.window[0] + sample * (self.options.average or 1)
+from study.traces.options import ReadOptions
 
 
 def show_traces(data: Path, options: ReadOptions, plot: Path | None, as_json: bool) -> None:
@@ -55,60 +33,21 @@ def show_traces(data: Path, options: ReadOptions, plot: Path | None, as_json: bo
     source = opened.source
     if not as_json:
         print_fields(console, _description(opened))
-    inspection = _inspect(data, options, opened)
+    errors = make_console(stderr=True)
+    with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
+        task = progress.add_task("Measuring", total=1)
+        inspection = inspect_traces(opened, lambda done: progress.update(task, completed=done))
+    suggestion = _command(data, options, inspection)
     plot = plot or Path("runs", f"{Path(source.name).stem}-snr.png")
     picture = snr_figure(inspection.found, inspection.stored)
     write_atomically(plot, picture.pdf if plot.suffix == ".pdf" else picture.png)
     if as_json:
-        print(json.dumps(_document(inspection, plot), indent=2))
+        print(json.dumps(_document(inspection, plot) | {"command": suggestion}, indent=2))
         return
-    print_fields(console, [("Checks", "passed"), *(("", note) for note in inspection.notes)])
+    print_fields(console, [("Checks", "passed"), *(("", note.text) for note in inspection.notes)])
     _print_table(console, inspection)
     console.print(f"\n{_conclusion(inspection)}\nPlot: {plot}\n")
-    console.print(_command(inspection), soft_wrap=True)
-
-
-def _inspect(data: Path, options: ReadOptions, opened: Opened) -> _Inspection:
-    fields = opened.source.profiling.fields
-    has_plaintext = "plaintext" in fields and fields["plaintext"].any()
-    target = AesTarget(
-        Leakage.HD if "ciphertext" in fields and not has_plaintext else Leakage.HW, 0
-    )
-    with reading(opened.source.name):
-        check_aes_fields(opened.source, target)
-        clean = cleaned(opened.source)
-        group, rows = clean.source.profiling, np.arange(len(clean.identities))
-        check_variation(clean, {"its traces": rows[: group.count]})
-        if (group.fields[target.text_field] == group.fields[target.text_field][0]).all():
-            raise InputError(
-                f"its {target.text_field} is the same in every trace, so no leakage can show."
-            )
-        check_apart(clean, "attack", rows[group.count :], "profiling", rows[: group.count])
-        labelled, *_ = [labelled_byte(each) for each in clean.source.groups]
-        keep = independent_traces(group, clean.identities[: group.count])
-        errors = make_console(stderr=True)
-        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as progress:
-            task = progress.add_task("Measuring", total=1)
-            found = survey(group.only(keep), lambda done: progress.update(task, completed=done))
-    notes = [*clean.notes, *key_notes(opened.source)]
-    if not keep.all():
-        notes.append(
-            f"Not measured: {(~keep).sum():,} traces that are copies, or share one fixed text."
-        )
-    counts = [test.snr.traces for test in found.tests if test.snr.classes > 1]
-    if (fewest := min(counts, default=keep.sum())) < keep.sum():
-        notes.append(
-            "Traces that repeat an input, or a text byte in a run, are averaged and count once:"
-            f" {keep.sum():,} count as {fewest:,} or more. The ratios are of these means, without"
-            " slow drift."
-        )
-    if opened.source.is_simulated:
-        notes.append("These traces are simulated.")
-    if is_proven(group.fields):
-        notes.append("The ciphertexts are AES-128 of the plaintexts under the key.")
-    if labelled is not None:
-        notes.append(f"The stored labels are ours for byte {labelled}.")
-    return _Inspection(data, options, opened, notes, found, labelled)
+    console.print(suggestion, soft_wrap=True)
 
 
 def _description(opened: Opened) -> list[tuple[str, str]]:
@@ -126,7 +65,7 @@ def _description(opened: Opened) -> list[tuple[str, str]]:
     ]
 
 
-def _print_table(console: Console, inspection: _Inspection) -> None:
+def _print_table(console: Console, inspection: Inspection) -> None:
     tests = inspection.found.tests
     kinds = list(dict.fromkeys(test.leakage for test in tests if test.leakage != MASK))
     masks = {test.mask: test for test in tests if test.leakage == MASK}
@@ -175,7 +114,7 @@ def _print_table(console: Console, inspection: _Inspection) -> None:
         )
 
 
-def _conclusion(inspection: _Inspection) -> str:
+def _conclusion(inspection: Inspection) -> str:
     found = inspection.found
     if best := found.best:
         sample = inspection.stored(best.sample)
@@ -201,30 +140,7 @@ def _conclusion(inspection: _Inspection) -> str:
     return text
 
 
-def _command(inspection: _Inspection) -> str:
-    found, options = inspection.found, inspection.options
-    best = None if found.may_be_plaintext and found.shares else found.best
-    leaking = [best] if best else found.shares or ()
-    has_plaintext = any(test.leakage == Leakage.ID for test in found.tests)
-    space = f"mlp_{best.leakage}" if best else "cnn_id" if has_plaintext else "cnn_hd"
-    byte = leaking[0].byte if leaking else inspection.labelled
-    words = ["python", "run_study.py", "--space", space, "--data", str(inspection.data)]
-    words += [] if byte is None else ["--byte", str(byte)]
-    if leaking:
-        start, stop = min(test.span[0] for test in leaking), max(test.span[1] for test in leaking)
-        words += ["--window", f"{inspection.stored(start)}:{inspection.stored(stop)}"]
-    elif options.window:
-        words += ["--window", "{}:{}".format(*inspection.opened.window)]
-    words += ["--average", str(options.average)] if options.average else []
-    words += ["--key", options.key.hex()] if options.key else []
-    words += ["--attack-key", options.attack_key.hex()] if options.attack_key else []
-    words += [
-        word for role, name in options.choices.items() for word in ("--field", f"{role}={name}")
-    ]
-    return shlex.join(words)
-
-
-def _document(inspection: _Inspection, plot: Path) -> dict[str, Any]:
+def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
     def described(test: SnrTest) -> dict[str, Any]:
         place = {
             "leakage": test.leakage,
@@ -240,9 +156,33 @@ def _document(inspection: _Inspection, plot: Path) -> dict[str, Any]:
         "samples": inspection.opened.stored_samples,
         "fields": list(source.profiling.fields),
         "fixed_key": found.key_is_fixed,
-        "notes": inspection.notes,
+        "notes": [note.text for note in inspection.notes],
         "best": found.best and described(found.best),
         "significant": [described(test) for test in found.tests if test.is_significant],
         "plot": str(plot),
-        "command": _command(inspection),
     }
+
+
+def _command(data: Path, options: ReadOptions, inspection: Inspection) -> str:
+    found = inspection.found
+    best = None if found.may_be_plaintext and found.shares else found.best
+    leaking = [best] if best else found.shares or ()
+    has_plaintext = any(test.leakage == Leakage.ID for test in found.tests)
+    space = f"mlp_{best.leakage}" if best else "cnn_id" if has_plaintext else "cnn_hd"
+    byte = leaking[0].byte if leaking else inspection.labelled
+    words = ["--space", space, "--data", str(data)]
+    words += [] if byte is None else ["--byte", str(byte)]
+    if leaking:
+        start, stop = min(test.span[0] for test in leaking), max(test.span[1] for test in leaking)
+        words += ["--window", f"{inspection.stored(start)}:{inspection.stored(stop)}"]
+    elif options.window:
+        words += ["--window", "{}:{}".format(*inspection.opened.preprocessing.window)]
+    words += ["--average", str(options.average)] if options.average else []
+    words += ["--key", options.key.hex()] if options.key else []
+    words += ["--attack-key", options.attack_key.hex()] if options.attack_key else []
+    words += [
+        word
+        for role, name in (options.field or {}).items()
+        for word in ("--field", f"{role}={name}")
+    ]
+    return command("run_study.py", *words)

@@ -1,6 +1,7 @@
-"""What the engine needs from a study. Nothing here is particular to side channels."""
+"""What the engine needs from a study, and how its work ends. Nothing here needs Ray."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
@@ -8,6 +9,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from numpy.typing import NDArray
 
+from study.engine.signals import handling_signals
 from study.records.rows import EpochMetrics, Result
 from study.training.examples import BlockArray
 
@@ -28,43 +30,76 @@ class Sized(Protocol):
         """Bytes on the device, without the data."""
 
 
-T = TypeVar("T", bound=Sized)
-
-Executor = Callable[[T, torch.device, Callable[[EpochMetrics], None]], Result]
+J = TypeVar("J", bound=Sized)
+J_co = TypeVar("J_co", bound=Sized, covariant=True)
+Executor = Callable[[J, torch.device, Callable[[EpochMetrics], None]], Sequence[Result]]
+"""Carries a job out. The job's own row comes last, after any that derive from it."""
 
 
 @dataclass(frozen=True)
-class Payload(Generic[T]):
+class Payload(Generic[J]):
     """What every worker needs. The driver reads it, and it crosses to each node once."""
 
     arrays: Mapping[str, Callable[[], Iterable[NDArray[Any]]]]
     """The large arrays, as functions that yield their blocks of rows."""
     nbytes: int
-    make_executor: Callable[[Mapping[str, BlockArray]], Executor[T]]
+    make_executor: Callable[[Mapping[str, BlockArray]], Executor[J]]
     """Called once per worker."""
     modules: Sequence[Any] = ()
     """The user's own modules, which workers may be unable to import."""
 
 
-class Work(Protocol[T]):
-    """A study as the engine sees it. All calls come from the driver's main thread."""
-
+class Jobs(Protocol[J_co]):
     @property
     def finished(self) -> bool: ...
 
     @property
     def waiting(self) -> int:
-        """How many trainings are ready."""
+        """How many jobs are ready."""
 
-    def take(self, workers: int) -> T | None:
-        """The next training, or None until more results are in."""
+    def take(self, workers: int) -> J_co | None:
+        """The next job, or None until more results are in."""
 
-    def on_epochs(self, training: T, epochs: Sequence[EpochMetrics]) -> None: ...
 
-    def on_result(self, training: T, result: Result) -> None: ...
+class Work(Protocol[J]):
+    """A study as the engine sees it. All calls come from one thread of the driver."""
 
-    def on_failure(self, training: T, error: str) -> None:
+    @property
+    def queue(self) -> Jobs[J]: ...
+
+    def on_epochs(self, job: J, epochs: Sequence[EpochMetrics]) -> None: ...
+
+    def on_results(self, job: J, results: Sequence[Result]) -> None: ...
+
+    def on_failure(self, job: J, error: str) -> None:
         """Called once retries are used up."""
 
     def on_tick(self, workers: int) -> None:
-        """Called several times a second."""
+        """Called every few seconds at least."""
+
+
+class Halt(BaseException):
+    """Ends the work at once. An Exception would be caught, and blamed on a job."""
+
+    def __init__(self, ending: Ending = Ending.INTERRUPTED) -> None:
+        self.ending = ending
+
+
+@contextmanager
+def halting() -> Iterator[None]:
+    """An error in the driver, such as a full disk, ends the study."""
+    try:
+        yield
+    except Exception as error:
+        raise Halt from error
+
+
+def until_halted(run: Callable[[], object], on_signal: Callable[[], None]) -> Ending:
+    try:
+        with handling_signals(lambda *_: on_signal()):
+            run()
+    except Halt as halt:
+        if halt.__cause__:
+            raise halt.__cause__ from None
+        return halt.ending
+    return Ending.FINISHED

@@ -1,31 +1,38 @@
 """Optuna's TPE, through Tune's OptunaSearch, as the guide for one space."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, IntDistribution
 from ray.tune.search.optuna import OptunaSearch
 
-from study.records.rows import Row, Status
-from study.sca.planning.space import Space
 from study.seeds import stable_seed
 
 RANDOM_MODELS = 10
 """The first models are those of the random search."""
 
-_OBJECTIVE = "val_pi"
+
+class Drawable(Protocol):
+    """A search space, whichever study's."""
+
+    @property
+    def name(self) -> str: ...
+
+    def draw(self, suggest: Callable[[str, Sequence[Any]], Any]) -> dict[str, Any]: ...
+
+    def draw_random(self, seed: int, model: int) -> dict[str, Any]: ...
 
 
 class OptunaGuide:
-    """Maximises perceived information on the selection sets.
+    """Proposes the models that are likely to have the largest objective.
 
     Optuna sees each value's position in its sorted range, so that near numbers are near. Its only
-    state is the rows that it has observed, so the journal restores a killed search.
+    state is what it has observed, so the journal restores a killed search.
     """
 
-    def __init__(self, space: Space, seed: int) -> None:
+    def __init__(self, space: Drawable, seed: int) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._space, self._seed = space, seed
         self._storage = optuna.storages.InMemoryStorage()
@@ -43,7 +50,7 @@ class OptunaGuide:
             )
             self._searches[model] = OptunaSearch(
                 self._define,
-                metric=_OBJECTIVE,
+                metric="objective",
                 mode="max",
                 sampler=sampler,
                 storage=self._storage,
@@ -52,19 +59,19 @@ class OptunaGuide:
             drawn: Any = self._searches[model].suggest(str(model))
         return self._space.draw(lambda name, _: drawn[name])
 
-    def observe(self, row: Row) -> None:
-        value = _objective(row)
-        if search := self._searches.pop(row["model"], None):
-            search.on_trial_complete(str(row["model"]), {_OBJECTIVE: value}, error=value is None)
+    def observe(self, model: int, drawn: Mapping[str, Any], value: float | None) -> None:
+        """`value` is None after a crash, which says nothing about the model."""
+        if search := self._searches.pop(model, None):
+            search.on_trial_complete(str(model), {"objective": value}, error=value is None)
         elif value is not None:
             positions, distributions = {}, {}
 
             def recall(name: str, values: Sequence[Any]) -> Any:
                 positions[name], distributions[name] = (
-                    values.index(row[name]),
+                    values.index(drawn[name]),
                     _distribution(values),
                 )
-                return row[name]
+                return drawn[name]
 
             self._space.draw(recall)
             self._history.add_trial(
@@ -80,12 +87,6 @@ class OptunaGuide:
             return values[trial.suggest_int(name, 0, len(values) - 1)]
 
         return self._space.draw(suggest)
-
-
-def _objective(row: Row) -> float | None:
-    """None for a crash, which says nothing about the model."""
-    value: float | None = row.get("halfway_pi" if row["status"] == Status.PRUNED else _OBJECTIVE)
-    return value
 
 
 def _distribution(values: Sequence[Any]) -> BaseDistribution:

@@ -22,7 +22,7 @@ class Node:
 
 
 @dataclass(frozen=True)
-class Request:
+class Reservation:
     cpus: float
     gpus: float = 0
 
@@ -59,7 +59,7 @@ class Limits:
 class Sizing:
     """At most three request sizes, since Tune reuses a worker only for an identical request."""
 
-    requests: tuple[Request, ...]
+    requests: tuple[Reservation, ...]
     """From small to large."""
     workers: int
     gpu_memory: int | None
@@ -74,14 +74,14 @@ class Sizing:
         workers = max(sum(requests[0].slots(node) for node in nodes if node.present), 1)
         return cls(requests, min(workers, limits.workers or workers), gpu_memory, data_bytes)
 
-    def request(self, memory: int, extra_room: int = 0) -> Request:
+    def request(self, memory: int, extra_room: int = 0) -> Reservation:
         """The smallest request that holds the training, or that many sizes larger."""
         needed = memory + self.data_bytes + _CUDA_CONTEXT_BYTES
         too_small = sum(0 < each.gpus * (self.gpu_memory or 0) < needed for each in self.requests)
         return self.requests[min(too_small + extra_room, len(self.requests) - 1)]
 
 
-def check_feasible(nodes: Sequence[Node], request: Request) -> None:
+def check_feasible(nodes: Sequence[Node], request: Reservation) -> None:
     """Ray would wait for ever."""
     if not any(request.slots(node) for node in nodes):
         offers = sorted({f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in nodes})
@@ -92,19 +92,21 @@ def check_feasible(nodes: Sequence[Node], request: Request) -> None:
         )
 
 
-def _requests(nodes: Sequence[Node], limits: Limits, gpu_memory: int | None) -> tuple[Request, ...]:
+def _requests(
+    nodes: Sequence[Node], limits: Limits, gpu_memory: int | None
+) -> tuple[Reservation, ...]:
     cpus, gpus = limits.cpus_per_training, limits.gpus_per_training
     gpu_nodes = [node for node in nodes if node.gpus]
     if gpus == 0 or (gpus is None and not gpu_nodes):
         # A training uses one thread. Reserving more CPUs keeps others off the node's memory.
         first = cpus or 1
         whole = min((node.cpus for node in nodes if node.cpus >= first), default=first)
-        return tuple(Request(each) for each in sorted({first, max(whole // 2, first), whole}))
+        return tuple(Reservation(each) for each in sorted({first, max(whole // 2, first), whole}))
     # Ray fills one card before the next, so CPUs must not run out before every card has work.
     cpus_per_gpu = min((node.cpus / node.gpus for node in gpu_nodes), default=1)
     cpus = cpus or min(math.floor(cpus_per_gpu * 100) / 100, 1)
     if gpus is not None:
-        return tuple(Request(cpus, share) for share in sorted({gpus, 1}))
+        return tuple(Reservation(cpus, share) for share in sorted({gpus, 1}))
     sharers = min(int(cpus_per_gpu / cpus), _MOST_PER_GPU) if gpu_memory and cpus else 1
     shares = [1 / count for count in (_MOST_PER_GPU, 2, 1) if count <= max(sharers, 1)]
-    return tuple(Request(cpus, share) for share in shares)
+    return tuple(Reservation(cpus, share) for share in shares)

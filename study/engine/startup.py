@@ -1,22 +1,23 @@
-"""Starts a private Ray on loopback, or joins the user's cluster."""
+"""Starts a private Ray on loopback, joins the user's cluster, or uses the caller's Ray."""
 
-# Ray reads its settings when it is imported, so it is imported inside the functions.
+# Ray takes seconds to import, so it is imported inside the functions.
 
 import logging
 import math
 import os
-import re
 import secrets
 import site
 import socket
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import study
 from study.engine.resources import Limits
+from study.engine.signals import handling_signals
 from study.engine.store import place_store
 from study.errors import InputError
 
@@ -27,6 +28,7 @@ _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_MAX_PENDING_TRIALS_PG": "auto",
     # The journal is the record, so Tune's own snapshots would only cost time.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
@@ -43,7 +45,7 @@ def usable_cores() -> int:
 
 
 def private_environment() -> dict[str, str]:
-    """Without these, set before Ray is imported, it binds every interface and reports usage."""
+    """Without these, Ray binds every interface and reports usage."""
     return {
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback only, on Linux too
         "RAY_USAGE_STATS_ENABLED": "0",
@@ -63,43 +65,65 @@ def private_home(folder: Path) -> dict[str, str]:
     }
 
 
-def prepare_environment(address: str | None) -> None:
-    """Call before anything imports Ray. A user's cluster is joined as they have set it up."""
-    # To Ray, "local" means a new cluster with its unsafe defaults, and ray:// a remote driver.
-    if address is not None and not re.fullmatch(r"auto|[^/\s]+:\d+", address):
-        raise InputError(
-            "--address takes auto, or the head's HOST:PORT (usually port 6379), and got"
-            f" {address!r}. From outside the cluster, use `ray job submit`."
-        )
-    os.environ.update(_TUNE_SETTINGS)
-    if address is None and not in_job():
-        os.environ.update(private_environment())
-        # Set for `ray job submit`, it would send a local run's traces to that cluster.
-        os.environ.pop("RAY_ADDRESS", None)
+def is_connected() -> bool:
+    """Whether the caller has already started or joined a Ray."""
+    return "ray" in sys.modules and bool(sys.modules["ray"].is_initialized())
+
+
+def is_private(address: str | None) -> bool:
+    """Whether the study has to start a Ray of its own."""
+    return address is None and not in_job() and not is_connected()
 
 
 @contextmanager
 def ray_session(address: str | None, data_bytes: int, limits: Limits) -> Iterator[Path]:
-    """Yields a scratch folder, which goes when Ray does."""
+    """Yields a scratch folder. Afterwards the process is as it was. A caller's Ray stays up."""
     import ray
 
-    # Not under TMPDIR: a long path breaks Ray's sockets.
-    with (
-        tempfile.TemporaryDirectory(
+    with ExitStack() as undo:
+        # Not under TMPDIR: a long path breaks Ray's sockets.
+        folder = tempfile.TemporaryDirectory(
             prefix="study-", dir="/tmp", ignore_cleanup_errors=True
-        ) as name,
-        warnings.catch_warnings(),
-    ):
+        )
+        scratch = Path(undo.enter_context(folder))
+        for context in (
+            warnings.catch_warnings(),
+            handling_signals(),
+            _environment(_TUNE_SETTINGS),
+        ):
+            undo.enter_context(context)
         warnings.filterwarnings("ignore", module=r"ray\b")
-        scratch = Path(name)
-        try:
-            if address is None and not in_job():
-                _start(scratch, data_bytes, limits)
-            else:
-                _join(address)
-            yield scratch
-        finally:
-            ray.shutdown()
+        if is_private(address):
+            undo.enter_context(_private_settings())
+            undo.callback(ray.shutdown)
+            _start(scratch, data_bytes, limits)
+        elif not is_connected():
+            undo.callback(ray.shutdown)
+            _join(address)
+        yield scratch
+
+
+@contextmanager
+def _private_settings() -> Iterator[None]:
+    """Ray reads its environment when it is imported, and has no public call to read it again."""
+    from ray._private import ray_constants
+    from ray._private.authentication_test_utils import reset_auth_token_state as read_again
+
+    variables = {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"} & os.environ.keys()
+    has_token = bool(variables) or Path("~/.ray/auth_token").expanduser().is_file()
+    settings, was_enabled = private_environment(), ray_constants.ENABLE_RAY_CLUSTER
+    try:
+        # Set for `ray job submit`, RAY_ADDRESS would send a local run's traces to that cluster.
+        with _environment({**settings, "RAY_ADDRESS": None}):
+            ray_constants.ENABLE_RAY_CLUSTER = False
+            read_again()
+            yield
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = was_enabled
+        # Ray's last threads would abort the process if they found no token at all.
+        if not has_token:
+            os.environ["RAY_AUTH_TOKEN"] = settings["RAY_AUTH_TOKEN"]
+        read_again()
 
 
 def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
@@ -164,12 +188,19 @@ def _check_listening(address: str | None) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
+def _environment(values: Mapping[str, str | None]) -> Iterator[None]:
+    """None unsets a variable."""
+
+    def install(values: Mapping[str, str | None]) -> None:
+        for name, value in values.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+    before = {name: os.environ.get(name) for name in values}
+    install(values)
     try:
         yield
     finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)
+        install(before)

@@ -48,7 +48,7 @@ def place_store(data_bytes: int, scratch: Path) -> Store:
 
 
 def _check_unused(data_bytes: int) -> None:
-    # Ray reads its settings when it is imported. It has no public call for this.
+    # Ray has no public call for this.
     from ray._private.utils import estimate_available_memory
 
     if data_bytes > (unused := estimate_available_memory()):

@@ -1,21 +1,20 @@
 """One Tuner runs all of a study's work, as it becomes ready."""
 
 import os
-import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any, Generic
 
+import ray
 from ray import tune
 from ray.tune.experiment import Trial
 from ray.tune.progress_reporter import TrialProgressCallback
 
 from study.engine.cluster import GpuProbe, cluster_nodes, probe_gpus
-from study.engine.contract import Ending, Payload, T, Work
+from study.engine.contract import Ending, Halt, J, Payload, Work, halting, until_halted
 from study.engine.dispatch import Dispatcher
 from study.engine.resources import Limits, Sizing, check_feasible
 from study.engine.worker import MESSAGE, Batch, run_batch, ship
@@ -30,13 +29,13 @@ _STRANDED = (
 
 
 def run_work(
-    work: Work[T],
-    payload: Payload[T],
+    work: Work[J],
+    payload: Payload[J],
     limits: Limits,
     scratch: Path,
     probe: GpuProbe = smallest_gpu_memory,
 ) -> Ending:
-    """Needs a connected Ray. After an early ending, workers go on until Ray is shut down."""
+    """Needs a connected Ray. It leaves no worker behind."""
     gpu_memory = None if limits.gpus_per_training == 0 else probe_gpus(probe)
 
     def measure() -> Sizing | None:
@@ -55,10 +54,12 @@ def run_work(
     driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
     trainable = partial(run_batch, shipped=[ship(payload)], probe=probe)
     release_memory()
+    scheduler = _Scheduler()  # type: ignore[no-untyped-call]
     tuner = tune.Tuner(
         tune.with_resources(lambda config: trainable(config), _placement),
         tune_config=tune.TuneConfig(
             search_alg=_WorkSearcher(driver),
+            scheduler=scheduler,
             num_samples=-1,
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
@@ -68,38 +69,34 @@ def run_work(
         ),
     )
     try:
-        with _on_signals(driver.interrupt):
-            tuner.fit()
-    except _Halt as halt:
-        if halt.__cause__:
-            raise halt.__cause__ from None
-        return halt.ending
-    return Ending.FINISHED
+        return until_halted(tuner.fit, driver.interrupt)
+    finally:
+        scheduler.end_workers()
 
 
-class _Halt(BaseException):
-    """Leaves Tune at once. It would catch an Exception, and wait for running trials."""
+class _Scheduler(tune.schedulers.FIFOScheduler):
+    """Tune ends its workers only if it gets to the end itself, and Ray may be the caller's."""
 
-    def __init__(self, ending: Ending = Ending.INTERRUPTED) -> None:
-        self.ending = ending
+    _workers: Any = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}
+
+    def on_trial_add(self, tune_controller: Any, trial: Trial) -> None:
+        self._workers = tune_controller._tune_controller._actor_manager
+
+    def end_workers(self) -> None:
+        if self._workers:
+            self._workers.cleanup()
 
 
-@contextmanager
-def _halting() -> Iterator[None]:
-    """An error in the driver, such as a full disk, ends the study: Tune would blame the trial."""
-    try:
-        yield
-    except Exception as error:
-        raise _Halt from error
-
-
-class _Driver(TrialProgressCallback, Generic[T]):
+class _Driver(TrialProgressCallback, Generic[J]):
     """Stands in for Tune's own progress callback, which prints even with verbose=0."""
 
     def __init__(
         self,
-        work: Work[T],
-        dispatcher: Dispatcher[T],
+        work: Work[J],
+        dispatcher: Dispatcher[J],
         measure: Callable[[], Sizing | None],
         deadline: float | None,
     ) -> None:
@@ -120,13 +117,13 @@ class _Driver(TrialProgressCallback, Generic[T]):
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
         # Popped, since Tune keeps every trial's last report, weights and all.
-        with _halting():
+        with halting():
             self.dispatcher.on_message(trial.trial_id, result.pop(MESSAGE))
 
     def on_trial_error(
         self, iteration: int, trials: list[Trial], trial: Trial, **info: Any
     ) -> None:
-        with _halting():
+        with halting():
             reason = Path(trial.error_file).read_text().strip().rpartition("\n")[2]
             self.dispatcher.on_death(trial.trial_id, reason[:300])
 
@@ -138,10 +135,10 @@ class _Driver(TrialProgressCallback, Generic[T]):
     def on_step_end(self, iteration: int, trials: list[Trial], **info: Any) -> None:
         now = time.monotonic()
         if self._interrupted:
-            raise _Halt(Ending.INTERRUPTED)
-        if self._deadline is not None and now > self._deadline and not self.work.finished:
-            raise _Halt(Ending.OUT_OF_TIME)
-        with _halting():
+            raise Halt(Ending.INTERRUPTED)
+        if self._deadline is not None and now > self._deadline and not self.work.queue.finished:
+            raise Halt(Ending.OUT_OF_TIME)
+        with halting():
             if now - self._measured_at > _RESIZE_SECONDS:
                 self._resize()
                 self._measured_at = now
@@ -165,14 +162,14 @@ class _WorkSearcher(tune.search.Searcher):
         self._driver = driver
 
     def suggest(self, trial_id: str) -> Any:
-        if self._driver.work.finished:
+        if self._driver.work.queue.finished:
             return self.FINISHED
-        with _halting():
+        with halting():
             opened = self._driver.dispatcher.open_trial(trial_id)
         if opened is None:
             return None
-        trainings, request = opened
-        return {"batch": Batch.of(trainings), "cpus": request.cpus, "gpus": request.gpus}
+        jobs, request = opened
+        return {"batch": Batch(ray.put(jobs)), "cpus": request.cpus, "gpus": request.gpus}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The driver's callback has seen every report."""
@@ -184,15 +181,3 @@ class _WorkSearcher(tune.search.Searcher):
 
 def _placement(config: dict[str, Any]) -> tune.PlacementGroupFactory:
     return tune.PlacementGroupFactory([{"CPU": config["cpus"], "GPU": config["gpus"]}])
-
-
-@contextmanager
-def _on_signals(action: Callable[[], None]) -> Iterator[None]:
-    """Ctrl-C, and the SIGTERM of `ray job stop` or a batch queue."""
-    numbers = (signal.SIGINT, signal.SIGTERM)
-    before = [signal.signal(number, lambda *_: action()) for number in numbers]
-    try:
-        yield
-    finally:
-        for number, handler in zip(numbers, before, strict=True):
-            signal.signal(number, handler)

@@ -1,5 +1,6 @@
 """What may change when a run goes on."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from study.errors import InputError
@@ -21,3 +22,11 @@ def incomparable(change: str) -> InputError:
     return InputError(
         f"{change}. New rows could not be compared with the old: undo that, or give another --out."
     )
+
+
+def check_same_space(name: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for key in {**before, **now}:
+        if before.get(key) != now.get(key):
+            raise incomparable(
+                f"{key} of space {name} is {before.get(key)} in this run, and is now {now.get(key)}"
+            )

@@ -1,6 +1,7 @@
 """What a run's folder has lost. All of it can be made again by repeating the study's command."""
 
-from collections.abc import Collection, Mapping
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
@@ -8,31 +9,30 @@ from typing import Any, Generic
 import pyarrow
 import pyarrow.parquet
 
-from study.records.kept import Kept, Merit
-from study.records.rows import Key, Method, Status, is_auxiliary
-from study.records.run import Kind, Run
+from study.records.kept import Kept
+from study.records.rows import K
+from study.records.run import Run
 from study.words import counted, listed
 
 _MOST_NAMED = 4
-_JOURNALS = {"trials.parquet": "journal.jsonl", "attacks.parquet": "attacks.jsonl"}
 
 
 @dataclass(frozen=True)
-class Damage(Generic[Key]):
+class Damage(Generic[K]):
     cut_short: Collection[str]
     """The journals that have lost rows."""
     files: Collection[str]
     """The other files that are missing or cannot be read, relative to the run."""
-    redo: Collection[Key]
+    redo: Collection[K]
     """The work that makes the curves and models among them."""
 
     @classmethod
-    def of(cls, run: Run[Key], merit: Merit) -> "Damage[Key]":
-        first = _find(run, merit)
+    def of(cls, run: Run[K, Any]) -> "Damage[K]":
+        first = _find(run)
         if not first.cut_short and not first.files:
             return first
         # A running study deletes the models that better ones push out.
-        second = _find(run, merit)
+        second = _find(run)
         journals = [name for name in first.cut_short if name in second.cut_short]
         return cls(journals, [name for name in first.files if name in second.files], second.redo)
 
@@ -60,37 +60,25 @@ def _some(names: Collection[str]) -> str:
     return listed([*list(names)[:_MOST_NAMED], *more])
 
 
-def _find(run: Run[Key], merit: Merit) -> Damage[Key]:
+def _find(run: Run[K, Any]) -> Damage[K]:
     # Before the journals, which a running study writes first.
-    tables = {name: _table_rows(run.folder / name) for name in run.table_names()}
-    manifest, rows = run.manifest(), run.all_rows()
-    lost = {
+    tables = {name: _table_rows(run.table_path(name)) for name in run.table_names}
+    rows = run.all_rows()
+    lost = {run.weights_path(k): k for k in Kept(run, rows.values()).keys if not run.model(k)}
+    lost = dict(sorted(lost.items())) | {
         run.curves_path(key): key
         for key, row in rows.items()
-        if row["status"] != Status.FAILED and not Method.of(row).is_control and not run.curves(key)
+        if run.leaves_files(row) and not run.curves(key)
     }
-    kept = sorted(Kept(run.key, merit, rows.values()).keys)
-    lost = {run.weights_path(key): key for key in kept if not run.model(key)} | lost
-    files = [str(path.relative_to(run.folder)) for path in lost]
-    finished = _finished_spaces(manifest)
-    files += [f"snr/{space}.json" for space in finished if not run.snr(space)]
-    if finished or (rows and manifest["kind"] == Kind.ROBUSTNESS):
-        files += [name for name, count in tables.items() if count is None]
-    sides = sum(map(is_auxiliary, rows.values()))
-    counts = {"trials.parquet": len(rows) - sides, "attacks.parquet": sides}
-    short = {_JOURNALS[name] for name, count in counts.items() if count < (tables.get(name) or 0)}
-    for space in finished:
-        trainings = sum(key.space == space and not is_auxiliary(r) for key, r in rows.items())
-        if trainings < manifest["spaces"][space]["finished_rows"]:
-            short.add(run.journal_path.name)
-        elif run.curves_without_row(space, rows):
-            short.add(run.attacks_path.name)
-    return Damage(sorted(short), files, {key.origin for key in lost.values()})
-
-
-def _finished_spaces(manifest: Mapping[str, Any]) -> list[str]:
-    spaces = manifest.get("spaces", {})
-    return [name for name, entry in spaces.items() if entry.get("finished_rows")]
+    paths = [*lost, *run.own_losses(rows)]
+    if run.expects_tables(rows.values()):
+        paths += [run.table_path(name) for name, count in tables.items() if count is None]
+    counts = Counter(row["journal"] for row in rows.values())
+    paths += [run.journal_path(name) for name in run.journals if counts[name] < (tables[name] or 0)]
+    names = [str(path.relative_to(run.folder)) for path in paths]
+    short = sorted(set(names) & set(run.journals.values()))
+    files = [name for name in names if name not in short]
+    return Damage(short, files, {key.origin for key in lost.values()})
 
 
 def _table_rows(path: Path) -> int | None:

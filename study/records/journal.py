@@ -2,26 +2,26 @@
 
 import json
 import os
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from study.errors import InputError
 from study.records.files import to_json
-from study.records.rows import Key, Row
+from study.records.rows import Columns, stored_columns
 
 
-def read_journal(path: Path, key: type[Key]) -> dict[Key, Row]:
-    """The current row of each training. A last line that was cut short is not a row."""
-    rows: dict[Key, Row] = {}
+def read_journal(path: Path, key_columns: Sequence[str]) -> Iterator[dict[str, Any]]:
+    """Its rows in order. A last line that was cut short is not a row."""
     lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
     for number, line in enumerate(lines, start=1):
-        if (row := _parse(line)) and all(name in row for name in key._fields):
-            rows[key.of(row)] = row
+        if (row := _parse(line)) and all(name in row for name in key_columns):
+            yield row
         elif line.endswith(b"\n") and line.strip():
             raise InputError(
                 f"{path}: line {number} is damaged. Delete that line, and repeating the study's "
                 "command trains its model again."
             )
-    return rows
 
 
 def mend_last_line(path: Path) -> None:
@@ -37,15 +37,15 @@ def mend_last_line(path: Path) -> None:
             file.truncate(len(content) - len(tail))
 
 
-def append_row(path: Path, row: Row) -> None:
+def append_row(path: Path, row: Columns) -> None:
     """Returns once the line is on disk."""
     with path.open("ab") as file:
-        file.write(to_json(dict(row)))
+        file.write(to_json(stored_columns(row)))
         file.flush()
         os.fsync(file.fileno())
 
 
-def _parse(line: bytes) -> Row | None:
+def _parse(line: bytes) -> dict[str, Any] | None:
     try:
         row = json.loads(line)
     except ValueError:

@@ -1,39 +1,36 @@
 """Which rows keep their weights."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Hashable, Iterable
 from typing import Any, Generic
 
-from study.records.rows import Key, Method, Row, Status
+from study.records.rows import K, R, Status
+from study.records.run import Run
 
 KEPT_MODELS = 5
-"""Networks per space, byte and profiling size."""
-
-Merit = Callable[[Row], Any]
-"""Sorts first the rows whose weights to keep."""
+"""Among the rows that are rivals."""
 
 
-class Kept(Generic[Key]):
-    def __init__(self, key: type[Key], merit: Merit, rows: Iterable[Row]) -> None:
-        self._key: type[Key] = key
-        self._merit = merit
+class Kept(Generic[K, R]):
+    def __init__(self, run: Run[K, R], rows: Iterable[R]) -> None:
+        self._run = run
         self._best: dict[Hashable, dict[Any, Any]] = defaultdict(dict)
         for row in rows:
             self.enter(row)
 
     @property
-    def keys(self) -> set[Key]:
+    def keys(self) -> set[K]:
         return {key for best in self._best.values() for key in best}
 
-    def enter(self, row: Row) -> Key | None:
+    def enter(self, row: R) -> K | None:
         """Returns the row that this pushes out, which may be itself."""
-        key = self._key.of(row)
+        key = self._run.key.of(row)
         best = self._best[key.rivals]
-        if row["status"] != Status.OK or Method.of(row).is_control:
+        if row["status"] != Status.OK or not self._run.leaves_files(row):
             best.pop(key, None)
             return None
-        best[key] = self._merit(row)
-        order: list[Key] = sorted(best, key=lambda each: (best[each], each))
+        best[key] = self._run.merit(row)
+        order: list[K] = sorted(best, key=lambda each: (best[each], each))
         # Of a training's last and best epoch, only the better is kept.
         twins = [each for each in order if each.origin == key.origin]
         if len(twins) == 1 and len(order) <= KEPT_MODELS:

@@ -3,7 +3,6 @@
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +11,7 @@ import safetensors.numpy
 
 from study.errors import InputError
 from study.records.files import to_json, write_atomically
-from study.records.rows import Result
-
-
-@dataclass(frozen=True)
-class StoredModel:
-    description: Mapping[str, Any]
-    arrays: Mapping[str, Any]
+from study.records.rows import Result, StoredModel
 
 
 def write_model(path: Path, result: Result) -> None:

@@ -1,75 +1,61 @@
-"""A run's folder, and reading from it."""
+"""A run's folder, and reading from it. Each study's subclass says what its rows are."""
 
 import json
-from collections.abc import Iterable
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, ClassVar, Generic, cast
+
+import pandas as pd
 
 from study.errors import InputError
 from study.records.journal import read_journal
-from study.records.models import StoredModel, read_model
-from study.records.rows import Key, Row, RowKey, WidthKey
-
-FORMAT_VERSION = 1
-MANIFEST = "study.json"
-
-_TABLES = ("trials.parquet", "attacks.parquet", "curves.parquet")
-_SECTIONS = {"kind", "settings", "data", "spaces", "versions"}
-
-
-class Kind(StrEnum):
-    SIDE_CHANNEL = "side-channel"
-    ROBUSTNESS = "robustness"
-
-
-_KINDS = {RowKey: Kind.SIDE_CHANNEL, WidthKey: Kind.ROBUSTNESS}
-
-
-def run_folder(path: Path) -> Path | None:
-    """The run that a path names. Its journal and tables stand for it."""
-    is_part = path.name == MANIFEST or path.suffix == ".jsonl" or path.name in _TABLES
-    folder = path.parent if is_part and not path.is_dir() else path
-    return folder if (folder / MANIFEST).is_file() else None
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    try:
-        manifest: dict[str, Any] = json.loads((folder / MANIFEST).read_bytes())
-        is_newer = manifest["format_version"] > FORMAT_VERSION
-        if not is_newer and (missing := _SECTIONS - manifest.keys()):
-            raise KeyError(*sorted(missing))
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{folder / MANIFEST} cannot be read as a run's settings ({error!r}). "
-            "Restore it from a copy, or name another folder."
-        ) from error
-    if is_newer:
-        raise InputError(
-            f"{folder} has format version {manifest['format_version']}, and this release "
-            f"reads up to {FORMAT_VERSION}. Upgrade capacity-study."
-        )
-    return manifest
+from study.records.manifest import MANIFEST, read_manifest
+from study.records.migration import Manifest, Migration, upgraded
+from study.records.models import read_model
+from study.records.rows import TRIALS, K, R, Status, StoredModel
 
 
 @dataclass(frozen=True)
-class Run(Generic[Key]):
+class Run(ABC, Generic[K, R]):
+    """K names a row, and R is a row."""
+
     folder: Path
-    key: type[Key]
+
+    kind: ClassVar[str]
+    key: ClassVar[Any]
+    """The class K."""
+    table_names: ClassVar[Sequence[str]]
+    file_pattern: ClassVar[str]
+    """Matches every key's `file_stem`, and not the files that a user may put beside them."""
+    journals: ClassVar[Mapping[str, str]] = {TRIALS: "journal.jsonl"}
+    """File names, by the table that each one fills."""
+    migrations: ClassVar[Mapping[int, Migration]] = {}
+    """By the format that each starts from. A format that changed nothing for a study has none."""
+
+    @abstractmethod
+    def merit(self, row: R) -> Any:
+        """Sorts first the rows whose weights to keep."""
+
+    @abstractmethod
+    def tables(self, rows: Collection[R]) -> Mapping[str, pd.DataFrame]:
+        """By the names in `table_names`."""
+
+    def leaves_files(self, row: R) -> bool:
+        """Whether the row has curves and, if it ended well, weights."""
+        return row["status"] != Status.FAILED
+
+    def expects_tables(self, rows: Collection[R]) -> bool:
+        return bool(rows)
+
+    def own_losses(self, rows: Mapping[K, R]) -> list[Path]:
+        """Journals cut short and files lost, where only this study can tell."""
+        return []
 
     @property
     def manifest_path(self) -> Path:
         return self.folder / MANIFEST
-
-    @property
-    def journal_path(self) -> Path:
-        return self.folder / "journal.jsonl"
-
-    @property
-    def attacks_path(self) -> Path:
-        """A second journal, for the auxiliary attacks."""
-        return self.folder / "attacks.jsonl"
 
     @property
     def tensorboard_path(self) -> Path:
@@ -79,67 +65,58 @@ class Run(Generic[Key]):
     def report_path(self) -> Path:
         return self.folder / "report"
 
-    def curves_path(self, key: Key) -> Path:
+    def journal_path(self, name: str = TRIALS) -> Path:
+        return self.folder / self.journals[name]
+
+    def table_path(self, name: str) -> Path:
+        return self.folder / f"{name}.parquet"
+
+    def curves_path(self, key: K) -> Path:
         return self.folder / "curves" / f"{key.file_stem}.json"
 
-    def weights_path(self, key: Key) -> Path:
+    def weights_path(self, key: K) -> Path:
         return self.folder / "models" / f"{key.file_stem}.safetensors"
-
-    def snr_path(self, space: str) -> Path:
-        return self.folder / "snr" / f"{space}.json"
 
     def exists(self) -> bool:
         return self.manifest_path.is_file()
 
-    def manifest(self) -> dict[str, Any]:
-        """The content of study.json; empty if there is no run yet."""
-        manifest = read_manifest(self.folder) if self.exists() else {}
-        if manifest and manifest["kind"] != _KINDS[self.key]:
+    def manifest(self) -> Manifest:
+        """The content of study.json in today's format; empty if there is no run yet."""
+        if not self.exists():
+            return {}
+        manifest = read_manifest(self.folder)
+        if manifest["kind"] != self.kind:
             raise InputError(
-                f"{self.folder} holds a {manifest['kind']} study, not a {_KINDS[self.key]} one."
+                f"{self.folder} holds a {manifest['kind']} study, not a {self.kind} one."
                 " Name another folder."
             )
-        return manifest
+        return upgraded(manifest, self.migrations)
 
-    def rows(self) -> dict[Key, Row]:
-        return read_journal(self.journal_path, self.key)
+    def rows(self, journal: str = TRIALS) -> dict[K, R]:
+        """The last line per key."""
+        lines = read_journal(self.journal_path(journal), self.key._fields)
+        return {self.key.of(line): cast(R, line | {"journal": journal}) for line in lines}
 
-    def auxiliary_rows(self) -> dict[Key, Row]:
-        return read_journal(self.attacks_path, self.key)
+    def all_rows(self) -> dict[K, R]:
+        return {key: row for name in self.journals for key, row in self.rows(name).items()}
 
-    def all_rows(self) -> dict[Key, Row]:
-        """Of both journals."""
-        return self.rows() | self.auxiliary_rows()
-
-    def model(self, key: Key) -> StoredModel | None:
+    def model(self, key: K) -> StoredModel | None:
         """None if its weights were not kept, or are damaged."""
         try:
             return read_model(self.weights_path(key))
         except InputError:
             return None
 
-    def curves(self, key: Key) -> dict[str, Any]:
-        """A training's epoch and GE curves; empty if it has none, or they are damaged."""
-        return _figure_data(self.curves_path(key))
-
-    def snr(self, space: str) -> dict[str, Any]:
-        """A value per sample, for the labels and for any shares; empty if there is none."""
-        return _figure_data(self.snr_path(space))
-
-    def curves_without_row(self, space: str, rows: Iterable[Key]) -> set[Path]:
-        """Curves are written before their row. In a finished space, these show lost rows."""
-        found = set((self.folder / "curves" / space).glob("byte*.json"))
-        return found - set(map(self.curves_path, rows))
-
-    def table_names(self) -> tuple[str, str]:
-        trials, attacks, curves = _TABLES
-        return trials, attacks if self.key is RowKey else curves
+    def curves(self, key: K) -> dict[str, Any]:
+        """A training's epoch and attack curves."""
+        return read_figures(self.curves_path(key))
 
     def has_events(self) -> bool:
         return any(self.tensorboard_path.rglob("events.*"))
 
 
-def _figure_data(path: Path) -> dict[str, Any]:
+def read_figures(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):

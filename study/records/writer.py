@@ -1,27 +1,27 @@
 """The only writer of a run's folder."""
 
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic
+from dataclasses import replace
+from typing import Any, Generic, cast
 
 import filelock
-import pandas as pd
 
 from study.errors import InputError
 from study.records.files import PARTIAL_SUFFIX, to_json, write_atomically
 from study.records.journal import append_row, mend_last_line
-from study.records.kept import Kept, Merit
+from study.records.kept import Kept
+from study.records.manifest import read_manifest
+from study.records.migration import FORMAT_VERSION, Manifest, pending
 from study.records.models import write_model
-from study.records.rows import Key, Result, Row, is_auxiliary
+from study.records.rows import K, R, Result
 from study.records.run import Run
-from study.records.table import rows_frame
 
 SUPERSEDED = "superseded"
 _LOCK = ".lock"
 
 
-def check_folder(run: Run[Any]) -> None:
+def check_folder(run: Run[Any, Any]) -> None:
     """A run goes into its own folder, an empty one, or one that does not exist yet."""
     if file := next((path for path in run.folder.parents if path.is_file()), None):
         raise InputError(f"{file} is a file, so {run.folder} cannot be made. Give another --out.")
@@ -33,7 +33,7 @@ def check_folder(run: Run[Any]) -> None:
 
 
 @contextmanager
-def locked(run: Run[Any]) -> Iterator[None]:
+def locked(run: Run[Any, Any]) -> Iterator[None]:
     """The system releases the lock when its holder dies."""
     lock = filelock.FileLock(run.folder / _LOCK)
     try:
@@ -51,78 +51,58 @@ def locked(run: Run[Any]) -> Iterator[None]:
         lock.release()
 
 
-def drop_side_column(run: Run[Any], name: str) -> None:
-    """From the auxiliary attacks' journal and table."""
-    rows = [{k: v for k, v in row.items() if k != name} for row in run.auxiliary_rows().values()]
-    table = rows_frame(rows, run.key._fields)
-    write_atomically(run.folder / "attacks.parquet", table.to_parquet(index=False))
-    write_atomically(run.attacks_path, b"".join(map(to_json, rows)))
+def write_manifest(run: Run[Any, Any], manifest: Manifest) -> None:
+    write_atomically(run.manifest_path, to_json(manifest, indent=2))
 
 
-def supersede(run: Run[Any], manifest: Mapping[str, Any]) -> None:
-    """Moves a run's results into a run of their own inside it, which gets this manifest.
+def migrate(run: Run[Any, Any]) -> None:
+    """Brings the folder to today's format. study.json comes last, so a kill leaves the old one."""
+    if run.exists() and (stored := read_manifest(run.folder))["format_version"] < FORMAT_VERSION:
+        for step in pending(stored, run.migrations):
+            step.files(run)
+        write_manifest(run, run.manifest())
+
+
+def supersede(run: Run[Any, Any], own_folders: Iterable[str]) -> None:
+    """Moves a run's results into a run of their own inside it.
 
     The run's own study.json stays, so that after a kill the same command finishes the move.
     """
-    old = Run(run.folder / SUPERSEDED, run.key)
-    write_atomically(old.manifest_path, to_json(manifest, indent=2))
-    results = ("journal.jsonl", "attacks.jsonl", "curves", "models", "snr", "tensorboard", "report")
-    for name in (*results, *run.table_names()):
+    old = replace(run, folder=run.folder / SUPERSEDED)
+    write_manifest(old, run.manifest())
+    files = [*run.journals.values(), *(run.table_path(name).name for name in run.table_names)]
+    for name in (*files, "curves", "models", "tensorboard", "report", *own_folders):
         if (run.folder / name).exists():
             (run.folder / name).rename(old.folder / name)
 
 
-class RunWriter(Generic[Key]):
+class RunWriter(Generic[K, R]):
     """Hold `locked` while using it."""
 
-    def __init__(
-        self,
-        run: Run[Key],
-        manifest: Mapping[str, Any],
-        merit: Merit,
-        tables: Callable[[Collection[Row]], Mapping[str, pd.DataFrame]],
-    ) -> None:
-        """`tables` are by file name."""
-        self.run: Run[Key] = run
-        self.rows: dict[Key, Row] = run.all_rows()
-        self._manifest, self._tables = manifest, tables
-        self._kept: Kept[Key] = Kept(run.key, merit, self.rows.values())
-        write_atomically(run.manifest_path, to_json(manifest, indent=2))
-        mend_last_line(run.journal_path)
-        mend_last_line(run.attacks_path)
+    def __init__(self, run: Run[K, R], manifest: Manifest) -> None:
+        self.run, self.rows = run, run.all_rows()
+        self._kept = Kept(run, self.rows.values())
+        write_manifest(run, manifest)
+        for name in run.journals:
+            mend_last_line(run.journal_path(name))
         # A kill can leave the weights of a training that never reached the journal.
         kept = set(map(run.weights_path, self._kept.keys))
-        for ending in ("size", "repeat"):
-            for path in set(run.folder.glob(f"models/*/*-{ending}*.safetensors*")) - kept:
-                path.unlink()
+        for path in set(run.folder.glob(f"models/{run.file_pattern}.safetensors*")) - kept:
+            path.unlink()
 
     def add(self, result: Result) -> None:
         """The journal line comes last, so a row never lacks its files."""
-        run, row = self.run, result.row
-        key = run.key.of(row)
-        displaced = self._kept.enter(row)
+        run, row = self.run, cast(R, result.row)
+        key, displaced = run.key.of(row), self._kept.enter(row)
         if result.curves:
             write_atomically(run.curves_path(key), to_json(result.curves))
         if result.weights and displaced != key:
             write_model(run.weights_path(key), result)
-        append_row(run.attacks_path if is_auxiliary(row) else run.journal_path, row)
+        append_row(run.journal_path(row["journal"]), row)
         self.rows[key] = row
         if displaced:
             run.weights_path(displaced).unlink(missing_ok=True)
 
-    def mark_finished(self, spaces: Collection[str]) -> None:
-        for space in spaces:
-            for path in self.run.curves_without_row(space, self.rows):
-                path.unlink()
-        entries = self._manifest["spaces"]
-        counts = Counter(key.space for key, row in self.rows.items() if not is_auxiliary(row))
-        finished = entries | {
-            name: {**entries[name], "finished_rows": counts[name]} for name in spaces
-        }
-        write_atomically(
-            self.run.manifest_path, to_json({**self._manifest, "spaces": finished}, indent=2)
-        )
-
     def write_tables(self) -> None:
-        for name, table in self._tables(self.run.all_rows().values()).items():
-            write_atomically(self.run.folder / f"{name}.parquet", table.to_parquet(index=False))
+        for name, table in self.run.tables(self.run.all_rows().values()).items():
+            write_atomically(self.run.table_path(name), table.to_parquet(index=False))

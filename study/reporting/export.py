@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.csv_table import FORMULA_STARTS
-
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _LATEX = str.maketrans(
     {
         **{character: "\\" + character for character in "&%$#_{}"},

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from study.errors import InputError
 from study.records.files import write_atomically
-from study.records.run import run_folder
+from study.records.manifest import run_folder
 
 _LISTING = ".report-files"
 

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from study.records.rows import EpochMetrics, Row, Status, WidthKey
+from study.records.rows import EpochMetrics, Status, picked
 from study.records.tensorboard import Board
-from study.robustness.curves import WORST, area, broken
+from study.robustness.curves import WORST, broken, mean_error
+from study.robustness.rows import Row, WidthKey
 
 _DESCRIBING = (
     *WidthKey._fields,
@@ -35,7 +36,7 @@ class RobustnessBoard:
         if row["status"] != Status.OK:
             return
         model = f"budgets/{WidthKey.of(row).file_stem}"
-        self._board.restart(model, {name: _plain(row[name]) for name in _DESCRIBING})
+        self._board.restart(model, picked(row, *_DESCRIBING) | {"norm": str(row["norm"])})
         curves = {name: broken(row, name).mean(axis=1) for name in (*row["attacks"], WORST)}
         points = [
             (
@@ -62,9 +63,5 @@ def _summary(group: str, row: Row) -> dict[str, float]:
     return {
         f"{group}/train_error": row["train_error"],
         f"{group}/test_error": row["test_error"],
-        f"{group}/area": float(area(row, broken(row, WORST)).mean()),
+        f"{group}/area": mean_error(row),
     }
-
-
-def _plain(value: object) -> object:
-    return str(value) if isinstance(value, str) else value

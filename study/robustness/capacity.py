@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from functools import cached_property
 
 import numpy as np
@@ -11,20 +10,14 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from study.analysis.outcomes import ALPHA
-from study.analysis.regimes import Regime
-from study.records.rows import Row
+from study.records.rows import picked
+from study.reporting.terms import ALPHA, Regime, Support
 from study.robustness.curves import WORST, area, broken, epsilons, unresolved
+from study.robustness.rows import Row
 
 INTERPOLATES_BELOW = 0.005
 """A training error this low counts as none: Adam's last epoch leaves a few images wrong."""
 FEWEST_IMAGES = 20
-
-
-class Standing(StrEnum):
-    SUPPORTED = "supported"
-    CONTRADICTED = "contradicted"
-    UNDECIDED = "undecided"
 
 
 @dataclass(frozen=True)
@@ -40,14 +33,14 @@ class Difference:
     """The sign is in doubt if the images on which an indicator still fires can be broken."""
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> Support:
         if self.hinges_on_failures or self.images < FEWEST_IMAGES or self.low <= 0 <= self.high:
-            return Standing.UNDECIDED
-        return Standing.SUPPORTED if self.high < 0 else Standing.CONTRADICTED
+            return Support.UNDECIDED
+        return Support.SUPPORTED if self.high < 0 else Support.CONTRADICTED
 
 
 @dataclass(frozen=True)
-class Claim:
+class CapacityClaim:
     """That over-parameterized networks are more robust than under-parameterized ones."""
 
     narrow: Sequence[int]
@@ -59,10 +52,10 @@ class Claim:
     among_correct: Difference
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> Support:
         """A gain that is only one of clean accuracy is no robustness."""
         agree = self.overall.standing is self.among_correct.standing
-        return self.overall.standing if agree and self.by_regime else Standing.UNDECIDED
+        return self.overall.standing if agree and self.by_regime else Support.UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -87,9 +80,7 @@ class Capacity:
         """A row per width: its regime, errors and areas, with 95% intervals across seeds."""
         records = []
         for row in self.rows:
-            record = {
-                key: row[key] for key in ("space", "width", "params", "train_error", "test_error")
-            }
+            record = picked(row, "space", "width", "params", "train_error", "test_error")
             record |= {f"area_{name}": area(row, broken(row, name)).mean() for name in self.attacks}
             areas = self._areas(row)
             records.append(
@@ -122,7 +113,7 @@ class Capacity:
                 is_broken, doubted = self._broken(row, name), unresolved(row, name).any(axis=(0, 2))
                 records += [
                     {
-                        **{key: row[key] for key in ("space", "width", "params")},
+                        **picked(row, "space", "width", "params"),
                         "attack": name,
                         "epsilon": epsilon,
                         "error_rate": is_broken[step].mean(),
@@ -136,7 +127,7 @@ class Capacity:
         return _over_seeds(frame.drop(columns="unreliable_seeds"), keys).merge(doubts)
 
     @cached_property
-    def claim(self) -> Claim | None:
+    def claim(self) -> CapacityClaim | None:
         """None with a single width."""
         widths = self.widths["width"].tolist()
         narrow, wide = (
@@ -156,7 +147,7 @@ class Capacity:
             self._difference(groups, images)
             for images in (np.ones_like(self.always_correct), self.always_correct)
         )
-        return Claim(narrow, wide, by_regime, seeds, overall, among_correct)
+        return CapacityClaim(narrow, wide, by_regime, seeds, overall, among_correct)
 
     def _broken(self, row: Row, name: str) -> NDArray[np.bool_]:
         """While a run gains an attack, some rows have it already. They must not look weaker."""

@@ -1,14 +1,14 @@
 """Security evaluation curves, from the per-image outcomes in journal rows."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from study.records.rows import Row, Status, WidthKey
-from study.records.table import rows_frame
+from study.records.rows import Columns, Status, picked
+from study.robustness.rows import Row, WidthKey
 from study.robustness.terms import Indicator
 
 WORST = "worst"
@@ -25,11 +25,21 @@ def epsilons(row: Row) -> NDArray[np.float64]:
     return np.array([0.0, *row["budgets"]])
 
 
+def falls_at(row: Columns, attack: str) -> list[int]:
+    """Per image, the index of the first epsilon that breaks it."""
+    return list(row[f"{attack}_falls_at"])
+
+
+def fired(row: Columns, indicator: Indicator) -> list[int]:
+    """Per epsilon, on how many images."""
+    return list(row[f"{indicator}_fired"])
+
+
 def broken(row: Row, attack: str) -> NDArray[np.bool_]:
     """Shaped (epsilons, images)."""
     names = row["attacks"] if attack == WORST else [attack]
-    falls_at = np.min([row[f"{name}_falls_at"] for name in names], axis=0)
-    return np.asarray(falls_at <= np.arange(len(epsilons(row)))[:, None])
+    first = np.min([falls_at(row, name) for name in names], axis=0)
+    return np.asarray(first <= np.arange(len(epsilons(row)))[:, None])
 
 
 def unresolved(row: Row, attack: str) -> NDArray[np.bool_]:
@@ -37,7 +47,7 @@ def unresolved(row: Row, attack: str) -> NDArray[np.bool_]:
     standing = ~broken(row, attack)
     flags = np.zeros((len(Indicator), *standing.shape), bool)
     for position, indicator in enumerate(Indicator):
-        for budget, images in enumerate(row[f"{indicator}_unresolved"]):
+        for budget, images in enumerate(cast(Columns, row)[f"{indicator}_unresolved"]):
             flags[position, budget, images] = True
     return flags & standing
 
@@ -48,8 +58,9 @@ def area(row: Row, is_broken: NDArray[np.bool_]) -> NDArray[np.float64]:
     return np.asarray(np.trapezoid(is_broken.astype(float), budgets, axis=0) / budgets[-1])
 
 
-def run_tables(rows: Collection[Row]) -> dict[str, pd.DataFrame]:
-    return {"trials": rows_frame(rows, WidthKey._fields), "curves": curve_table(rows)}
+def mean_error(row: Row) -> float:
+    """Over the budgets, with each image under whichever attack breaks it first."""
+    return float(area(row, broken(row, WORST)).mean())
 
 
 def curve_table(rows: Collection[Row]) -> pd.DataFrame:
@@ -59,7 +70,7 @@ def curve_table(rows: Collection[Row]) -> pd.DataFrame:
 
 
 def _points(row: Row) -> Iterator[dict[str, Any]]:
-    model = {name: row[name] for name in ("space", "width", "params", "repeat", "norm")}
+    model = picked(row, "space", "width", "params", "repeat", "norm")
     worst = broken(row, WORST).mean(axis=1)
     for attack in row["attacks"]:
         errors, flags = broken(row, attack).mean(axis=1), unresolved(row, attack)
@@ -77,5 +88,5 @@ def _points(row: Row) -> Iterator[dict[str, Any]]:
             }
             for position, indicator in enumerate(Indicator):
                 point[indicator] = int(flags[position, budget].sum())
-                point[f"{indicator}_fired"] = row[f"{indicator}_fired"][budget]
+                point[f"{indicator}_fired"] = fired(row, indicator)[budget]
             yield point

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from study.robustness.terms import Family, Norm
+from study.robustness.terms import Norm
 
 
 @dataclass(frozen=True)
 class Design:
-    network: Family
+    network: str
     epochs: int
     batch_size: int
     learning_rate: float

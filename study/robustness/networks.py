@@ -1,4 +1,7 @@
-"""The paper's three networks, from (batch, channels, height, width) to logits."""
+"""Networks whose size one width sets. To add one, write its function and list it in `FAMILIES`.
+
+Each goes from (batch, channels, height, width) to logits.
+"""
 
 import math
 from typing import Any
@@ -7,15 +10,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.robustness.terms import Family
-
 SMALLEST_SIDE = 8
 
 
-def build_network(family: Family, width: int, shape: tuple[int, ...], classes: int) -> nn.Module:
+def build_network(family: str, width: int, shape: tuple[int, ...], classes: int) -> nn.Module:
     """`shape` is one image's. The weights are torch's defaults, from its global generator."""
-    builders = {Family.CNN: _cnn, Family.FC: _fully_connected, Family.RESNET: _resnet}
-    network: Any = builders[family](width, shape, classes)
+    network: Any = FAMILIES[family](width, shape, classes)
     # Convolutions and pooling on a CPU take about two thirds of the time in this layout.
     laid_out: nn.Module = network.to(memory_format=torch.channels_last)
     return laid_out
@@ -57,6 +57,9 @@ def _resnet(width: int, shape: tuple[int, ...], classes: int) -> nn.Module:
         channels = wider
     head = [nn.BatchNorm2d(channels), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]
     return nn.Sequential(*layers, *head, nn.Linear(channels, classes))
+
+
+FAMILIES = {"cnn": _cnn, "fc": _fully_connected, "resnet": _resnet}
 
 
 class _PreActivationBlock(nn.Module):

@@ -1,21 +1,24 @@
 """The trainings that a robustness run lacks, and how a worker carries one out."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from numpy.typing import NDArray
 from torch.utils.flop_counter import FlopCounterMode
 
-from study.records.outlook import Outlook
-from study.records.rows import Result, Row, Status, WidthKey
+from study.engine.contract import Payload
+from study.records.rows import TRIALS, EpochMetrics, Result, Status
 from study.robustness.design import Design
 from study.robustness.networks import build_network
 from study.robustness.planning.plan import Experiment, Plan
+from study.robustness.rows import Row, WidthKey
 from study.robustness.terms import AttackName
 from study.robustness.trial import Dataset, train
+from study.runner.estimate import Outlook
 from study.seeds import stable_seed
 from study.training.examples import BlockArray
 
@@ -29,7 +32,7 @@ TYPICAL_STANDING = 0.35
 
 
 @dataclass(frozen=True)
-class WidthTraining:
+class WidthJob:
     key: WidthKey
     design: Design
     attacks: tuple[AttackName, ...]
@@ -45,7 +48,8 @@ class WidthTraining:
     @property
     def columns(self) -> dict[str, Any]:
         """The part of its row that is known before it runs."""
-        return {**self.key._asdict(), **dataclasses.asdict(self.design), "attacks": self.attacks}
+        design = dataclasses.asdict(self.design)
+        return {"journal": TRIALS, **self.key._asdict(), **design, "attacks": self.attacks}
 
     def share_done(self, latest: Mapping[str, Any]) -> float:
         fitted = latest.get("epoch", self.design.epochs) / self.design.epochs
@@ -82,7 +86,7 @@ class WidthQueue:
     def waiting(self) -> int:
         return len(self.ready)
 
-    def take(self, workers: int) -> WidthTraining | None:
+    def take(self, workers: int) -> WidthJob | None:
         return self.ready.pop() if self.ready else None
 
     def record(self, row: Row) -> None:
@@ -92,44 +96,32 @@ class WidthQueue:
         return Outlook(len(self._open), sum(self._open.values()))
 
 
-def image_arrays(plan: Plan) -> dict[str, Callable[[], Iterable[NDArray[Any]]]]:
-    return {
-        f"{experiment.name}/{side}": [getattr(experiment.images, side).pixels].copy
-        for experiment in plan.experiments
-        for side in ("train", "test")
+def image_payload(plan: Plan) -> Payload[WidthJob]:
+    sets = {
+        f"{each.name}/{side}": images
+        for each in plan.experiments
+        for side, images in (("train", each.images.train), ("test", each.images.test))
     }
+    labels = {name: images.labels for name, images in sets.items()}
+    arrays: dict[str, Any] = {name: partial(list, [images.pixels]) for name, images in sets.items()}
+    nbytes = sum(images.pixels.nbytes for images in sets.values())
+    return Payload(arrays, nbytes, lambda blocks: partial(_execute, blocks, labels))
 
 
-@dataclass(frozen=True)
-class Labels:
-    """All that a worker needs beside the images: per space, training and test labels."""
-
-    by_space: Mapping[str, tuple[NDArray[Any], NDArray[Any]]]
-
-    @classmethod
-    def of(cls, plan: Plan) -> "Labels":
-        return cls(
-            {s.name: (s.images.train.labels, s.images.test.labels) for s in plan.experiments}
-        )
-
-    def executor(self, arrays: Mapping[str, BlockArray]) -> Callable[..., Result]:
-        """`arrays` holds the blocks of `image_arrays`."""
-
-        def run(job: WidthTraining, device: torch.device, on_progress: Any) -> Result:
-            space = job.key.space
-            trained, tested = self.by_space[space]
-            classes = int(trained.max()) + 1
-            data = Dataset(
-                arrays[f"{space}/train"], trained, arrays[f"{space}/test"], tested, classes
-            )
-            return train(
-                data, job.design, job.key.width, job.seed, job.attacks, on_progress, device
-            )
-
-        return run
+def _execute(
+    images: Mapping[str, BlockArray],
+    labels: Mapping[str, NDArray[Any]],
+    job: WidthJob,
+    device: torch.device,
+    on_progress: Callable[[EpochMetrics], None],
+) -> list[Result]:
+    trained, tested = f"{job.key.space}/train", f"{job.key.space}/test"
+    classes = int(labels[trained].max()) + 1
+    data = Dataset(images[trained], labels[trained], images[tested], labels[tested], classes)
+    return [train(data, job.design, job.key.width, job.seed, job.attacks, on_progress, device)]
 
 
-def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> WidthTraining:
+def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> WidthJob:
     design, attacks = experiment.design, plan.settings.attacks
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = build_network(design.network, width, experiment.input_shape, 10).eval()
@@ -139,7 +131,7 @@ def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> Wi
     per_example = per_image + _PER_STEP / design.batch_size
     per_pass = _PER_STEP + per_image * design.test_images * TYPICAL_STANDING
     weights = sum(parameter.numel() for parameter in network.parameters())
-    return WidthTraining(
+    return WidthJob(
         WidthKey(experiment.name, width, repeat),
         design,
         attacks,

@@ -13,14 +13,6 @@ class AttackName(StrEnum):
     AUTOATTACK = "autoattack"
 
 
-class Family(StrEnum):
-    """A kind of network whose size one width sets."""
-
-    CNN = "cnn"
-    FC = "fc"
-    RESNET = "resnet"
-
-
 class Indicator(StrEnum):
     """The indicators of attack failure of Pintor et al. (2022)."""
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +12,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from study.records.rows import EpochMetrics, Result, Status
+from study.records.rows import EpochMetrics, Result, Status, by_epoch
 from study.robustness.attacks.security import Step, security_curve
 from study.robustness.attacks.threat import Ball
 from study.robustness.design import Design
 from study.robustness.examples import ImageExamples, resized, unit_range
 from study.robustness.networks import build_network
 from study.robustness.terms import AttackName, Indicator
-from study.seeds import stable_seed
-from study.training.devices import default_device, isolated, provenance
+from study.training.devices import default_device, provenance
 from study.training.examples import BlockArray
 from study.training.optimizers import Optimizer
 from study.training.recipe import Recipe
-from study.training.training import fit, measure, predict
+from study.training.training import Training, measure, predict
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12
@@ -61,11 +61,11 @@ def train(
         for each in (True, False)
     )
     train_rows, test_rows = np.arange(design.train_images), np.arange(design.test_images)
-    with isolated(device, stable_seed("weights", seed)):
-        network = build_network(design.network, width, tuple(images.shape[1:]), data.classes)
-        network.to(device)
-        epochs: list[dict[str, float]] = []
-        for running in fit(network, augmented, len(train_rows), recipe, stable_seed("order", seed)):
+    build = partial(build_network, design.network, width, tuple(images.shape[1:]), data.classes)
+    training = Training(build, augmented, len(train_rows), recipe, seed)
+    network, epochs = training.network, list[EpochMetrics]()
+    with training.generator:
+        for running in training.epochs():
             tested = measure(network, test, test_rows, _EVALUATION_BATCH)
             epochs.append(
                 {
@@ -77,6 +77,7 @@ def train(
                 }
             )
             on_progress(epochs[-1])
+        training.release()
         trained = measure(network, plain, train_rows, _EVALUATION_BATCH)
         status = _status(trained.loss, predict(network, test, test_rows, _EVALUATION_BATCH))
         row: dict[str, Any] = {
@@ -87,7 +88,7 @@ def train(
             "test_loss": tested.loss,
             "test_error": 1 - tested.accuracy,
         }
-        curves: dict[str, Any] = {"epochs": {key: [e[key] for e in epochs] for key in epochs[0]}}
+        curves: dict[str, Any] = {"epochs": by_epoch(epochs)}
         if status is Status.OK:
             labels = torch.tensor(data.test_labels, device=device)
             balls = [Ball(design.norm, radius) for radius in design.budgets]

@@ -1,22 +1,26 @@
-"""What either study gives to the command that runs it."""
+"""What either study gives to the runner."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, Generic, Protocol
 
-from rich.console import Console
+import torch
 
-from study.engine.contract import Payload, Sized
-from study.engine.resources import Limits
+from study.engine.contract import Jobs, Payload, Sized
 from study.records.damage import Damage
-from study.records.outlook import Outlook
-from study.records.rows import EpochMetrics, Result, Row
+from study.records.migration import Manifest
+from study.records.rows import EpochMetrics, K, R, Result
 from study.records.run import Run
 from study.records.writer import RunWriter
-from study.runner.estimate import Estimate
+from study.runner.estimate import Estimate, Outlook
+
+PlanLines = list[tuple[str, str]]
+"""Lines of a plan: a name, and a text. One without a text is not shown."""
 
 
 class Job(Sized, Protocol):
-    """One unit of work, which leaves one row."""
+    """One unit of work, which leaves its own row and maybe others."""
 
     @property
     def key(self) -> Any: ...
@@ -24,18 +28,10 @@ class Job(Sized, Protocol):
     def share_done(self, latest: Mapping[str, Any]) -> float: ...
 
 
-class Queue(Protocol):
-    """The work that is left. `Work` in the engine describes the first three."""
+class Queue(Jobs[Any], Protocol):
+    """The work that is left."""
 
-    @property
-    def finished(self) -> bool: ...
-
-    @property
-    def waiting(self) -> int: ...
-
-    def take(self, workers: int) -> Any: ...
-
-    def record(self, row: Row) -> None: ...
+    def record(self, row: Any) -> None: ...
 
     def outlook(self) -> Outlook: ...
 
@@ -43,45 +39,57 @@ class Queue(Protocol):
 class StudyBoard(Protocol):
     def add_epochs(self, key: Any, epochs: Sequence[EpochMetrics]) -> None: ...
 
-    def add_row(self, row: Row) -> None: ...
+    def add_row(self, row: Any) -> None: ...
 
 
-class Study(Protocol):
-    """A checked plan, and how its work is stored and shown."""
+class Study(ABC, Generic[K, R]):
+    """A checked plan, and how its work is stored and described."""
 
-    run: Run[Any]
-    previous: Mapping[str, Any]
-    """What study.json held when this was planned."""
+    run: Run[K, R]
+    manifest: Manifest
+    previous: Manifest
+    """What study.json held when this was planned; empty for a new run."""
     spaces: Collection[str]
 
-    @property
-    def damage(self) -> Damage[Any]:
+    @cached_property
+    def damage(self) -> Damage[K]:
         """What the run had lost before this command."""
+        return Damage.of(self.run)
 
+    def open_writer(self) -> RunWriter[K, R]:
+        return RunWriter(self.run, self.manifest)
+
+    def merit(self, row: R) -> Any:
+        """Sorts first the best of the trainings that ended well."""
+        return self.run.merit(row)
+
+    @abstractmethod
     def queue(self) -> Queue: ...
 
+    @abstractmethod
     def payload(self) -> Payload[Any]: ...
 
-    def open_writer(self) -> RunWriter[Any]: ...
+    @abstractmethod
+    def open_board(self, stored: Collection[R]) -> StudyBoard: ...
 
-    def open_board(self, stored: Collection[Row]) -> StudyBoard: ...
+    @abstractmethod
+    def complete(self, job: Any, results: Sequence[Result]) -> Sequence[Result]:
+        """What to store: the results, with all that was known before the job ran."""
 
-    def complete(self, job: Any, result: Result) -> Sequence[Result]:
-        """What to store, with all that was known before the job ran. Its own row comes last."""
+    @abstractmethod
+    def describe_plan(self, outlook: Outlook) -> PlanLines: ...
 
-    def describe(self, row: Row) -> str:
+    @abstractmethod
+    def describe(self, row: R) -> str:
         """Which training this is."""
 
-    def outcome(self, row: Row) -> str:
+    @abstractmethod
+    def outcome(self, row: R) -> str:
         """A few words on a training that ended well."""
 
-    def merit(self, row: Row) -> Any:
-        """Sorts the better of such trainings first."""
+    @abstractmethod
+    def estimate(self, outlook: Outlook, device: torch.device) -> Estimate: ...
 
-    def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
-        """Ending with the `last` fields."""
-
-    def estimate(self, outlook: Outlook, limits: Limits) -> Estimate: ...
-
-    def conclude(self, console: Console, writer: RunWriter[Any]) -> None:
-        """Once no work is left: the results, the report and what to do next."""
+    @abstractmethod
+    def conclude(self, rows: Mapping[K, R]) -> object:
+        """Once no work is left: writes the report, and returns it."""

@@ -1,8 +1,8 @@
-"""The time that --dry-run foretells."""
+"""How much of a study is left, and the time that --dry-run foretells."""
 
 from dataclasses import dataclass
 
-from study.cli.messages import duration
+from study.words import duration
 
 _STARTUP_SECONDS = 30.0
 """Of Ray, its workers and the report."""
@@ -35,3 +35,12 @@ class Estimate:
             f"About {elapsed(self.work)} on this machine with {workers} at a time"
             f" ({duration(self.work)} of work). {self.caveat.format(most=elapsed(self.most_work))}"
         )
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """With a guess for the trainings that results have yet to decide."""
+
+    trainings: int
+    cost: float
+    """Nominal seconds."""

@@ -5,8 +5,9 @@ import dataclasses
 import torch
 
 from study.engine.resources import Limits, Node, Sizing, check_feasible
-from study.engine.startup import in_job, usable_cores
-from study.training.devices import dedicate_process, default_device, smallest_gpu_memory
+from study.engine.startup import in_job, is_connected, usable_cores
+from study.runner.request import Request
+from study.training.devices import default_device, smallest_gpu_memory
 
 
 def this_machine() -> Node:
@@ -22,9 +23,7 @@ def fitted_to_this_machine(limits: Limits) -> Limits:
     return dataclasses.replace(limits, workers=limits.workers and min(limits.workers, most))
 
 
-def timing_device(limits: Limits) -> torch.device:
-    """Sets this process up as a worker is, to time work in it."""
-    dedicate_process()
+def local_device(limits: Limits) -> torch.device:
     return torch.device("cpu") if limits.gpus_per_training == 0 else default_device()
 
 
@@ -33,9 +32,14 @@ def local_workers(limits: Limits) -> int:
     return Sizing.of([this_machine()], limits, gpu_memory, 0).workers
 
 
-def describe_hardware(limits: Limits, address: str | None) -> str:
-    if address or in_job():
-        return f"the Ray cluster {f'at {address}' if address else 'of this job'}"
+def describe_hardware(request: Request, limits: Limits) -> str:
+    if request.inline:
+        device = "a GPU" if local_device(limits).type == "cuda" else "one CPU core"
+        return f"this process, without Ray, on {device}"
+    if is_connected():
+        return "the Ray that this process has started or joined"
+    if request.address or in_job():
+        return f"the Ray cluster {f'at {request.address}' if request.address else 'of this job'}"
     machine = this_machine()
     gpus = machine.gpus if limits.gpus_per_training != 0 else 0
     return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"

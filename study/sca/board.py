@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from study.records.rows import NO_MODEL, EpochMetrics, Method, Row, RowKey, is_auxiliary
+from study.records.rows import Columns, EpochMetrics, stored_columns
 from study.records.tensorboard import Board, or_nan
 from study.sca.metrics.scores import is_attacked
-from study.sca.rows import RECORD_COLUMNS
+from study.sca.rows import NO_MODEL, TRIAL_COLUMNS, Kind, Row, RowKey, is_auxiliary
 
 _SIZE_METRICS = (
     *("ge", "tn", "sr", "ge_posterior", "tn_posterior"),
@@ -20,7 +20,7 @@ _DESCRIBING = ("space", "model", "variant", "repeat", "params", "strength")
 class SideChannelBoard:
     def __init__(self, folder: Path, stored: Iterable[Row]) -> None:
         self._board = Board(folder)
-        self._by_size: dict[str, dict[int, Row]] = defaultdict(dict)
+        self._by_size: dict[str, dict[int, Columns]] = defaultdict(dict)
         for row in filter(_is_shown, stored):
             self._by_size[_series(RowKey.of(row))][row["profiling_size"]] = row
 
@@ -45,8 +45,7 @@ class SideChannelBoard:
 
 
 def _is_shown(row: Row) -> bool:
-    method = Method.of(row)
-    is_yardstick = method.is_classical or method is Method.ENSEMBLE
+    is_yardstick = Kind.of(row) in (Kind.CLASSICAL, Kind.ENSEMBLE)
     return is_attacked(row) and (is_yardstick or not is_auxiliary(row))
 
 
@@ -60,6 +59,6 @@ def _series(key: RowKey) -> str:
 def _hyperparameters(row: Row) -> dict[str, Any]:
     return {
         name: value
-        for name, value in row.items()
-        if (name in _DESCRIBING or name not in RECORD_COLUMNS) and value is not None
+        for name, value in stored_columns(row).items()
+        if (name in _DESCRIBING or name not in TRIAL_COLUMNS) and value is not None
     }

@@ -2,8 +2,8 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 
-from study.records.rows import Method, Row
 from study.sca.metrics.scores import (
     Score,
     SetResults,
@@ -11,6 +11,7 @@ from study.sca.metrics.scores import (
     confirmation_sets,
     selection_merit,
 )
+from study.sca.rows import Kind, Row, method_of
 from study.sca.verdict import Verdict
 
 SIDE_BY_SIDE_NOTE = (
@@ -25,19 +26,19 @@ def quoted_sets(row: Row) -> SetResults:
     return confirmation_sets(row, better_score(row))
 
 
-def strongest_by_size(verdict: Verdict) -> dict[int, dict[Method, Row]]:
-    """Per profiling size, the best attack of each kind, the strongest kind first."""
-    best: dict[int, dict[Method, Row]] = defaultdict(dict)
-    wrong_keys = [row for row in verdict.controls.values() if Method.of(row) is Method.WRONG_KEY]
+def strongest_by_size(verdict: Verdict) -> dict[int, dict[str, Row]]:
+    """Per profiling size, the best attack of each method, the strongest first."""
+    best: dict[int, dict[str, Row]] = defaultdict(dict)
+    wrong_keys = [row for row in verdict.controls.values() if Kind.of(row) is Kind.WRONG_KEY]
     for row in (*verdict.attacks, *sorted(wrong_keys, key=selection_merit)):
-        best[int(row["profiling_size"])].setdefault(Method.of(row), row)
+        best[int(row["profiling_size"])].setdefault(method_of(row), row)
     return dict(sorted(best.items()))
 
 
 def classical_lead(verdict: Verdict) -> tuple[Row, Row] | None:
     """The best classical attack and the best network, if the first does better than the second."""
-    classical = next((row for row in verdict.attacks if Method.of(row).is_classical), None)
-    network = next((row for row in verdict.attacks if Method.of(row).is_network), None)
+    classical = next((row for row in verdict.attacks if Kind.of(row) is Kind.CLASSICAL), None)
+    network = next((row for row in verdict.attacks if Kind.of(row).is_network), None)
     if not classical or not network:
         return None
     ours, theirs = quoted_sets(classical), quoted_sets(network)
@@ -71,7 +72,7 @@ def interval_text(row: Row, score: Score) -> str:
 def side_by_side(verdict: Verdict) -> list[list[str]]:
     """A header, and a line per profiling size."""
     by_size = strongest_by_size(verdict)
-    methods = [each for each in Method if any(each in best for best in by_size.values())]
+    methods = methods_among(by_size)
     lines = [["Profiling", "95% interval", "Strongest", *map(method_name, methods)]]
     for size, best in by_size.items():
         method, strongest = next(iter(best.items()))
@@ -83,5 +84,11 @@ def side_by_side(verdict: Verdict) -> list[list[str]]:
     return lines
 
 
-def method_name(method: Method) -> str:
+def methods_among(by_size: Mapping[int, Mapping[str, Row]]) -> list[str]:
+    """In the order of `Kind`."""
+    kinds = {name: Kind.of(row) for best in by_size.values() for name, row in best.items()}
+    return sorted(kinds, key=lambda name: (list(Kind).index(kinds[name]), name))
+
+
+def method_name(method: str) -> str:
     return method.replace("_", " ").capitalize()

@@ -1,7 +1,7 @@
 """A target whose labels come from the user's own function."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -19,25 +19,38 @@ class CustomTarget(Target):
     """
 
     leakage = CUSTOM_LEAKAGE
+    probed_hypotheses: Bytes
 
-    def __init__(self, function: Callable[..., Any], byte: int, groups: Sequence[Fields]) -> None:
-        """`groups` holds the fields of all traces. The attack traces are the last."""
-        self._function, self.byte = function, byte
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        byte: int,
+        classes: int = 256,
+        text: Sequence[Any] = ("", 0),
+    ) -> None:
+        """`text` is the field and the position of the byte that the key byte meets."""
+        self._function, self.byte, self.classes = function, byte, classes
+        self.text_field, self.text_position = text
+
+    @classmethod
+    def probed(cls, function: Callable[..., Any], byte: int, groups: Sequence[Fields]) -> Self:
+        """Finds its classes and its text. `groups` holds all traces' fields, the attacked last."""
+        target = cls(function, byte)
         probed = {name: values[-_PROBED_TRACES:] for name, values in groups[-1].items()}
-        self.probed_hypotheses = self.hypotheses(probed)
-        labels = [self.probed_hypotheses, *map(self.true_labels, groups)]
-        self.classes = max(int(each.max()) for each in labels) + 1
-        twins = (self.probed_hypotheses[:, 1:] == self.probed_hypotheses[:, :1]).all(axis=0).sum()
-        if twins:
+        hypotheses = target.probed_hypotheses = target.hypotheses(probed)
+        labels = [hypotheses, *map(target.true_labels, groups)]
+        target.classes = max(int(each.max()) for each in labels) + 1
+        if twins := (hypotheses[:, 1:] == hypotheses[:, :1]).all(axis=0).sum():
             raise InputError(
                 f"--labels gives {twins} wrong guesses the same labels as the key, which could then"
                 " never come first. Labels must depend on all eight bits of the guess: take the"
                 " output of an S-box, or of two if they have four bits."
             )
-        self.text_field, self.text_position = self._find_text(probed)
+        target.text_field, target.text_position = target._find_text(probed)
+        return target
 
     def for_byte(self, byte: int, groups: Sequence[Fields]) -> Target:
-        return CustomTarget(self._function, byte, groups)
+        return self.probed(self._function, byte, groups)
 
     def key_bytes(self, fields: Fields) -> Bytes:
         pick = getattr(self._function, "key_byte", lambda fields, byte: fields["key"][:, byte])
@@ -49,8 +62,10 @@ class CustomTarget(Target):
     def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         hypotheses = super().hypotheses_around(fields, key_bytes)
         # The ranking kernel does not check its indices.
-        if hypotheses.max() >= getattr(self, "classes", 256):
-            raise InputError("--labels gives a label so rare that it was not counted as a class.")
+        if hypotheses.max() >= self.classes:
+            raise InputError(
+                f"--labels gives a label beyond the {self.classes} classes that the study found."
+            )
         return hypotheses
 
     def _find_text(self, fields: Fields) -> tuple[str, int]:

@@ -1,22 +1,14 @@
 """A verdict in words."""
 
-from study.records.rows import (
-    BASELINE,
-    NO_MODEL,
-    Control,
-    Method,
-    Row,
-    RowKey,
-    Status,
-    is_auxiliary,
-)
+from study.records.rows import Status
 from study.sca.comparison import classical_lead, interval_text, quoted_sets
 from study.sca.leakage import CUSTOM_LEAKAGE
-from study.sca.metrics.scores import selection_sets
+from study.sca.metrics.scores import SetResults, selection_sets
+from study.sca.rows import BASELINE, NO_MODEL, Control, Kind, Row, RowKey, method_of
 from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
 
-_CONTROL_WORDS = {Method.WRONG_KEY: " under a wrong key", Method.HELD_OUT: " with some held out"}
+_CONTROL_WORDS = {Kind.WRONG_KEY: " under a wrong key", Kind.HELD_OUT: " with some held out"}
 
 
 def explain(verdict: Verdict) -> list[str]:
@@ -44,18 +36,18 @@ def explain(verdict: Verdict) -> list[str]:
 
 
 def describe_attack(row: Row) -> str:
-    key, method = RowKey.of(row), Method.of(row)
-    origin = key.origin.variant if is_auxiliary(row) else key.variant
+    key, method = RowKey.of(row), Kind.of(row)
+    origin = key.variant if method is Kind.NETWORK else key.origin.variant
     traces = f"on {key.profiling_size:,} traces"
-    if method is Method.ENSEMBLE:
+    if method is Kind.ENSEMBLE:
         name = f"the {key.space} ensemble"
-    elif is_auxiliary(row) and key.model == NO_MODEL:
+    elif method is not Kind.NETWORK and key.model == NO_MODEL:
         name = f"the {row['leakage']} {origin} attack"
     else:
         variant = "" if origin == BASELINE else f" with {origin}"
         repeat = f" (repeat {key.repeat})" if key.repeat else ""
         name = f"{key.space} model {key.model}{variant}{repeat}"
-    if method is Method.BEST_EPOCH:
+    if method is Kind.BEST_EPOCH:
         return f"{name} at epoch {int(row['best_epoch'])} {traces}"
     return f"{name} {traces}{_CONTROL_WORDS.get(method, '')}"
 
@@ -81,9 +73,13 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
         )
     interval = interval_text(verdict.attack, verdict.score)
     return (
-        f"needs {sets.tn_text()} attack trace{'s' * (sets.tn_text() != '1')} (95% interval"
+        f"needs {sets.tn_text()} attack {_traces(sets)} (95% interval"
         f" {interval}; {verdict.score} score; {broken})."
     )
+
+
+def _traces(sets: SetResults) -> str:
+    return "trace" if sets.tn_text() == "1" else "traces"
 
 
 def _classical_lead(verdict: Verdict) -> list[str]:
@@ -92,8 +88,8 @@ def _classical_lead(verdict: Verdict) -> list[str]:
     classical, network = map(quoted_sets, pair)
     theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"
     return [
-        f"The {Method.of(pair[0])} attack beats the networks: it needs {classical.tn_text()} "
-        f"trace{'s' * (classical.tn_text() != '1')}, and the best network {theirs}."
+        f"The {method_of(pair[0])} attack beats the networks: it needs {classical.tn_text()} "
+        f"{_traces(classical)}, and the best network {theirs}."
     ]
 
 
@@ -146,7 +142,7 @@ def _passed_over(verdict: Verdict) -> list[str]:
 
 
 def _lacking_classical(verdict: Verdict) -> list[str]:
-    if any(Method.of(row).is_classical for row in verdict.attacks):
+    if any(Kind.of(row) is Kind.CLASSICAL for row in verdict.attacks):
         return []
     return ["No template is among these rows, and one may need fewer traces."]
 

@@ -1,36 +1,93 @@
-"""Leakage models: the label of a trace under each guess of one key byte."""
+"""Targets: which value of the cipher is attacked, how it leaks, and which key a guess belongs to.
+
+To add one, write its line in `Leakage`.
+"""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from study.sca.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, round_keys
+from study.sca.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, master_key, round_keys
 
 Fields = Mapping[str, Bytes]
 """`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, bytes)."""
 
 CUSTOM_LEAKAGE = "custom"
+GUESSES = 256
+
+
+class Secret(NamedTuple):
+    """The key that a target's guesses are bytes of."""
+
+    name: str
+    from_master: Callable[[Bytes], Bytes]
+    to_master: Callable[[Bytes], Bytes] | None
+    """None if it is unknown how the cipher's key follows from it."""
+
+
+MASTER_KEY = Secret("key", np.asarray, np.asarray)
+LAST_ROUND_KEY = Secret("last round key", lambda key: round_keys(key)[-1], master_key)
+CUSTOM_KEY = Secret("custom key", np.asarray, None)
+"""Custom labels may attack any round's key, so theirs is a secret of its own."""
+
+
+class Definition(NamedTuple):
+    secret: Secret
+    text: str
+    """The field whose byte meets the key byte."""
+    intermediate: Callable[[Bytes, Bytes, int], Bytes]
+    """The value that leaks, from text byte XOR key byte, the texts and the byte's position."""
+    is_weight: bool
+    """The label is the value's Hamming weight, in 9 classes. Otherwise it is the value, in 256."""
+    default_byte: int = 2
+
+
+def _sbox_output(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
+    """Sbox[p[j] ^ k[j]]"""
+    return SBOX[keyed]
+
+
+def _last_round_change(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
+    """InvSbox[c[j] ^ k10[j]] ^ c[5j mod 16]: the bits that flip as the state becomes the output."""
+    return np.asarray(INVERSE_SBOX[keyed] ^ texts[:, SHIFT_ROWS[byte]])
 
 
 class Leakage(StrEnum):
-    ID = "id"
-    """Sbox[p[j] ^ k[j]]"""
-    HW = "hw"
-    """The Hamming weight of `id`."""
-    HD = "hd"
-    """HW(InvSbox[c[j] ^ k10[j]] ^ c[5j mod 16]), with k10 the last round key."""
+    """The default bytes are the paper's: 2 on ASCAD, and 11 on AES_HD."""
+
+    HW = "hw", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=True)
+    ID = "id", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=False)
+    HD = "hd", Definition(LAST_ROUND_KEY, "ciphertext", _last_round_change, True, default_byte=11)
+
+    definition: Definition
+
+    def __new__(cls, name: str, *definition: Definition) -> Self:
+        member = str.__new__(cls, name)
+        member._value_, (member.definition,) = name, definition
+        return member
 
     @property
     def default_byte(self) -> int:
-        """The paper's targets: byte 2 on ASCAD, byte 11 on AES_HD."""
-        return 11 if self is Leakage.HD else 2
+        return self.definition.default_byte
+
+
+def secret_of(leakage: str) -> Secret:
+    """`leakage` is a row's. In a plain table it may be any name."""
+    if leakage in list(Leakage):
+        return Leakage(leakage).definition.secret
+    return CUSTOM_KEY if leakage == CUSTOM_LEAKAGE else MASTER_KEY
+
+
+def is_identity(leakage: str) -> bool:
+    """Whether the label is the value itself. Every guess then groups the traces alike."""
+    return leakage in list(Leakage) and not Leakage(leakage).definition.is_weight
 
 
 def secret_name(leakage: str) -> str:
-    """Custom labels may attack any round's key, so theirs is a secret of its own."""
-    return {Leakage.HD.value: "last round key", CUSTOM_LEAKAGE: "custom key"}.get(leakage, "key")
+    return secret_of(leakage).name
 
 
 def key_name(leakage: str, byte: int) -> str:
@@ -42,6 +99,7 @@ class Target(ABC):
 
     byte: int
     classes: int
+    guesses = GUESSES
     leakage: str
     """The name in the `leakage` column."""
     text_field: str
@@ -67,7 +125,7 @@ class Target(ABC):
         return self.labels(fields, self.key_bytes(fields))
 
     def hypotheses(self, fields: Fields) -> Bytes:
-        """Labels shaped (traces, 256). Column g guesses each trace's own key byte XOR g.
+        """Labels shaped (traces, guesses). Column g guesses each trace's own key byte XOR g.
 
         Column 0 is therefore right, and attack traces need not share a key.
         """
@@ -75,7 +133,8 @@ class Target(ABC):
 
     def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         """Column g guesses `key_bytes` XOR g."""
-        return np.stack([self.labels(fields, key_bytes ^ np.uint8(g)) for g in range(256)], axis=1)
+        offsets = np.arange(self.guesses, dtype=np.uint8)
+        return np.stack([self.labels(fields, key_bytes ^ each) for each in offsets], axis=1)
 
     def keyed_bytes(self, fields: Fields) -> Bytes:
         """What enters the S-box."""
@@ -83,7 +142,7 @@ class Target(ABC):
 
 
 class AesTarget(Target):
-    """A byte of the AES-128 key or, for `hd`, of the last round key.
+    """One byte under one of the definitions in `Leakage`.
 
     >>> fields = {"plaintext": np.full((1, 16), 0x50, np.uint8)}
     >>> AesTarget(Leakage.ID, 2).labels(fields, np.array([0x03], np.uint8)).tobytes().hex()
@@ -91,22 +150,21 @@ class AesTarget(Target):
     """
 
     def __init__(self, leakage: Leakage, byte: int) -> None:
-        self.leakage, self.byte = leakage, byte
-        self.classes = 256 if leakage is Leakage.ID else 9
-        self.text_field = "ciphertext" if leakage is Leakage.HD else "plaintext"
-        self.text_position = byte
+        self.leakage, self.byte = Leakage(leakage), byte
+        self.classes = 9 if self._definition.is_weight else 256
+        self.text_field, self.text_position = self._definition.text, byte
+
+    @property
+    def _definition(self) -> Definition:
+        return Leakage(self.leakage).definition
 
     def for_byte(self, byte: int, groups: Sequence[Fields]) -> Target:
         return AesTarget(Leakage(self.leakage), byte)
 
     def key_bytes(self, fields: Fields) -> Bytes:
-        key = round_keys(fields["key"])[-1] if self.leakage is Leakage.HD else fields["key"]
-        return key[:, self.byte]
+        return self._definition.secret.from_master(fields["key"])[:, self.byte]
 
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         keyed = self.text_bytes(fields) ^ key_bytes
-        if self.leakage is Leakage.HD:
-            leaked = INVERSE_SBOX[keyed] ^ fields["ciphertext"][:, SHIFT_ROWS[self.byte]]
-        else:
-            leaked = SBOX[keyed]
-        return np.asarray(leaked if self.leakage is Leakage.ID else np.bitwise_count(leaked))
+        value = self._definition.intermediate(keyed, fields[self.text_field], self.byte)
+        return np.bitwise_count(value) if self._definition.is_weight else value

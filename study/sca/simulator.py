@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import BLOCK, SBOX, Bytes, encrypt
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import LAST_ROUND_KEY, AesTarget, Leakage, secret_of
 from study.seeds import stable_seed
 from study.traces.source import TraceGroup, TraceSource
 
@@ -25,7 +25,7 @@ class Device(StrEnum):
 
     @classmethod
     def leaking(cls, leakage: str) -> "Device":
-        return cls.HARDWARE if leakage == Leakage.HD else cls.MASKED
+        return cls.HARDWARE if secret_of(leakage) is LAST_ROUND_KEY else cls.MASKED
 
     @property
     def default_noise(self) -> float:

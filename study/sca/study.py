@@ -1,26 +1,23 @@
-"""The side-channel study, as the command runs it."""
+"""The side-channel study, as the runner takes it."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import pandas as pd
-from rich.console import Console
+import torch
 
-from study.cli.side_channel_view import print_next_steps, print_results
 from study.engine.contract import Payload
-from study.engine.resources import Limits
-from study.records.damage import Damage
 from study.records.files import to_json, write_atomically
-from study.records.outlook import Outlook
-from study.records.rows import Method, Result, Row, RowKey, is_auxiliary
-from study.records.table import rows_frame
-from study.records.writer import RunWriter, drop_side_column, supersede
-from study.runner.estimate import Estimate
+from study.records.rows import Result
+from study.records.writer import RunWriter, supersede
+from study.runner.contract import PlanLines, Study
+from study.runner.estimate import Estimate, Outlook
 from study.sca.board import SideChannelBoard
 from study.sca.explanation import describe_attack
 from study.sca.intake.leak_maps import leak_map
+from study.sca.intake.measurements import Labelled
+from study.sca.leakage import key_name
 from study.sca.metrics.scores import (
     NOTABLE_RATIO,
     Score,
@@ -28,35 +25,34 @@ from study.sca.metrics.scores import (
     selection_merit,
     selection_sets,
 )
-from study.sca.planning.description import print_plan
+from study.sca.planning.description import describe_plan
 from study.sca.planning.estimate import seconds_per_cost
-from study.sca.planning.manifest import without_key_bytes
 from study.sca.planning.plan import make_plan
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Search
-from study.sca.report.build import build_report
+from study.sca.records import SideChannelRun
+from study.sca.report.build import Report, build_report
+from study.sca.rows import ATTACKS, Kind, Row, RowKey
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
-from study.sca.scheduling.executor import Labels, trace_arrays, trace_bytes
+from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.queue import Guide, JobQueue
-from study.sca.verdict import SMALLEST_LEAD, is_unchecked
+from study.sca.verdict import Verdict, is_unchecked
 
 
-class SideChannelStudy:
+class SideChannelStudy(Study[RowKey, Row]):
+    run: SideChannelRun
+
     def __init__(self, request: SideChannelRequest) -> None:
         self.plan = plan = make_plan(request)
-        self.run, self.previous = plan.run, plan.previous
-        self.spaces: Collection[str] = [experiment.space.name for experiment in plan.experiments]
-        self._experiments = {each.name: each for each in (*plan.experiments, *plan.others)}
+        self.run, self.manifest, self.previous = plan.run, plan.manifest, plan.previous
+        self.spaces = [experiment.space.name for experiment in plan.experiments]
+        self._experiments = {each.name: each for each in plan.all_experiments}
         self._cuda_graphs = request.cuda_graphs
 
     @cached_property
-    def _labels(self) -> Labels:
-        return Labels.of(self.plan, self._cuda_graphs)
-
-    @cached_property
-    def damage(self) -> Damage[RowKey]:
-        return Damage.of(self.run, selection_merit)
+    def _setup(self) -> WorkerSetup:
+        return WorkerSetup.of(self.plan, self._cuda_graphs)
 
     def queue(self) -> JobQueue:
         plan = self.plan
@@ -66,7 +62,7 @@ class SideChannelStudy:
 
             seed = plan.settings.seed
             guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.experiments}
-        sides = {
+        auxiliary = {
             experiment.space.name: AuxiliarySchedule(
                 experiment,
                 [other for other in plan.others if other.space is experiment.space],
@@ -81,65 +77,63 @@ class SideChannelStudy:
         redo = {*self.damage.redo} | {
             key
             for key in rows
-            if (best := key.derived(Method.BEST_EPOCH)) not in rows
+            if (best := key.derived(Kind.BEST_EPOCH)) not in rows
             and key == key.origin
             and self.run.curves_path(best).exists()
         }
-        return JobQueue(plan.experiments, plan.settings, rows.values(), guides, sides, redo)
+        return JobQueue(plan.experiments, plan.settings, rows.values(), guides, auxiliary, redo)
 
     def _settled(self, rows: Mapping[RowKey, Row]) -> dict[RowKey, Row]:
-        """The rows whose claims wait for the control that they need to be named, with that done."""
+        """The rows of format 1 that lack `needs_control`, with it. Only the traces can tell."""
         return {
-            key: {**row, "needs_control": self._needs_control(key)}
+            key: row
+            | {"needs_control": self._labelled(key).needs_control(key.profiling_size).value}
             for key, row in rows.items()
             if (key.space, key.byte) in self._experiments
-            and is_unchecked(row, rows.get(key.derived(Method.WRONG_KEY)))
+            and is_unchecked(row, rows.get(key.derived(Kind.WRONG_KEY)))
         }
 
-    def _needs_control(self, key: RowKey) -> str:
-        labelled = self._labels.aims[key.space, key.byte].labelled
-        return labelled.needs_control(key.profiling_size).value
+    def _labelled(self, key: RowKey) -> Labelled:
+        return self._setup.labels[key.space, key.byte].labelled
 
     def payload(self) -> Payload[Job]:
-        plan = self.plan
-        return Payload(trace_arrays(plan), trace_bytes(plan), self._labels.executor, plan.modules)
+        groups = trace_arrays(self.plan)
+        arrays = {name: group.blocks for name, group in groups.items()}
+        nbytes = sum(group.nbytes for group in groups.values())
+        return Payload(arrays, nbytes, self._setup.executor, self.plan.modules)
 
-    def open_writer(self) -> RunWriter[RowKey]:
-        plan = self.plan
-        # Release 0.1.0 stored the wrong key's offset, which hints at the key if the text leaks.
-        controls = [row for row in self.run.auxiliary_rows().values() if "key_offset" in row]
-        if any(row["lead"] >= SMALLEST_LEAD for row in controls):
-            drop_side_column(self.run, "key_offset")
-        if plan.data.starts_again:
-            spaces = {name: without_key_bytes(e) for name, e in plan.previous["spaces"].items()}
-            supersede(self.run, {**plan.previous, "spaces": spaces})
-        writer = RunWriter(self.run, plan.manifest, selection_merit, _tables)
+    def open_writer(self) -> RunWriter[RowKey, Row]:
+        if self.plan.data.starts_again:
+            supersede(self.run, ["snr"])
+        writer = super().open_writer()
         for row in self._settled(writer.rows).values():
             writer.add(Result(row))
-        for experiment in plan.experiments:
+        for experiment in self.plan.experiments:
             if not self.run.snr(experiment.space.name):
-                ratios = leak_map(plan.data.measurements.profiling, experiment.target)
+                ratios = leak_map(self.plan.data.measurements.profiling, experiment.target)
                 write_atomically(self.run.snr_path(experiment.space.name), to_json(ratios))
         return writer
 
     def open_board(self, stored: Collection[Row]) -> SideChannelBoard:
         return SideChannelBoard(self.run.tensorboard_path, stored)
 
-    def complete(self, job: Job, result: Result) -> list[Result]:
-        plan, sets, name = self.plan, self._labels.sets, (job.key.space, job.key.byte)
-        experiment, labelled = self._experiments[name], self._labels.aims[name].labelled
-        target = experiment.target
-        shared = {
+    def complete(self, job: Job, results: Sequence[Result]) -> list[Result]:
+        data, size = self.plan.data, job.key.profiling_size
+        experiment, labelled = (
+            self._experiments[job.key.space, job.key.byte],
+            self._labelled(job.key),
+        )
+        target, sets = experiment.target, data.stored.sets
+        shared: Row = {
+            "simulated": data.simulated,
             "leakage": str(target.leakage),
             "classes": target.classes,
-            "shared_key": labelled.shares_key(job.key.profiling_size),
+            "shared_key": labelled.shares_key(size),
         }
-        columns = {
-            **job.columns,
-            "search": plan.settings.search.value,
-            "simulated": plan.data.simulated,
+        known: Row = {
+            "search": self.plan.settings.search.value,
             **shared,
-            "needs_control": self._needs_control(job.key),
+            "needs_control": labelled.needs_control(size).value,
             "attack_traces": sets.attack_traces,
             "attack_sets": sets.sets,
             "selection_sets": sets.selection_sets,
@@ -149,20 +143,23 @@ class SideChannelStudy:
             **shared,
             "byte": target.byte,
             "text": (target.text_field, target.text_position),
-            "window": experiment.window,
-            "average": plan.data.average,
-            "stored_samples": plan.data.uncut.attack.samples,
-            "second_device": plan.data.second_device,
-            "simulated": plan.data.simulated,
+            "preprocessing": experiment.preprocessing.plain(),
+            "window": experiment.preprocessing.window,
+            "average": experiment.preprocessing.average,
+            "stored_samples": data.stored.attack.samples,
+            "second_device": data.second_device,
         }
-        best_epoch = job.key.derived(Method.BEST_EPOCH)._asdict()
-        parts = [(extra, best_epoch) for extra in result.extras] + [(result, {})]
-        return [
-            replace(
-                each, row={**columns, **key, **each.row}, description={**usage, **each.description}
-            )
-            for each, key in parts
-        ]
+
+        def completed(result: Result) -> Result:
+            row = {**job.columns, **known, **result.row}
+            if result is not results[-1]:
+                row |= {**job.key.derived(Kind(row["method"]))._asdict(), "journal": ATTACKS}
+            return replace(result, row=row, description={**usage, **result.description})
+
+        return list(map(completed, results))
+
+    def describe_plan(self, outlook: Outlook) -> PlanLines:
+        return describe_plan(self.plan, outlook)
 
     def describe(self, row: Row) -> str:
         is_other = (row["space"], row["byte"]) not in (each.name for each in self.plan.experiments)
@@ -179,25 +176,19 @@ class SideChannelStudy:
         is_studied = any(row["byte"] == each.target.byte for each in self.plan.experiments)
         return not is_studied, selection_merit(row)
 
-    def print_plan(self, console: Console, outlook: Outlook, last: list[tuple[str, str]]) -> None:
-        print_plan(console, self.plan, outlook, last)
-
-    def estimate(self, outlook: Outlook, limits: Limits) -> Estimate:
-        scale, most = seconds_per_cost(self.plan, limits), self.queue().largest_cost()
+    def estimate(self, outlook: Outlook, device: torch.device) -> Estimate:
+        scale, most = seconds_per_cost(self.plan, device), self.queue().largest_cost()
         caveat = "A rough estimate."
         if most > NOTABLE_RATIO * outlook.cost:
             caveat = "That is if few models are good. If all are, it takes about {most}."
         return Estimate(outlook.cost * scale, caveat, most * scale)
 
-    def conclude(self, console: Console, writer: RunWriter[RowKey]) -> None:
-        writer.mark_finished(self.spaces)
-        rows = list(writer.rows.values())
-        print_results(console, self.plan, rows)
-        print_next_steps(console, self.plan, build_report([self.run.folder]))
+    def conclude(self, rows: Mapping[RowKey, Row]) -> Report:
+        self.run.mark_finished(self.spaces, rows)
+        return build_report([self.run.folder])
 
-
-def _tables(rows: Collection[Row]) -> dict[str, pd.DataFrame]:
-    return {
-        name: rows_frame([row for row in rows if is_auxiliary(row) == is_side], RowKey._fields)
-        for name, is_side in (("trials", False), ("attacks", True))
-    }
+    def key_byte(self, verdict: Verdict) -> int | None:
+        """Its true value. None if it varies, or if no space of this command attacks it."""
+        targets = (each.target for each in self.plan.experiments)
+        own = (each for each in targets if key_name(each.leakage, each.byte) == verdict.target)
+        return next(map(self.plan.data.stored.attack_key_byte, own), None)

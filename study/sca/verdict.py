@@ -1,13 +1,16 @@
-"""What a study may claim about one key byte. Every claim comes from `decide`."""
+"""What may be claimed about a key byte.
+
+`claim` makes every claim, and `decide` weighs a study's rows.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from typing import NamedTuple
 
-from study.records.rows import Control, Method, Row, RowKey, is_auxiliary, lacks_control_column
-from study.sca.leakage import Leakage, key_name, secret_name
+from study.sca.leakage import is_identity, key_name, secret_name
 from study.sca.metrics.scores import (
     Score,
     SetResults,
@@ -16,6 +19,7 @@ from study.sca.metrics.scores import (
     is_attacked,
     selection_merit,
 )
+from study.sca.rows import Control, Kind, Row, RowKey, is_auxiliary, lacks_control_column, method_of
 
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
@@ -30,6 +34,33 @@ class Finding(StrEnum):
     RECOVERED = "recovered"
     LEAKS = "leaks"
     NO_EVIDENCE = "no evidence"
+
+
+class Claim(NamedTuple):
+    finding: Finding
+    luck: float
+    """An upper bound on the chance of such a lead without leakage."""
+    unconfirmed: bool
+    """Whether leakage of the text alone could give the same finding."""
+
+
+def claim(lead: float, chances: float, is_first: bool, control_luck: float = 0.0) -> Claim:
+    """What a guess's lead over the others supports, in a study and in `attack` alike.
+
+    Without leakage, a `lead` of z has a chance of at most exp(−z² / 2). Luck had `chances` tries
+    at it, so that is multiplied by as many (Bonferroni). `is_first` says that no other guess is a
+    rival. `control_luck` is the chance that the text alone gives the lead: 0 if it cannot, and 1
+    if nothing rules that out.
+
+    >>> [claim(lead, 100, is_first=True).finding.value for lead in (4, 5)]
+    ['no evidence', 'recovered']
+    """
+    if (luck := _chance(lead, chances)) > FALSE_CLAIM_RATE:
+        return Claim(Finding.NO_EVIDENCE, luck, False)
+    finding = Finding.RECOVERED if is_first else Finding.LEAKS
+    if control_luck > FALSE_CLAIM_RATE:
+        return Claim(finding, luck, True)
+    return Claim(finding, max(luck, control_luck), False)
 
 
 @dataclass(frozen=True)
@@ -75,7 +106,7 @@ class Verdict:
     @property
     def rank(self) -> float:
         """The key's rank on the confirmation traces pooled."""
-        return float(self.attack[self.score.column("pooled_rank")])
+        return float(self.score.of(self.attack, "pooled_rank"))
 
     @property
     def bits_left(self) -> float:
@@ -90,6 +121,10 @@ class Verdict:
         return bool(self.attack["attack_sets"] == 1)
 
     @property
+    def is_recovered(self) -> bool:
+        return self.finding is Finding.RECOVERED and not self.unconfirmed
+
+    @property
     def label(self) -> str:
         return "unconfirmed" if self.unconfirmed else str(self.finding)
 
@@ -102,16 +137,16 @@ def decide_per_target(rows: Iterable[Row]) -> list[Verdict]:
     return [decide(by_target[target], len(by_target)) for target in sorted(by_target)]
 
 
-def possible_control(row: Row) -> Method | None:
+def possible_control(row: Row) -> Kind | None:
     """The control that an attack needs, if it can have one.
 
     Under a wrong key, `id` labels are the same classes with other names. Only the correlation
     attack, which goes by their Hamming weights, tells the two apart.
     """
     needed = Control.of(row)
-    is_renaming = row["leakage"] == Leakage.ID and Method.of(row) is not Method.CORRELATION
+    is_renaming = is_identity(row["leakage"]) and method_of(row) != "correlation"
     if needed is Control.HELD_OUT or (needed is Control.WRONG_KEY and not is_renaming):
-        return Method(needed)
+        return Kind(needed)
     return None
 
 
@@ -127,58 +162,53 @@ def is_unchecked(row: Row, control: Row | None) -> bool:
 def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     """The strongest claim that the attacks on one key byte support.
 
-    Without leakage, a `lead` of z has a chance of at most exp(−z² / 2). The study's `targets`
-    share the false-claim rate evenly, and `_share` spreads this byte's part over its attacks.
-    That bound needs fresh profiling keys and new inputs: otherwise a control must bear it out.
+    The study's `targets` share the false-claim rate evenly, and `_share` spreads this byte's part
+    over its attacks. The bound of `claim` needs fresh profiling keys and new inputs: otherwise a
+    control must bear it out.
     """
     attacked = list(filter(is_attacked, rows))
-    controls = {RowKey.of(row).origin: row for row in attacked if Method.of(row).is_control}
+    controls = {RowKey.of(row).origin: row for row in attacked if Kind.of(row).is_control}
     ranked = sorted(
-        (row for row in attacked if not Method.of(row).is_control),
+        (row for row in attacked if not Kind.of(row).is_control),
         key=lambda row: (selection_merit(row), RowKey.of(row)),
     )
 
     places = {RowKey.of(row): place for place, row in enumerate(ranked)}
 
-    def luck_of(row: Row, lead: float) -> float:
-        return min(1.0, _chance(lead) * targets / _share(places[RowKey.of(row)], row, len(ranked)))
+    def chances(row: Row) -> float:
+        return targets / _share(places[RowKey.of(row)], row, len(ranked))
 
-    def judge(row: Row) -> Verdict:
-        luck = luck_of(row, row["lead"])
+    def judge(row: Row, control_luck: float = 0.0) -> Verdict:
         score = better_score(row)
-        first_under = [each for each in (score, *Score) if row[each.column("pooled_rank")] == 1]
-        if luck > FALSE_CLAIM_RATE:
-            finding = Finding.NO_EVIDENCE
-        elif first_under:
-            finding, score = Finding.RECOVERED, first_under[0]
-        else:
-            finding = Finding.LEAKS
-        return Verdict(finding, row, score, luck, ranked, controls)
+        first_under = [each for each in (score, *Score) if each.of(row, "pooled_rank") == 1]
+        finding, luck, unconfirmed = claim(
+            row["lead"], chances(row), bool(first_under), control_luck
+        )
+        score = first_under[0] if finding is Finding.RECOVERED else score
+        return Verdict(finding, row, score, luck, ranked, controls, unconfirmed)
 
-    def checked(claim: Verdict) -> Verdict:
-        if Control.of(claim.attack) is Control.NO:
-            return claim
-        witness = claim if claim.control else _stand_in(claim, claims)
-        unchecked = is_unchecked((witness or claim).attack, witness.control if witness else None)
+    def checked(own: Verdict) -> Verdict:
+        if Control.of(own.attack) is Control.NO:
+            return own
+        witness = own if own.control else _stand_in(own, claims)
+        unchecked = is_unchecked((witness or own).attack, witness.control if witness else None)
         if unchecked or not witness or not (control := witness.control):
-            return replace(claim, unconfirmed=True, unchecked=unchecked)
-        if Method.of(control) is Method.WRONG_KEY:
-            luck = luck_of(witness.attack, _lead_over_wrong_key(witness.attack, control))
+            return replace(judge(own.attack, control_luck=1.0), unchecked=unchecked)
+        if Kind.of(control) is Kind.WRONG_KEY:
+            luck = _chance(_lead_over_wrong_key(witness.attack, control), chances(witness.attack))
         else:
-            luck = _chance(control["excess_lead"]) * targets * len(controls)
-        if luck > FALSE_CLAIM_RATE:
-            return replace(claim, witness=control, unconfirmed=True)
-        return replace(claim, witness=control, luck=max(claim.luck, luck))
+            luck = _chance(control["excess_lead"], targets * len(controls))
+        return replace(judge(own.attack, luck), witness=control)
 
     judged = list(map(judge, ranked))
     claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
     settled = list(map(checked, claims))
     quoted = min(
         settled,
-        key=lambda claim: (claim.unconfirmed, list(Finding).index(claim.finding)),
+        key=lambda verdict: (verdict.unconfirmed, list(Finding).index(verdict.finding)),
         default=judged[0],
     )
-    passed = {RowKey.of(claim.attack) for claim in settled if _ignores_text(claim)}
+    passed = {RowKey.of(verdict.attack) for verdict in settled if _ignores_text(verdict)}
     is_passed_over = settled and settled[0] is not quoted and settled[0].unconfirmed
     return replace(
         quoted,
@@ -187,30 +217,30 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     )
 
 
-def _chance(lead: float) -> float:
-    return math.exp(-(max(lead, 0.0) ** 2) / 2)
+def _chance(lead: float, chances: float) -> float:
+    return min(1.0, math.exp(-(max(lead, 0.0) ** 2) / 2) * chances)
 
 
-def _stand_in(claim: Verdict, claims: Iterable[Verdict]) -> Verdict | None:
+def _stand_in(verdict: Verdict, claims: Iterable[Verdict]) -> Verdict | None:
     """A network or ensemble without a control follows the strongest like network that has one."""
-    if Method.of(claim.attack).is_classical:
+    if Kind.of(verdict.attack) is Kind.CLASSICAL:
         return None
     alike = (
         other
         for other in claims
-        if Method.of(other.attack).is_network
-        and other.attack["leakage"] == claim.attack["leakage"]
-        and Control.of(other.attack) is Control.of(claim.attack)
+        if Kind.of(other.attack).is_network
+        and other.attack["leakage"] == verdict.attack["leakage"]
+        and Control.of(other.attack) is Control.of(verdict.attack)
         and other.control
     )
     return next(alike, None)
 
 
-def _ignores_text(claim: Verdict) -> bool:
+def _ignores_text(verdict: Verdict) -> bool:
     """Whether its own control shows that the text would not lead it to a wrong key."""
-    if claim.unconfirmed or not (control := claim.control):
+    if verdict.unconfirmed or not (control := verdict.control):
         return False
-    return Method.of(control) is Method.WRONG_KEY or bool(control["text_pull"] < 1)
+    return Kind.of(control) is Kind.WRONG_KEY or bool(control["text_pull"] < 1)
 
 
 def _share(place: int, row: Row, tried: int) -> float:
@@ -221,7 +251,7 @@ def _share(place: int, row: Row, tried: int) -> float:
     """
     if row["attack_sets"] > 1:
         return ((place == 0) + 1 / tried) / 2
-    choices: int = row["epochs_trained"] if Method.of(row) is Method.BEST_EPOCH else 1
+    choices: int = row["epochs_trained"] if Kind.of(row) is Kind.BEST_EPOCH else 1
     return 1 / (2 * tried * choices)
 
 
@@ -234,3 +264,11 @@ def _lead_over_wrong_key(attack: Row, control: Row) -> float:
     tells_as_much = control["lead"] > 1 and control["val_pi"] >= attack["val_pi"] / 2
     left = attack["lead"] ** 2 - (max(control["lead"], 0) + _ONE_SIDED_95) ** 2
     return 0.0 if leads_as_far or tells_as_much else math.sqrt(max(left, 0))
+
+
+VERDICT_COLUMNS = (
+    *("byte", "leakage", "classes", "shared_key", "lead", "pooled_traces"),
+    *("attack_traces", "attack_sets", "selection_sets"),
+    *(score.column(name) for score in Score for name in ("pooled_rank", "set_ge", "set_tn")),
+)
+"""What a table needs for a verdict."""

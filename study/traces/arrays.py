@@ -50,6 +50,10 @@ class LoadedArray(StoredArray):
     ) -> None:
         self.shape, self.dtype, self._load = shape, dtype, load
 
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> "LoadedArray":
+        return cls(values.shape, values.dtype, lambda: values)
+
     @cached_property
     def _values(self) -> NDArray[Any]:
         return self._load()

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from study.traces.arrays import LoadedArray
 
 BLOCK_BYTES = 1 << 25
 """Traces are read, and shared with workers, in blocks of about this size."""
@@ -32,6 +34,16 @@ class TraceGroup:
     values_per_sample: int = 1
     """How many stored values are read for each."""
     is_simulated: bool = False
+
+    @classmethod
+    def in_memory(cls, traces: NDArray[Any], fields: Mapping[str, NDArray[np.uint8]]) -> Self:
+        """`traces` is shaped (count, samples)."""
+        count, samples = traces.shape
+        return cls(count, samples, traces.dtype, fields, LoadedArray.of(traces).blocks)
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.samples * self.dtype.itemsize
 
     def blocks(self, samples: slice = _ALL) -> Iterator[NDArray[Any]]:
         """Contiguous blocks of rows, in the stored dtype and this machine's byte order."""
@@ -91,20 +103,6 @@ class TraceGroup:
         fields = {name: np.concatenate([self.fields[name], other.fields[name]]) for name in shared}
         dtype = np.result_type(self.dtype, other.dtype)
         return replace(self, count=self.count + other.count, dtype=dtype, fields=fields, read=read)
-
-    def window(self, start: int, stop: int, average: int = 1) -> "TraceGroup":
-        """These samples, as float32 means of `average` each if that is above 1."""
-        width = (stop - start) // average
-
-        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
-            left, right, _ = samples.indices(width)
-            stored = slice(start + left * average, start + right * average)
-            for block in self.read(first, end, rows, stored):
-                runs = np.ascontiguousarray(block).reshape(len(block), -1, average)
-                yield block if average == 1 else runs.mean(axis=2, dtype=np.float64)
-
-        dtype = self.dtype if average == 1 else np.dtype(np.float32)
-        return replace(self, samples=width, dtype=dtype, read=read, values_per_sample=average)
 
 
 @dataclass(frozen=True)

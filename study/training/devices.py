@@ -21,12 +21,23 @@ def default_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def dedicate_process() -> None:
-    """Set a process up to do nothing but train."""
+@contextmanager
+def reproducible() -> Iterator[None]:
+    """The settings of torch under which a row does not depend on where it is made."""
+    threads, allow_tf32 = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     # Rows would differ in their last digits with the number of threads.
     torch.set_num_threads(1)
     # Rows say float32, and cuDNN would convolve with ten bits of mantissa.
     torch.backends.cudnn.allow_tf32 = False
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+        torch.backends.cudnn.allow_tf32 = allow_tf32
+
+
+def dedicate_process() -> None:
+    """Set a process up to do nothing but train. This cannot be undone."""
     if platform.libc_ver()[0] == "glibc":
         # Otherwise every step returns its activations to the kernel, and faults them in again.
         for option, size in _MALLOC_OPTIONS.items():
@@ -35,6 +46,7 @@ def dedicate_process() -> None:
 
 def release_memory() -> None:
     """Return to the system what the last stage of work has freed."""
+    torch.cuda.empty_cache()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -67,17 +79,46 @@ def provenance(device: torch.device, started: float) -> dict[str, Any]:
     }
 
 
-@contextmanager
-def isolated(device: torch.device, seed: int) -> Iterator[None]:
-    """Seed torch for one training, and leave nothing behind for the next one in this process."""
-    on_gpu = device.type == "cuda"
-    with torch.random.fork_rng(devices=[device] if on_gpu else []):
-        torch.manual_seed(seed)
+class OwnGenerator:
+    """One training's random numbers: inside `with`, torch's global generators are its own.
+
+    Users' networks draw from the global ones, so they are swapped and not passed around.
+    """
+
+    def __init__(self, device: torch.device, seed: int) -> None:
+        self._cards, self._depth = [device] if device.type == "cuda" else [], 0
+        with torch.random.fork_rng(devices=self._cards):
+            torch.manual_seed(seed)
+            self._set_aside = self._current()
+
+    def __enter__(self) -> None:
+        self._depth += 1
+        if self._depth == 1:
+            self._swap()
+
+    def __exit__(self, *_: object) -> None:
+        self._depth -= 1
+        if self._depth == 0:
+            self._swap()
+
+    def state_dict(self) -> dict[str, Any]:
+        with self:
+            return {"states": self._current()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        with self:
+            self._install(state["states"])
+
+    def _swap(self) -> None:
+        states, self._set_aside = self._set_aside, self._current()
+        self._install(states)
         # Dying units fill the optimiser with denormals, which are many times slower.
-        torch.set_flush_denormal(True)
-        try:
-            yield
-        finally:
-            torch.set_flush_denormal(False)
-            if on_gpu:
-                torch.cuda.empty_cache()
+        torch.set_flush_denormal(self._depth > 0)
+
+    def _current(self) -> list[torch.Tensor]:
+        return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, self._cards)]
+
+    def _install(self, states: list[torch.Tensor]) -> None:
+        torch.set_rng_state(states[0])
+        for state, card in zip(states[1:], self._cards, strict=True):
+            torch.cuda.set_rng_state(state, card)

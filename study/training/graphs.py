@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-Step = Callable[[Tensor, Tensor], None]
+BatchStep = Callable[[Tensor, Tensor], None]
 """Trains on one batch of inputs and labels."""
 
 _WARM_UP_STEPS = 3
@@ -15,7 +15,7 @@ _WARM_UP_STEPS = 3
 class GraphedStep:
     """Every batch is trained on exactly once. One of another size takes the plain step."""
 
-    def __init__(self, step: Step, batch_size: int) -> None:
+    def __init__(self, step: BatchStep, batch_size: int) -> None:
         self._step, self._batch_size = step, batch_size
         self._plain_steps = 0
         self._stream = torch.cuda.Stream()

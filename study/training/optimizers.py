@@ -27,6 +27,10 @@ class Stepper(Protocol):
 
     def step(self) -> Any: ...
 
+    def state_dict(self) -> dict[str, Any]: ...
+
+    def load_state_dict(self, state: dict[str, Any], /) -> None: ...
+
 
 def make_optimizer(
     kind: Optimizer, parameters: Sequence[Tensor], rate: float, capturable: bool = False
@@ -58,6 +62,12 @@ class _OnePassOptimizer:
             np.zeros_like(each[: None if kind is Optimizer.ADAM else 0]) for each in self._weights
         ]
         self._steps = [0] * len(parameters)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"squares": self._squares, "means": self._means, "steps": self._steps}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._squares, self._means, self._steps = state["squares"], state["means"], state["steps"]
 
     def zero_grad(self) -> None:
         for parameter in self._parameters:

@@ -1,17 +1,17 @@
-"""Regularizers. To add one, override the hooks that it needs and list it in `REGULARIZERS`."""
+"""Regularizers. To add one, override the hooks that it needs and list it in `REGULARIZERS`.
+
+`--help` takes their names from here, so torch is imported only inside the hooks.
+"""
+
+from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
-import torch
-from torch import Tensor, nn
-from torch.nn import functional
-
-from study.training.kernels import dropout
-
-WEIGHT_LAYERS = (nn.Linear, nn.Conv1d)
+if TYPE_CHECKING:
+    from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ class Dropout(Regularizer):
     upper_limit = 1.0
 
     def adapt(self, network: nn.Module) -> None:
-        dense = _layers(network, (nn.Linear,))
-        _insert_before(network, dense[1:] or dense, lambda _: dropout.Dropout(self.strength))
+        from study.training.layers import add_dropout
+
+        add_dropout(network, self.strength)
 
 
 @dataclass(frozen=True)
@@ -86,12 +87,9 @@ class BatchNorm(Regularizer):
     upper_limit = 1.0
 
     def adapt(self, network: nn.Module) -> None:
-        def normaliser(layer: nn.Module) -> nn.Module:
-            width = layer.get_parameter("weight").shape[1] * getattr(layer, "groups", 1)
-            return nn.BatchNorm1d(width, momentum=self.strength)
+        from study.training.layers import add_batch_norm
 
-        if not _layers(network, (nn.BatchNorm1d,)):
-            _insert_before(network, _layers(network, WEIGHT_LAYERS)[1:], normaliser)
+        add_batch_norm(network, self.strength)
 
 
 @dataclass(frozen=True)
@@ -117,7 +115,7 @@ class InputNoise(Regularizer):
     strength: float = 0.5
 
     def perturb(self, inputs: Tensor) -> Tensor:
-        return inputs + self.strength * torch.randn_like(inputs)
+        return inputs + self.strength * inputs.new_empty(inputs.shape).normal_()
 
 
 @dataclass(frozen=True)
@@ -128,9 +126,11 @@ class RandomShift(Regularizer):
     whole_strength = True
 
     def perturb(self, inputs: Tensor) -> Tensor:
+        import torch
+
         count, samples = inputs.shape
         reach = min(int(self.strength), samples)
-        windows = functional.pad(inputs, (reach, reach)).unfold(1, samples, 1)
+        windows = torch.nn.functional.pad(inputs, (reach, reach)).unfold(1, samples, 1)
         starts = torch.randint(2 * reach + 1, (count,), device=inputs.device)
         return windows[torch.arange(count, device=inputs.device), starts]
 
@@ -160,17 +160,5 @@ REGULARIZERS: dict[str, type[Regularizer]] = {
 }
 
 
-def _layers(network: nn.Module, kinds: tuple[type[nn.Module], ...]) -> list[str]:
-    return [name for name, layer in network.named_modules() if isinstance(layer, kinds)]
-
-
 def _weights(network: nn.Module) -> list[Tensor]:
     return [parameter for parameter in network.parameters() if parameter.ndim > 1]
-
-
-def _insert_before(
-    network: nn.Module, names: Sequence[str], make: Callable[[nn.Module], nn.Module]
-) -> None:
-    for name in names:
-        layer = network.get_submodule(name)
-        network.set_submodule(name, nn.Sequential(make(layer), layer))

@@ -1,19 +1,23 @@
-"""The fit loop, for CPU and CUDA alike. It waits for the device once per epoch, never per step."""
+"""A training, on a CPU or CUDA alike. It waits for the device once per epoch, never per step."""
 
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.seeds import stable_seed
+from study.training.devices import OwnGenerator, release_memory
 from study.training.examples import Examples, Indices
-from study.training.graphs import GraphedStep, Step
-from study.training.optimizers import make_optimizer
+from study.training.graphs import BatchStep, GraphedStep
+from study.training.optimizers import Stepper, make_optimizer
 from study.training.recipe import Recipe
+from study.training.regularizers import Regularizer
 
 
 @dataclass(frozen=True)
@@ -23,49 +27,100 @@ class Performance:
     accuracy: float
 
 
-def fit(
-    network: nn.Module,
-    examples: Examples,
-    count: int,
-    recipe: Recipe,
-    order_seed: int,
-    graphed: bool = False,
-) -> Iterator[Performance]:
-    """Train on the first `count` examples, yielding each epoch's running performance.
+class Training:
+    """A network that is being fitted to the first `count` examples, an epoch per `step`.
 
-    It ends early on a non-finite loss, or when the regularizer says so. `graphed` replays the step
-    as a CUDA graph, on a GPU.
+    `seed` fixes the initial weights, the order of the examples and every other random number, and
+    no other work in the process changes them. `graphed` replays each batch as a CUDA graph.
     """
-    tally = _Tally(examples.device)
-    step = _make_step(network, recipe, tally, graphed and examples.device.type == "cuda")
-    shuffler = np.random.default_rng(order_seed)
-    trained = trained_count(count, recipe)
-    held_out_losses: list[float] = []
-    best_state = None
-    for _ in range(recipe.epochs):
+
+    def __init__(
+        self,
+        build: Callable[[], nn.Module],
+        examples: Examples,
+        count: int,
+        recipe: Recipe,
+        seed: int,
+        graphed: bool = False,
+    ) -> None:
+        self._examples, self._count, self._recipe = examples, count, recipe
+        self.trained = count - math.ceil(count * recipe.regularizer.held_out_share)
+        """How many of the examples are trained on; the last ones may be held out."""
+        self.generator = OwnGenerator(examples.device, stable_seed("weights", seed))
+        with self.generator:
+            self.network = build().to(examples.device)
+        graphed = graphed and examples.device.type == "cuda"
+        parameters = list(self.network.parameters())
+        self._optimizer = make_optimizer(
+            recipe.optimizer, parameters, recipe.learning_rate, graphed
+        )
+        self._tally = _Tally(examples.device)
+        self._fit = _batch_step(self.network, self._optimizer, recipe.regularizer, self._tally)
+        if graphed:
+            self._fit = GraphedStep(self._fit, recipe.batch_size)
+        self._state = _State(np.random.default_rng(stable_seed("order", seed)))
+
+    def epochs(self) -> Iterator[Performance]:
+        """Steps to the end. Then the network is at the epoch that the regularizer keeps."""
+        while not self._state.is_over:
+            yield self.step()
+        if self._state.best_weights:
+            self.network.load_state_dict(self._state.best_weights)
+
+    def step(self) -> Performance:
+        """One epoch, and its running performance."""
+        state, recipe = self._state, self._recipe
         # Shuffled before the held-out rows are removed, so that every variant sees one order.
-        order = shuffler.permutation(count)
-        network.train()
-        for inputs, labels in examples.batches(order[order < trained], recipe.batch_size):
-            step(inputs, labels)
-        epoch = tally.collect(trained)
-        yield epoch
-        if not math.isfinite(epoch.loss):
-            break
-        if trained < count:
-            loss = measure(network, examples, np.arange(trained, count), recipe.batch_size).loss
-            if loss < min(held_out_losses, default=math.inf):
-                best_state = copy.deepcopy(network.state_dict())
-            held_out_losses.append(loss)
-            if recipe.regularizer.should_stop(held_out_losses):
-                break
-    if best_state is not None:
-        network.load_state_dict(best_state)
+        order = state.shuffler.permutation(self._count)
+        state.epoch += 1
+        with self.generator:
+            self.network.train()
+            for batch in self._examples.batches(order[order < self.trained], recipe.batch_size):
+                self._fit(*batch)
+            running = self._tally.collect(self.trained)
+            stops = not math.isfinite(running.loss) or self._stops_early()
+        state.is_over = stops or state.epoch == recipe.epochs
+        return running
+
+    def release(self) -> None:
+        """Frees the gradients and the optimiser's state. No step can follow."""
+        self.network.zero_grad()
+        del self._optimizer, self._fit
+        release_memory()
+
+    def save(self) -> dict[str, Any]:
+        """All that an equal training needs to go on from here. Later steps leave it alone."""
+        parts = {name: part.state_dict() for name, part in self._parts.items()}
+        return copy.deepcopy(parts | {"state": vars(self._state)})
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        saved = copy.deepcopy(saved)
+        for name, part in self._parts.items():
+            part.load_state_dict(saved[name])
+        self._state = _State(**saved["state"])
+
+    @property
+    def _parts(self) -> dict[str, Any]:
+        return {"network": self.network, "optimizer": self._optimizer, "generator": self.generator}
+
+    def _stops_early(self) -> bool:
+        state, held_out = self._state, np.arange(self.trained, self._count)
+        if not len(held_out):
+            return False
+        loss = measure(self.network, self._examples, held_out, self._recipe.batch_size).loss
+        if loss < min(state.held_out_losses, default=math.inf):
+            state.best_weights = copy.deepcopy(self.network.state_dict())
+        state.held_out_losses.append(loss)
+        return self._recipe.regularizer.should_stop(state.held_out_losses)
 
 
-def trained_count(count: int, recipe: Recipe) -> int:
-    """How many of `count` examples are trained on; the last ones may be held out."""
-    return count - math.ceil(count * recipe.regularizer.held_out_share)
+@dataclass
+class _State:
+    shuffler: np.random.Generator
+    epoch: int = 0
+    is_over: bool = False
+    held_out_losses: list[float] = field(default_factory=list)
+    best_weights: Mapping[str, Tensor] | None = None
 
 
 @torch.no_grad()
@@ -93,10 +148,9 @@ def measure(network: nn.Module, examples: Examples, rows: Indices, batch_size: i
     return tally.collect(len(rows))
 
 
-def _make_step(network: nn.Module, recipe: Recipe, tally: "_Tally", graphed: bool) -> Step:
-    regularizer, parameters = recipe.regularizer, list(network.parameters())
-    optimizer = make_optimizer(recipe.optimizer, parameters, recipe.learning_rate, graphed)
-
+def _batch_step(
+    network: nn.Module, optimizer: Stepper, regularizer: Regularizer, tally: "_Tally"
+) -> BatchStep:
     def step(inputs: Tensor, labels: Tensor) -> None:
         log_probs = _log_probs(network, regularizer.perturb(inputs))
         loss = functional.nll_loss(log_probs, labels)
@@ -105,7 +159,7 @@ def _make_step(network: nn.Module, recipe: Recipe, tally: "_Tally", graphed: boo
         optimizer.step()
         tally.add(loss.detach(), log_probs.detach(), labels)
 
-    return GraphedStep(step, recipe.batch_size) if graphed else step
+    return step
 
 
 def _log_probs(network: nn.Module, inputs: Tensor) -> Tensor:

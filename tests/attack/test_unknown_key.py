@@ -12,26 +12,24 @@ from study.attack import load_model
 from study.attack.saved import run_verdicts
 from study.cli.analyze import app
 from study.sca.aes import round_keys
-from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.report.build import build_report
 from study.traces.formats import open_traces
 from tests.attack.devices import KEY, OTHER_KEY, SPACING, acquisition, save
-from tests.inline import run_inline
+from tests.studies import tiny_study
 
 VERIFIED = f"Key: {OTHER_KEY.tobytes().hex()}\nVerified"
 
 
 def whole_key_run(folder, leakage, **options):
     data = save(folder / "known.npz", acquisition(2000, leakage))
-    return run_inline(folder, leakage, data=data, sizes=(1200,), whole_key=True, **options)[0]
+    return tiny_study(folder, leakage, data=data, sizes=(1200,), byte="all", **options)[0]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     """The window holds only the studied byte."""
-    reading = ReadOptions(window=(60, 90), average=2)
-    return whole_key_run(tmp_path_factory.mktemp("hw"), "hw", reading=reading)
+    return whole_key_run(tmp_path_factory.mktemp("hw"), "hw", window=(60, 90), average=2)
 
 
 def attack(run, path, *options, status=0):
@@ -59,7 +57,9 @@ def test_every_byte_gets_its_own_window_a_verdict_and_a_place_in_the_keys_rank(r
 
 def test_no_file_of_a_run_holds_the_key(run):
     (space,) = run.manifest()["spaces"].values()
-    assert [set(each) for each in space["other_bytes"].values()] == [{"window"}] * 15
+    assert [set(each) for each in space["other_bytes"].values()] == [
+        {"window", "preprocessing"}
+    ] * 15
     for path in filter(Path.is_file, run.folder.rglob("*")):
         content = path.read_bytes()
         assert not any(
@@ -146,8 +146,8 @@ def test_hd_models_give_the_master_key_through_the_key_schedule(tmp_path):
 @pytest.mark.parametrize("leakage", ["hw", "id"])
 def test_a_model_that_only_learnt_the_plaintext_claims_nothing(tmp_path, leakage):
     data = save(tmp_path / "known.npz", acquisition(6000, "text"))
-    options = {"data": data, "sizes": (4000,), "reading": ReadOptions(window=(70, 90))}
-    run, _ = run_inline(tmp_path, leakage, epochs=12, **options)
+    options = {"data": data, "sizes": (4000,), "window": (70, 90)}
+    run, _ = tiny_study(tmp_path, leakage, epochs=12, **options)
     (verdict,) = run_verdicts(run)
     assert verdict.rank == 1 and verdict.label == "unconfirmed"
     (byte,) = attack(run, new_traces(tmp_path, 2000, "text"), "--json")["bytes"]
@@ -162,8 +162,8 @@ def test_an_id_model_that_learnt_the_plaintext_gets_no_credit_from_hws_control(t
 
     data = save(tmp_path / "known.npz", device(4000, KEY, 0))
     for leakage in ("hw", "id"):
-        options = {"data": data, "sizes": (3000,), "reading": ReadOptions(window=(60, 90))}
-        run, _ = run_inline(tmp_path, leakage, **options)
+        options = {"data": data, "sizes": (3000,), "window": (60, 90)}
+        run, _ = tiny_study(tmp_path, leakage, **options)
     (verdict,) = run_verdicts(run)
     assert (verdict.label, verdict.attack["leakage"]) == ("recovered", "hw")
     assert verdict.passed_over["leakage"] == "id"
@@ -185,5 +185,5 @@ def test_the_real_software_key_from_traces_without_it(real_data, tmp_path):
     arrays = {"traces": np.concatenate(list(group.blocks())), **group.fields}
     known = save(tmp_path / "known.npz", {name: a[:800] for name, a in arrays.items()})
     new = save(tmp_path / "new.npz", {name: a[800:] for name, a in arrays.items()}, ["key"])
-    run, _ = run_inline(tmp_path, "hw", data=known, sizes=(600,), whole_key=True)
+    run, _ = tiny_study(tmp_path, "hw", data=known, sizes=(600,), byte="all")
     assert "Key: 2b7e2b1628aed2a6abf7158809cf4f3c" in attack(run, new)

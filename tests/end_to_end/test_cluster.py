@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from tests.faults import run_without_ray
+from tests.commands import invoke
 from tests.hosts import can_make_hosts, link_cut, two_hosts
 from tests.scripts import (
     ROOT,
@@ -106,7 +106,7 @@ def test_the_readmes_job_recovers_a_real_key_byte_across_a_cut_link(
     assert job.returncode == 0, output
     assert "Verdict on last round key byte 5 (0xd6): recovered" in output.splitlines()
     assert rows_when_cut < len(journal_lines(out))
-    run_without_ray(*study, "--out", tmp_path / "local")
+    invoke("run_study.py", *study, "--out", tmp_path / "local")
     assert_same_rows(tmp_path / "local", out)
 
 

@@ -12,7 +12,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from tensorboard.plugins.hparams.metadata import parse_session_start_info_plugin_data
 from tensorboard.util.tensor_util import make_ndarray
 
-from study.sca.rows import RECORD_COLUMNS
+from study.sca.rows import TRIAL_COLUMNS
 from tests.builders import MLP
 from tests.commands import invoke, verdicts
 from tests.scripts import (
@@ -62,7 +62,7 @@ def test_a_run_leaves_its_documented_files_and_columns(reference):
     assert not [path for path in files if path.suffix in (".pkl", ".pt", ".partial")]
     assert str(reference.out.parent) not in (reference.out / "study.json").read_text()
     table = pd.read_parquet(reference.out / "trials.parquet")
-    assert set(table) == {*RECORD_COLUMNS, *MLP}
+    assert set(table) == {*TRIAL_COLUMNS, *MLP}
     assert len(table) == len(journal_lines(reference.out))
     documented = (ROOT / "docs/results.md").read_text()
     side = pd.read_parquet(reference.out / "attacks.parquet")

@@ -23,7 +23,7 @@ class Job:
 class Work:
     def __init__(self, jobs):
         self._queue, self._count = list(jobs), len(jobs)
-        self.rows, self.errors = {}, {}
+        self.rows, self.errors, self.queue = {}, {}, self
 
     @property
     def finished(self):
@@ -39,9 +39,9 @@ class Work:
     def on_epochs(self, training, epochs):
         pass
 
-    def on_result(self, training, result):
+    def on_results(self, training, results):
         assert training.name not in self.rows
-        self.rows[training.name] = result.row
+        self.rows[training.name] = results[-1].row
 
     def on_failure(self, training, error):
         self.errors[training.name] = error
@@ -64,7 +64,7 @@ def payload(meeting=None, company=0):
                     time.sleep(0.1)
             (block,) = arrays["traces"].blocks
             card = (ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids())
-            return Result(
+            result = Result(
                 {
                     "card": card,
                     "share": bundle["GPU"],
@@ -72,6 +72,7 @@ def payload(meeting=None, company=0):
                     "shared": not (block.flags.writeable or block.flags.owndata),
                 }
             )
+            return [result]
 
         return train
 

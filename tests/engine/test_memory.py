@@ -96,8 +96,7 @@ def with_small_disks(disks, code):
 
 SHARE = """
 from study.engine.resources import Limits
-from study.engine.startup import prepare_environment, ray_session
-prepare_environment(None)
+from study.engine.startup import ray_session
 import numpy as np, ray
 
 # Stands in for 10 GB, above which Ray refuses a store that /dev/shm cannot hold.

@@ -1,16 +1,16 @@
 """Needs only torch, NumPy, numba and pytest."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
 
-from study.sca.methods.network import train
 from study.training.examples import ScaledExamples
 from study.training.regularizers import REGULARIZERS
-from study.training.training import fit
-from tests.builders import dataset, mlp
+from study.training.training import Training
+from tests.builders import dataset, mlp, train
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -65,13 +65,14 @@ def test_waits_for_the_card_do_not_grow_with_the_steps(name, recwarn):
     def waits(count):
         configuration = mlp(REGULARIZERS[name](), epochs=1)
         examples = ScaledExamples(data.profiling, np.zeros(2000), data.scaler(2000), CUDA)
-        network = configuration.build(16, 9).to(CUDA)
+        build = partial(configuration.build, 16, 9)
+        training = Training(build, examples, count, configuration.recipe, 0)
         data.profiling.resident(CUDA)
         recwarn.clear()
         warnings.simplefilter("always")
         torch.cuda.set_sync_debug_mode("warn")
         try:
-            list(fit(network, examples, count, configuration.recipe, 0))
+            list(training.epochs())
         finally:
             torch.cuda.set_sync_debug_mode("default")
         return sum("synchroniz" in str(each.message) for each in recwarn)

@@ -5,26 +5,23 @@ import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from study.analysis import RegimeRule, verdict_table
+from study.analysis import verdict_table
 from study.analysis.sources import load_sources
 from study.attack import load_model
-from study.cli import analyze, run
 from study.records.damage import Damage
-from study.records.rows import RowKey
-from study.records.run import Run
-from study.sca.metrics.scores import selection_merit
-from study.sca.report.findings import Findings
+from study.sca.records import SideChannelRun
 from study.sca.report.wording import notices
+from study.sca.rows import ATTACKS
 from tests.attack.devices import KEY, acquisition, save
-from tests.inline import run_inline, without_ray
+from tests.commands import analyze, run_study
+from tests.studies import tiny_study
 
 OPTIONS = {"sizes": (200,), "models": 2, "epochs": 25, "remedies": ("dropout",)}
 
 
 def study(folder, **options):
-    return run_inline(folder, "hw", data=folder / "known.npz", **OPTIONS | options)
+    return tiny_study(folder, "hw", data=folder / "known.npz", **OPTIONS | options)
 
 
 def small_capture(folder):
@@ -42,13 +39,7 @@ def whole(tmp_path_factory):
 @pytest.fixture
 def copy(whole, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(whole.folder.parent, tmp_path / "copy"))
-    return Run(Path("run"), RowKey)
-
-
-def invoke(app, line):
-    result = CliRunner().invoke(app, line.split())
-    assert result.exit_code == 0, (result.output, result.exception)
-    return result.output
+    return SideChannelRun(Path("run"))
 
 
 def content(stored):
@@ -63,7 +54,7 @@ def truncate(path):
 
 
 def test_a_run_that_is_whole_has_no_damage(whole):
-    assert Damage.of(whole, selection_merit).notes() == []
+    assert Damage.of(whole).notes() == []
 
 
 def test_each_kind_of_file_is_named_and_only_its_own_work_is_repeated(whole, copy):
@@ -76,25 +67,24 @@ def test_each_kind_of_file_is_named_and_only_its_own_work_is_repeated(whole, cop
             path.write_bytes(path.read_bytes()[:-64] + b"\xff" * 64)
         else:
             (truncate if number % 2 else Path.unlink)(path)
-        assert Damage.of(copy, selection_merit).files == [str(path.relative_to(copy.folder))]
+        assert Damage.of(copy).files == [str(path.relative_to(copy.folder))]
         assert study(Path())[1] == (path in files)
         assert content(copy) == content(whole)
 
 
 def test_the_commands_work_around_a_truncated_model(whole, copy, monkeypatch):
-    without_ray(monkeypatch)
     attack = "attack run --data=known.npz --json"
-    best = json.loads(invoke(analyze.app, attack))["secrets"][0]["bytes"][0]["model"]
+    best = json.loads(analyze(attack))["secrets"][0]["bytes"][0]["model"]
     truncate(Path(f"run/models/{best}.safetensors"))
     shutil.rmtree(copy.tensorboard_path)
-    found = json.loads(invoke(analyze.app, attack))
+    found = json.loads(analyze(attack))
     (byte,) = found["secrets"][0]["bytes"]
     assert best in found["notes"][0] and byte["model"] != best and byte["likeliest"][0] == KEY[2]
     with pytest.warns(UserWarning, match=best):
         load_model("run")
-    assert best in invoke(analyze.app, "report run")
+    assert best in analyze("report run")
     Path("run/report/.report-files").unlink()
-    assert best in invoke(run.app, "--space=tiny_hw.toml --data=known.npz --out=run")
+    assert best in run_study("--space=tiny_hw.toml --data=known.npz --out=run")
     assert content(copy) == content(whole)
     assert "Damaged" not in Path("run/report/index.html").read_text()
     boards = [
@@ -113,23 +103,23 @@ def test_a_journal_cut_short_makes_the_study_unfinished(whole, copy, journal, cu
     else:
         truncate(path)
     if cut == "without its table":
-        for name in copy.table_names():
-            (copy.folder / name).unlink()
+        for name in copy.table_names:
+            copy.table_path(name).unlink()
     assert verdict_table("run")["unfinished"].tolist() == [True]
-    assert Damage.of(copy, selection_merit).cut_short == [journal]
+    assert Damage.of(copy).cut_short == [journal]
     study(Path())
     assert content(copy) == content(whole)
     assert verdict_table("run")["unfinished"].tolist() == [False]
 
 
 def test_the_report_says_unfinished_and_names_the_journal(copy):
-    copy.attacks_path.unlink()
-    text = " ".join(notices(Findings.of(load_sources([copy.folder]), RegimeRule(), None)))
+    copy.journal_path(ATTACKS).unlink()
+    text = " ".join(notices(load_sources([copy.folder])))
     assert "study is unfinished" in text and "Rows are missing from attacks.jsonl" in text
 
 
 @pytest.mark.parametrize(
-    "options", [{"search": "optuna", "epochs": 2}, {"whole_key": True, "epochs": 1, "models": 1}]
+    "options", [{"search": "optuna", "epochs": 2}, {"byte": "all", "epochs": 1, "models": 1}]
 )
 def test_all_models_come_back_after_a_guided_search_or_for_all_bytes(tmp_path, options):
     small_capture(tmp_path)

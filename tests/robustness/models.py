@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 from study.robustness.networks import build_network
-from study.robustness.terms import Family
 
 CLASSES = 4
 
@@ -31,7 +30,7 @@ def tensors(count, seed=1):
 @cache
 def small_cnn():
     torch.manual_seed(0)
-    network, (images, labels) = build_network(Family.CNN, 4, (1, 10, 10), CLASSES), tensors(600, 0)
+    network, (images, labels) = build_network("cnn", 4, (1, 10, 10), CLASSES), tensors(600, 0)
     optimizer = torch.optim.Adam(network.parameters(), 0.01)
     for _ in range(120):
         optimizer.zero_grad()

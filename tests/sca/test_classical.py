@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from study.records.rows import Method
 from study.sca.comparison import tn_interval
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.methods.classical import attack_classically
+from study.sca.methods.classical import CLASSICAL
 from study.sca.methods.dataset import Dataset
+from study.sca.methods.method import Host
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.scores import Score, confirmation_sets
@@ -39,12 +39,17 @@ def hidden_under_shared_noise(leakage):
     return split(traces.astype(np.float32), fields, target, 4000, AttackSets(1, 2000, 600, 30))
 
 
+def attack_classically(data, size, name):
+    (method,) = (each for each in CLASSICAL if each.name == name)
+    (result,) = method.run(data, size, Host())
+    return result
+
+
 @pytest.mark.parametrize("leakage", [Leakage.HW, Leakage.ID])
 def test_the_template_cancels_shared_noise_and_nears_the_best_possible(leakage):
     data = hidden_under_shared_noise(leakage)
     template, correlation = (
-        attack_classically(data, 4000, method).row
-        for method in (Method.TEMPLATE, Method.CORRELATION)
+        attack_classically(data, 4000, method).row for method in ("template", "correlation")
     )
     # What is left of the noise has a variance of about 2, as has the Hamming weight.
     assert template["val_pi"] == pytest.approx(np.log2(1 + 2 / 2) / 2, abs=0.06)
@@ -53,7 +58,7 @@ def test_the_template_cancels_shared_noise_and_nears_the_best_possible(leakage):
 
 def test_the_correlation_attack_orders_guesses_as_pearsons_does():
     data = hidden_under_shared_noise(Leakage.HW)
-    totals = attack_classically(data, 4000, Method.CORRELATION).weights["totals.scores"][-1]
+    totals = attack_classically(data, 4000, "correlation").weights["totals.scores"][-1]
     sample = data.attack_inputs.blocks[0][:, 3]
     pearson = [-np.corrcoef(sample, guess)[0, 1] for guess in data.attack.hypotheses.T]
     assert np.argmax(pearson) == totals.argmax() == 0
@@ -61,7 +66,7 @@ def test_the_correlation_attack_orders_guesses_as_pearsons_does():
 
 
 @pytest.mark.parametrize("size", [10, 25])
-@pytest.mark.parametrize("method", [Method.TEMPLATE, Method.CORRELATION])
+@pytest.mark.parametrize("method", ["template", "correlation"])
 def test_the_smallest_profiling_sets_give_a_row(size, method):
     result = attack_classically(hidden_under_shared_noise(Leakage.ID), size, method)
     assert result.row["status"] == "ok" and 1 <= result.row["ge"] <= 256
@@ -89,4 +94,4 @@ def test_the_template_matches_the_known_figures_on_real_traces(real_data, byte, 
     traces, sets = np.concatenate(list(group.blocks())), AttackSets(1, 5000, 5000)
     data = split(traces, group.fields, AesTarget(Leakage.HD, byte), 15_000, sets)
     # An attack that needs far fewer traces has probably seen the key.
-    assert 0.5 * known <= attack_classically(data, 15_000, Method.TEMPLATE).row["tn"] <= 1.2 * known
+    assert 0.5 * known <= attack_classically(data, 15_000, "template").row["tn"] <= 1.2 * known

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 import torch
 
-from study.sca.methods.network import train
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.networks.architecture import (
     Activation,
@@ -19,7 +18,7 @@ from study.sca.networks.configuration import Configuration
 from study.sca.networks.families import build_network
 from study.sca.planning.space_file import load_space
 from study.training.weights import count_parameters
-from tests.builders import PAPER_SPACES, dataset, mlp
+from tests.builders import PAPER_SPACES, dataset, mlp, train
 
 
 def parameters(layers, neurons, classes):

@@ -4,14 +4,13 @@ import pytest
 from study.sca.explanation import explain
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.network import train
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.lead import key_lead
 from study.sca.metrics.scores import Score
 from study.sca.verdict import Finding, decide, decide_per_target
 from study.training.examples import BlockArray
-from tests.builders import attack_on, log_softmax, mlp, random_fields, row
+from tests.builders import attack_on, log_softmax, mlp, random_fields, row, train
 
 
 def test_many_models_on_pure_noise_claim_nothing_though_some_rank_the_key_first():

@@ -5,7 +5,6 @@ import functools
 import http.server
 import threading
 import zipfile
-from pathlib import Path
 from types import SimpleNamespace
 
 import h5py
@@ -15,11 +14,10 @@ import pytest
 
 from study.errors import InputError
 from study.sca.aes import INVERSE_SBOX, encrypt, round_keys
-from study.sca.intake.options import ReadOptions
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.planning.plan import make_plan
-from study.sca.planning.request import SideChannelRequest
 from study.sca.simulator import Device, Simulator
+from study.studies import make_request
 from study.traces.catalogue import CATALOGUE, fetch
 from study.traces.formats import hdf5
 
@@ -83,9 +81,7 @@ def publish_aes_hd(server, stored_key, texts=BOTH_TEXTS, device_key=MASTER):
 
 
 def plan_aes_hd(folder, **reading):
-    return make_plan(
-        SideChannelRequest(("mlp_hd",), folder / "run", Path("aes_hd"), ReadOptions(**reading))
-    )
+    return make_plan(make_request(space="mlp_hd", out=folder / "run", data="aes_hd", **reading))
 
 
 def assert_labelled_by(plan, last_round_key):
@@ -102,7 +98,9 @@ def test_aes_hd_is_labelled_by_the_publishers_key(server, tmp_path, stored, text
     publish_aes_hd(server, STORED_KEYS[stored], texts)
     plan = plan_aes_hd(tmp_path)
     assert_labelled_by(plan, LAST_ROUND)
-    assert any("cannot be verified" in note for note in plan.data.notes) == (texts != BOTH_TEXTS)
+    assert any("cannot be verified" in note.text for note in plan.data.notes) == (
+        texts != BOTH_TEXTS
+    )
 
 
 @pytest.mark.parametrize("stored_key", [MASTER, MASTER[::-1], None])
@@ -111,7 +109,7 @@ def test_texts_that_contradict_the_publishers_key_are_refused(server, tmp_path, 
     with pytest.raises(InputError, match=r"aes_hd_ext\.h5.* not AES-128 .* publisher's key, 2b7e"):
         plan_aes_hd(tmp_path)
     assert_labelled_by(
-        plan_aes_hd(tmp_path, choices={"plaintext": "none", "key": "none"}), LAST_ROUND
+        plan_aes_hd(tmp_path, field={"plaintext": "none", "key": "none"}), LAST_ROUND
     )
 
 
@@ -120,15 +118,15 @@ def test_a_third_key_needs_the_users_word_where_texts_cannot_decide(server, tmp_
     publish_aes_hd(server, other, ("ciphertext",))
     with pytest.raises(InputError, match=r"neither the publisher's.*--field key=none"):
         plan_aes_hd(tmp_path)
-    assert_labelled_by(plan_aes_hd(tmp_path, choices={"key": "none"}), LAST_ROUND)
-    own = {"choices": {"key": "none"}, "key": other.tobytes(), "attack_key": other.tobytes()}
+    assert_labelled_by(plan_aes_hd(tmp_path, field={"key": "none"}), LAST_ROUND)
+    own = {"field": {"key": "none"}, "key": other.tobytes(), "attack_key": other.tobytes()}
     assert_labelled_by(plan_aes_hd(tmp_path, **own), round_keys(other)[-1])
 
 
 def test_a_data_set_is_downloaded_once_and_split_as_in_the_paper(server, tmp_path):
     publish_aes_hd(server, STORED_KEYS["master"])
     for _ in range(2):
-        plan = make_plan(SideChannelRequest(("mlp_hd",), tmp_path / "run", Path("aes_hd")))
+        plan = plan_aes_hd(tmp_path)
     split = plan.data.measurements
     assert server.requests == ["/set.h5"]
     assert (plan.settings.sizes, split.attack.count, plan.experiments[0].target.byte) == (
@@ -173,4 +171,4 @@ def test_offline_the_message_gives_the_address_and_the_place(server, tmp_path):
 
 def test_a_misspelt_name_gets_the_nearest(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'ascad_variable'"):
-        make_plan(SideChannelRequest(("mlp_hw",), tmp_path / "run", Path("ascad_variabel")))
+        make_plan(make_request(space="mlp_hw", out=tmp_path / "run", data="ascad_variabel"))

@@ -10,14 +10,13 @@ import torch
 from study.errors import InputError
 from study.records.writer import RunWriter
 from study.sca.intake import loading
-from study.sca.intake.options import ReadOptions
+from study.sca.intake.notes import Note, Topic
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.metrics.scores import selection_merit
 from study.sca.planning.plan import make_plan
-from study.sca.planning.request import SideChannelRequest
-from study.sca.scheduling.executor import Labels, trace_arrays
+from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.queue import JobQueue
 from study.sca.simulator import Device, Simulator
+from study.studies import make_request
 from study.traces import arrays, source
 from study.traces.formats import hdf5, open_traces
 from study.traces.formats.hdf5 import read_hdf5
@@ -36,21 +35,14 @@ def small_blocks(monkeypatch):
 
 
 def plan(path, byte=2, sizes=(200,), **options):
-    space = (f"{ROOT}/examples/small_mlp_hd.toml",)
-    request = SideChannelRequest(
-        space, path.parent / "run", path, ReadOptions(**options), byte, sizes, models=1, epochs=1
-    )
-    return make_plan(request)
+    options |= {"byte": byte, "sizes": sizes, "models": 1, "epochs": 1, "out": path.parent / "run"}
+    return make_plan(make_request(space=ROOT / "examples/small_mlp_hd.toml", data=path, **options))
 
 
 def first_row(made):
-    labels = Labels.of(made)
-    executor = labels.executor(
-        {name: BlockArray(list(read())) for name, read in trace_arrays(made).items()}
-    )
-    row = executor(
-        JobQueue(made.experiments, made.settings, []).take(1), torch.device("cpu"), print
-    ).row
+    arrays = {name: BlockArray(list(group.blocks())) for name, group in trace_arrays(made).items()}
+    job = JobQueue(made.experiments, made.settings, []).take(1)
+    row = WorkerSetup.of(made).executor(arrays)(job, torch.device("cpu"), print)[-1].row
     return row | {"seconds": 0, "fingerprint": made.data.fingerprint}
 
 
@@ -168,12 +160,12 @@ def test_files_that_would_mislead_are_refused(tmp_path, changes, message):
         ({"key": None}, {"key": KEY}),
         ({"key": np.zeros(16, "u1")}, {"key": KEY}),
         ({**NO_FIELDS, "data": BLOB[:, :32]}, {"key": KEY}),
-        ({"traces": TRACES.T}, {"choices": {"traces": "traces:columns"}}),
-        ({"traces": None, "Scope": TRACES}, {"choices": {"traces": "scope"}}),
+        ({"traces": TRACES.T}, {"field": {"traces": "traces:columns"}}),
+        ({"traces": None, "Scope": TRACES}, {"field": {"traces": "scope"}}),
         (
             {**NO_FIELDS, "blob": BLOB},
             {
-                "choices": {
+                "field": {
                     "plaintext": "blob:0:16",
                     "ciphertext": "blob:16:32",
                     "key": "blob:32:48",
@@ -192,9 +184,9 @@ def test_options_settle_what_the_file_leaves_open(tmp_path, changes, options, ex
         ({"key": bytes(range(16))}, "stores a key, and --key differs"),
         ({"window": (5, 17)}, "beyond its 16 samples"),
         ({"window": (5, 7), "average": 3}, "more than the window"),
-        ({"choices": {"plain": "x"}}, "Did you mean 'plaintext'"),
-        ({"choices": {"key": "x"}}, "names nothing"),
-        ({"choices": {"key": "key:8:24"}}, "not within its 16 bytes"),
+        ({"field": {"plain": "x"}}, "Did you mean 'plaintext'"),
+        ({"field": {"key": "x"}}, "names nothing"),
+        ({"field": {"key": "key:8:24"}}, "not within its 16 bytes"),
         ({"attack_key": KEY}, "needs --attack-data"),
     ],
 )
@@ -204,12 +196,12 @@ def test_mistakes_in_reading_options_are_named(tmp_path, options, message):
 
 
 def test_padding_and_constant_samples_are_handled_and_said(tmp_path):
-    assert [note.partition(";")[0] for note in plan(writers.padded(tmp_path)).data.notes] == [
+    assert [note.text.partition(";")[0] for note in plan(writers.padded(tmp_path)).data.notes] == [
         "Left out 2 traces, flat",
         "Left out 1 trace, with all-zero metadata",
     ]
     assert plan(npz(tmp_path, traces=TRACES * (np.arange(16) > 1))).data.notes == (
-        "2 constant samples will count as 0.",
+        Note(Topic.SAMPLES, "2 constant samples will count as 0."),
     )
 
 
@@ -218,7 +210,7 @@ def test_rows_without_a_key_or_with_a_stray_text_are_left_out(tmp_path, options)
     key, plaintext = FIELDS["key"].copy(), FIELDS["plaintext"].copy()
     key[350:], plaintext[7] = 0, 1
     made = plan(npz(tmp_path, key=key, plaintext=plaintext), **options)
-    assert [note.partition(",")[0] for note in made.data.notes] == [
+    assert [note.text.partition(",")[0] for note in made.data.notes] == [
         "Left out 50 traces",
         "Left out 1 trace",
     ]
@@ -253,7 +245,7 @@ def test_a_second_device_gives_the_attack_traces(tmp_path):
 
 def test_a_run_keeps_its_window(tmp_path):
     first = plan(npz(tmp_path), window=(2, 12), average=2)
-    RunWriter(first.run, first.manifest, selection_merit, lambda _: {})
+    RunWriter(first.run, first.manifest)
     assert plan(tmp_path / "a.npz").data.fingerprint == first.data.fingerprint
     with pytest.raises(InputError, match="--window is 2:12 in this run, and is now 2:16"):
         plan(tmp_path / "a.npz", window=(2, None))
@@ -271,7 +263,7 @@ def test_ascad_files_round_trip_and_their_labels_give_the_byte(tmp_path):
         == np.concatenate(list(simulated.attack.blocks()))
     ).all()
     assert plan(tmp_path / "a.h5", byte=None).experiments[0].target.byte == 7
-    assert "prepared for byte 7" in plan(tmp_path / "a.h5", byte=3).data.notes[0]
+    assert "prepared for byte 7" in plan(tmp_path / "a.h5", byte=3).data.notes[0].text
 
 
 def test_a_second_group_of_traces_is_never_ignored(tmp_path):

@@ -8,8 +8,7 @@ from study.training.kernels import dense
 from study.training.kernels.dense import Dense
 from study.training.optimizers import Optimizer, make_optimizer, plain_optimizer
 from study.training.regularizers import REGULARIZERS
-from study.training.training import fit
-from tests.builders import mlp
+from tests.builders import fit, mlp
 
 CPU = torch.device("cpu")
 
@@ -59,9 +58,8 @@ def test_off_the_cpu_the_loop_reads_nothing_back_per_step(name):
     def reads(count):
         configuration = mlp(REGULARIZERS[name](), optimizer="rmsprop", batch_size=10, epochs=1)
         examples = examples_of(np.ones((count, 8), np.int8), np.zeros(count), 2, device)
-        network = configuration.build(8, 9).to(device)
         with SyncRefuser() as mode:
-            list(fit(network, examples, count, configuration.recipe, 0))
+            fit(configuration, examples, count)
         return mode.reads
 
     assert 0 < reads(20) == reads(60)

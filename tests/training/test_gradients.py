@@ -10,8 +10,7 @@ import torch
 from torch.nn import functional
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from study.robustness.networks import build_network
-from study.robustness.terms import Family
+from study.robustness.networks import FAMILIES, build_network
 from study.training.kernels import dense
 from tests.builders import mlp
 
@@ -46,12 +45,12 @@ def assert_agrees_with_float64(network, inputs):
 
 
 @pytest.mark.parametrize("width", [1, 2, 3, 4, 6, 7, 8, 12])
-@pytest.mark.parametrize("family", Family)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_image_networks_in_training_and_under_attack(family, width, monkeypatch):
     # A ReLU's input that rounds across zero changes a gradient by percents, in any precision.
     monkeypatch.setattr(functional, "relu", functional.silu)
     torch.manual_seed(0)
-    shape = (3 if family is Family.RESNET else 1, 28, 28)
+    shape = (3 if family == "resnet" else 1, 28, 28)
     network, images = build_network(family, width, shape, 10), torch.rand(5, *shape)
     assert_agrees_with_float64(network.train(), images)
     assert_agrees_with_float64(network.eval(), images)
@@ -60,7 +59,7 @@ def test_image_networks_in_training_and_under_attack(family, width, monkeypatch)
 @pytest.mark.parametrize("side", [8, 9])
 def test_a_resnets_shortcut_is_the_strided_convolution_of_stored_models(side):
     torch.manual_seed(0)
-    network = build_network(Family.RESNET, 2, (3, side, side), 10)
+    network = build_network("resnet", 2, (3, side, side), 10)
     inputs, weight = torch.rand(3, 2, side, side), network.state_dict()["3.shortcut.weight"]
     assert weight.shape == (4, 2, 1, 1)
     expected = functional.conv2d(inputs.double(), weight.double(), stride=2)

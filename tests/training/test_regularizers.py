@@ -6,13 +6,11 @@ import torch
 
 from study.sca.leakage import Leakage
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.network import train
 from study.sca.metrics.attack_sets import AttackSets
 from study.training import regularizers
 from study.training.examples import BlockArray
 from study.training.kernels.dropout import Dropout
-from study.training.training import fit
-from tests.builders import dataset, mlp
+from tests.builders import dataset, fit, mlp, train
 from tests.training.test_fit import examples_of
 
 MEMORISING = {"neurons": 100, "activation": "relu", "epochs": 40}
@@ -136,8 +134,7 @@ def test_every_variant_sees_its_baselines_data_order(name):
         examples, seen = examples_of(np.ones((50, 8)), np.zeros(50)), []
         batches = examples.batches
         examples.batches = lambda rows, size: seen.append(rows) or batches(rows, size)
-        configuration = mlp(regularizer)
-        list(fit(configuration.build(8, 9), examples, 50, configuration.recipe, 3))
+        fit(mlp(regularizer), examples, 50, seed=3)
         return [row for rows in seen for row in rows if row < 45]
 
     baseline = order(None)

@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from study.errors import InputError, reading, unknown_name
+from study.options import InMemory
 from study.robustness.images.official import PUBLIC_IMAGES, fetch_images, read_archive, read_folder
-from study.robustness.images.own import read_npz
+from study.robustness.images.own import read_arrays, read_npz
 from study.robustness.images.source import Images, ImageSource
 
 _MOST_CLASSES = 1000
@@ -19,7 +20,10 @@ _MOST_REPEATED = 0.01
 """Public sets hold a few duplicates. More than this share would flatter the test error."""
 
 
-def open_images(data: Path) -> ImageSource:
+def open_images(data: Path | InMemory) -> ImageSource:
+    if isinstance(data, InMemory):
+        with reading("data"):
+            return read_arrays(data.arrays)
     if not data.exists():
         if str(data) in PUBLIC_IMAGES:
             return fetch_images(str(data))

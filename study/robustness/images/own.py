@@ -1,7 +1,8 @@
-"""A user's .npz of images and labels."""
+"""A user's own images and labels: a .npz, or the same arrays in memory."""
 
 import re
 import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -34,31 +35,34 @@ def read_npz(path: Path) -> ImageSource:
         unpacked = sum(member.file_size for member in archive.infolist())
         check_fits(unpacked, "its arrays", "Save fewer images.")
     with np.load(path) as arrays:
+        return read_arrays(arrays)
 
-        def find(role: str, side: str | None) -> list[str]:
-            sides = _SIDES[side] if side else {""}
-            usual = {join for r in _ROLES[role] for s in sides for join in (r + s, s + r)}
-            return [name for name in arrays if re.sub(r"[^a-z]", "", name.lower()) in usual]
 
-        def read(side: str | None) -> Images:
-            images, labels = (find(role, side) for role in _ROLES)
-            if len(images) != 1 or len(labels) != 1:
-                raise InputError(
-                    "it needs the arrays x_train, y_train, x_test and y_test, or else images and"
-                    f" labels. It holds: {', '.join(arrays) or 'nothing'}."
-                )
-            try:
-                pixels, classes = arrays[images[0]], arrays[labels[0]]
-            except ValueError as error:
-                raise InputError(
-                    f"it cannot be read ({error}). Arrays of Python objects are never unpickled:"
-                    " save numbers, as with labels.astype(int)."
-                ) from error
-            return Images(_pixels(images[0], pixels), _labels(labels[0], classes))
+def read_arrays(arrays: Mapping[str, NDArray[Any]]) -> ImageSource:
+    def find(role: str, side: str | None) -> list[str]:
+        sides = _SIDES[side] if side else {""}
+        usual = {join for r in _ROLES[role] for s in sides for join in (r + s, s + r)}
+        return [name for name in arrays if re.sub(r"[^a-z]", "", name.lower()) in usual]
 
-        train = read("train" if find("images", "train") else None)
-        held_out = [side for side in ("test", "val") if any(find(role, side) for role in _ROLES)]
-        test = read(held_out[0]) if held_out else None
+    def read(side: str | None) -> Images:
+        images, labels = (find(role, side) for role in _ROLES)
+        if len(images) != 1 or len(labels) != 1:
+            raise InputError(
+                "it needs the arrays x_train, y_train, x_test and y_test, or else images and"
+                f" labels. It holds: {', '.join(arrays) or 'nothing'}."
+            )
+        try:
+            pixels, classes = arrays[images[0]], arrays[labels[0]]
+        except ValueError as error:
+            raise InputError(
+                f"it cannot be read ({error}). Arrays of Python objects are never unpickled:"
+                " save numbers, as with labels.astype(int)."
+            ) from error
+        return Images(_pixels(images[0], pixels), _labels(labels[0], classes))
+
+    train = read("train" if find("images", "train") else None)
+    held_out = [side for side in ("test", "val") if any(find(role, side) for role in _ROLES)]
+    test = read(held_out[0]) if held_out else None
     if test is not None and train.pixels.shape[1:] != test.pixels.shape[1:]:
         raise InputError("its training and test images differ in shape.")
     if test is not None and train.pixels.dtype != test.pixels.dtype:

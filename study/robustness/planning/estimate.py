@@ -6,13 +6,11 @@ from functools import cache
 
 import torch
 
-from study.engine.resources import Limits
 from study.robustness.attacks.pgd import Pgd
 from study.robustness.attacks.threat import Ball
 from study.robustness.networks import build_network
 from study.robustness.planning.plan import Plan
-from study.robustness.scheduling import PASSES, TYPICAL_STANDING, WidthTraining
-from study.runner.machine import timing_device
+from study.robustness.scheduling import PASSES, TYPICAL_STANDING, WidthJob
 
 _TIMED_STEPS = 3
 _MOST_TIMED_IMAGES = 100
@@ -20,9 +18,10 @@ _TRAINING_OVER_ATTACK = 1.5
 """A training step also needs the weights' gradients."""
 
 
-def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Limits) -> list[float]:
+def estimate_seconds(
+    plan: Plan, trainings: Sequence[WidthJob], device: torch.device
+) -> list[float]:
     """Of each training."""
-    device = timing_device(limits)
     experiments = {experiment.name: experiment for experiment in plan.experiments}
 
     @cache
@@ -41,7 +40,7 @@ def estimate_seconds(plan: Plan, trainings: Sequence[WidthTraining], limits: Lim
             attack.run(network, images, labels, ball).losses.cpu()
         return (time.perf_counter() - started) / _TIMED_STEPS * count / timed
 
-    def seconds(training: WidthTraining) -> float:
+    def seconds(training: WidthJob) -> float:
         design, (space, width, _) = training.design, training.key
         steps = design.epochs * design.train_images / design.batch_size
         fitting = _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError, reading
-from study.records.continuation import incomparable, unchanged
+from study.options import InMemory
+from study.records.continuation import check_same_space, incomparable, unchanged
 from study.records.fingerprints import package_versions
-from study.records.rows import WidthKey
-from study.records.run import FORMAT_VERSION, Kind, Run
+from study.records.migration import FORMAT_VERSION, Manifest
 from study.records.writer import check_folder
 from study.robustness.design import Design
 from study.robustness.images.loading import ImageSplit, open_images
@@ -19,6 +19,7 @@ from study.robustness.images.source import ImageSource
 from study.robustness.networks import SMALLEST_SIDE
 from study.robustness.planning.request import RobustnessRequest
 from study.robustness.planning.space import WidthSpace, load_width_space
+from study.robustness.records import RobustnessRun
 from study.robustness.terms import FEWEST_AUTOATTACK_CLASSES, AttackName, Norm
 from study.space_files import space_name
 
@@ -49,26 +50,30 @@ class Experiment:
 
 @dataclass(frozen=True)
 class Plan:
-    run: Run[WidthKey]
+    run: RobustnessRun
     settings: Settings
     experiments: tuple[Experiment, ...]
-    manifest: Mapping[str, Any]
-    previous: Mapping[str, Any]
+    manifest: Manifest
+    previous: Manifest
     """What study.json held when this was planned; empty for a new run."""
 
 
 def make_plan(request: RobustnessRequest) -> Plan:
-    run = Run(request.folder, WidthKey)
+    run = RobustnessRun(request.folder)
     check_folder(run)
     stored = run.manifest()
     settings = _settings(request, stored.get("settings", {}))
-    spaces = {space_name(each): load_width_space(each) for each in request.spaces}
-    opened = cache(open_images)
+    spaces = {space_name(each): load_width_space(each) for each in request.space}
+    public = cache(open_images)
+    given = request.data and open_images(request.data)
     entries, data = dict(stored.get("spaces", {})), dict(stored.get("data", {}))
     experiments = []
     for name, space in spaces.items():
-        path = request.data or Path(space.data)
-        experiment = _experiment(name, space, request, entries.get(name, {}), opened(path), path)
+        source = given or public(Path(space.data))
+        path = Path(request.data.name) if isinstance(request.data, InMemory) else request.data
+        experiment = _experiment(
+            name, space, request, entries.get(name, {}), source, path or Path(space.data)
+        )
         _check(experiment, settings, data.get(name))
         experiments.append(experiment)
         design = dataclasses.asdict(experiment.design)
@@ -86,7 +91,7 @@ def make_plan(request: RobustnessRequest) -> Plan:
         }
     manifest = {
         "format_version": FORMAT_VERSION,
-        "kind": Kind.ROBUSTNESS,
+        "kind": RobustnessRun.kind,
         "settings": dataclasses.asdict(settings),
         "data": data,
         "spaces": entries,
@@ -160,11 +165,7 @@ def _experiment(
     )
     written = space.model_dump(mode="json")
     before = stored.get("file", written)
-    for key in sorted(written.keys() - {"widths"}):
-        if before[key] != written[key]:
-            raise incomparable(
-                f"{key} of space {name} is {before[key]} in this run, and is now {written[key]}"
-            )
+    check_same_space(name, before | {"widths": None}, written | {"widths": None})
     added = set(space.widths) - set(before["widths"])
     widths = {*stored.get("widths", ()), *(request.widths or ()), *added} or space.widths
     return Experiment(

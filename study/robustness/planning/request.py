@@ -1,32 +1,66 @@
-"""What the user asked for. None means: as the run already has it, or else as the space says."""
+"""The options of a robustness study."""
 
+import re
 from dataclasses import dataclass
-from pathlib import Path
+from fractions import Fraction
+from typing import Any, Self
 
-from study.robustness.terms import AttackName, Norm
+from study.errors import InputError
+from study.options import Parser, as_text, choice, in_range, items, names, option, whole_numbers
+from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH, AttackName, Norm
+from study.runner.request import NamePart, Request, choice_part
+
+_PANEL = "Robustness"
+
+
+def _budgets(flag: str, value: Any) -> tuple[float, ...]:
+    """Budget 0 is always measured.
+
+    >>> _budgets("--budgets", "0, 0.5, 51/255")
+    (0.5, 0.2)
+    """
+    if re.search(r"(?<![0-9./])0,[0-9]+(?![0-9./])", as_text(value)):
+        raise InputError(f"{flag} {value} may hold a decimal comma. Write 0.5, and leave out 0.")
+    written = items(flag, value)
+    pattern = r"[0-9]{1,4}/[1-9][0-9]*|([0-9]{1,4}\.?[0-9]*|\.[0-9]+)(e-0?[0-9])?"
+    are_numbers = all(re.fullmatch(pattern, item) for item in written)
+    values = tuple(filter(None, (float(Fraction(item)) for item in written if are_numbers)))
+    if not 0 < len(values) <= MOST_BUDGETS:
+        raise InputError(
+            f"{flag} takes up to {MOST_BUDGETS} numbers above 0, such as 0.5,1 or 8/255, and got"
+            f" {value!r}."
+        )
+    return values
 
 
 @dataclass(frozen=True)
-class RobustnessRequest:
-    spaces: tuple[str, ...]
-    out: Path | None = None
-    data: Path | None = None
-    widths: tuple[int, ...] | None = None
-    attacks: tuple[AttackName, ...] | None = None
-    norm: Norm | None = None
-    budgets: tuple[float, ...] | None = None
-    train_images: int | None = None
-    test_images: int | None = None
-    epochs: int | None = None
-    repeats: int | None = None
-    seed: int | None = None
+class RobustnessRequest(Request):
+    kind = "robustness"
 
-    @property
-    def folder(self) -> Path:
-        parts = [
-            "+".join(Path(space).stem for space in self.spaces),
-            self.data and self.data.resolve().stem,
-            self.norm is Norm.LINF and self.norm,
-            self.seed and f"seed{self.seed}",
-        ]
-        return self.out or Path("runs", "-".join(part for part in parts if part))
+    widths: tuple[int, ...] | None = option(
+        _PANEL, whole_numbers("1,4,30", MOST_WIDTH), "Such as 1,4,30. Default: the space's ten."
+    )
+    attacks: tuple[str, ...] | None = option(
+        _PANEL,
+        names("attack", list(map(str, AttackName))),
+        "pgd, or autoattack as well, which is far slower. Default: both.",
+    )
+    norm: Norm | None = option(_PANEL, choice(Norm), "Default: l2.")
+    budgets: tuple[float, ...] | None = option(
+        _PANEL,
+        Parser(_budgets, "NUMBER,…"),
+        "On pixels from 0 to 1, such as 0.5,1 or 8/255. Default: the space's.",
+    )
+    train_images: int | None = option(_PANEL, in_range(int, 2), "Default: the space's.")
+    test_images: int | None = option(
+        _PANEL, in_range(int, 10, 100_000), "Images to attack. Default: 1000."
+    )
+
+    @classmethod
+    def of(cls, **values: Any) -> Self:
+        if "/" in as_text(values.get("budgets")) and not values.get("norm"):
+            raise InputError("Budgets such as 8/255 are usual under L∞. Give --norm linf, or l2.")
+        return super().of(**values)
+
+    def name_parts(self) -> list[NamePart]:
+        return [choice_part(self.norm, Norm.LINF.value), self.seed_part]

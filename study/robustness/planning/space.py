@@ -2,15 +2,22 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from study.errors import InputError
-from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH, Family
+from study.robustness.networks import FAMILIES
+from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH
 from study.space_files import lower_case, read_lineage, validated
 
 
 def _as_list(written: Any) -> Any:
     return written if isinstance(written, list) else [written]
+
+
+def _family(name: str) -> str:
+    if name not in FAMILIES:
+        raise ValueError(f"it should be one of {', '.join(FAMILIES)}")
+    return name
 
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
@@ -22,7 +29,7 @@ _Budgets = Annotated[
 
 class WidthSpace(BaseModel):
     data: Annotated[Literal["mnist", "cifar10"], BeforeValidator(lower_case)]
-    network: Annotated[Family, BeforeValidator(lower_case)]
+    network: Annotated[str, BeforeValidator(lower_case), AfterValidator(_family)]
     widths: Annotated[
         list[Annotated[_Count, Field(le=MOST_WIDTH)]],
         Field(min_length=1),

@@ -6,13 +6,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from study.records.rows import WidthKey
-from study.records.run import Run
 from study.reporting.drawing import report_style
 from study.reporting.folder import write_report_files
 from study.reporting.page import file_name, picture_files, render, table_files
 from study.robustness.capacity import INTERPOLATES_BELOW
 from study.robustness.curves import curve_table
+from study.robustness.records import RobustnessRun
 from study.robustness.report import tables, wording
 from study.robustness.report.figures import draw
 from study.robustness.report.spaces import Space, load_spaces
@@ -34,7 +33,7 @@ class Report:
 
 def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
     """Without `out`, a single run's report goes into its folder, and any other into ./report."""
-    runs = [Run(folder, WidthKey) for folder in {each.resolve(): each for each in folders}.values()]
+    runs = [RobustnessRun(folder) for folder in {each.resolve(): each for each in folders}.values()]
     out = out or (runs[0].report_path if len(runs) == 1 else Path("report"))
     spaces, notices = load_spaces(runs)
     with report_style():
@@ -51,6 +50,15 @@ def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
     )
     files = {"index.html": page.encode()}
     files["methods.txt"] = "".join(f"{wording.methods(space)}\n" for space in spaces).encode()
+    files |= table_files(report_tables(spaces), _LATEX_COLUMNS)
+    for number, (name, own) in enumerate(pictures.items(), start=1):
+        files |= picture_files({f"{number}-{file_name(name)}-{kind}": own[kind] for kind in own})
+    write_report_files(out, files, folders)
+    return Report(out / "index.html", spaces, notices)
+
+
+def report_tables(spaces: Sequence[Space]) -> dict[str, pd.DataFrame]:
+    """By file name."""
     parts = [
         {
             "regimes": space.capacity.widths,
@@ -60,14 +68,9 @@ def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
         }
         for space in spaces
     ]
-    joined = {
+    return {
         name: pd.concat(
             own[name].assign(space=s.name) for own, s in zip(parts, spaces, strict=True)
         )
         for name in (_LATEX_COLUMNS if spaces else ())
     }
-    files |= table_files(joined, _LATEX_COLUMNS)
-    for number, (name, own) in enumerate(pictures.items(), start=1):
-        files |= picture_files({f"{number}-{file_name(name)}-{kind}": own[kind] for kind in own})
-    write_report_files(out, files, folders)
-    return Report(out / "index.html", spaces, notices)

@@ -9,7 +9,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from study.records.rows import WidthKey
 from study.reporting.drawing import (
     BLUE,
     GREEN,
@@ -27,6 +26,7 @@ from study.robustness.capacity import Capacity
 from study.robustness.curves import WORST, broken, epsilons
 from study.robustness.report.spaces import Space
 from study.robustness.report.wording import ATTACKS, NORMS
+from study.robustness.rows import WidthKey
 
 
 def draw(space: Space) -> dict[str, Picture | None]:

@@ -7,9 +7,9 @@ from typing import Any
 
 from study.errors import InputError
 from study.records.damage import Damage
-from study.records.rows import Status, WidthKey
-from study.records.run import Run
+from study.records.rows import Status
 from study.robustness.capacity import Capacity
+from study.robustness.records import RobustnessRun
 from study.words import counted, listed
 
 
@@ -17,12 +17,12 @@ from study.words import counted, listed
 class Space:
     name: str
     """With its run's, if several runs are reported."""
-    run: Run[WidthKey]
+    run: RobustnessRun
     manifest: Mapping[str, Any]
     capacity: Capacity
 
 
-def load_spaces(runs: Sequence[Run[WidthKey]]) -> tuple[list[Space], list[str]]:
+def load_spaces(runs: Sequence[RobustnessRun]) -> tuple[list[Space], list[str]]:
     """The spaces that have an attacked model, and what a reader must know before trusting them."""
     spaces, notices = [], []
     stems = Counter(run.folder.resolve().name for run in runs)
@@ -32,7 +32,7 @@ def load_spaces(runs: Sequence[Run[WidthKey]]) -> tuple[list[Space], list[str]]:
             raise InputError(f"{run.folder} has no finished training yet. Try again when it has.")
         settings, stem = manifest["settings"], run.folder.resolve().name
         prefix = "" if len(runs) == 1 else f"{stem if stems[stem] == 1 else run.folder}/"
-        notices += [prefix + note for note in Damage.of(run, lambda _: 0).notes()]
+        notices += [prefix + note for note in Damage.of(run).notes()]
         for own, entry in manifest["spaces"].items():
             rows = [stored[key] for key in sorted(stored) if key.space == own]
             notes = list(manifest["data"][own]["notes"])

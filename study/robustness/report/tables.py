@@ -6,8 +6,9 @@ from typing import Any
 import pandas as pd
 
 from study.reporting.cells import Cell, Table, make_table, number, records, right
-from study.robustness.capacity import Capacity, Standing
-from study.robustness.curves import WORST, epsilons, unresolved
+from study.reporting.terms import Support
+from study.robustness.capacity import Capacity
+from study.robustness.curves import WORST, epsilons, fired, unresolved
 from study.robustness.report.wording import ATTACKS, NORMS, evidence, name_widths
 from study.robustness.terms import Indicator
 
@@ -37,7 +38,7 @@ def verdict_frame(capacity: Capacity) -> pd.DataFrame:
     claim = capacity.claim
     row: dict[str, Any] = {
         "space": None,
-        "verdict": str(claim.standing if claim else Standing.UNDECIDED),
+        "verdict": str(claim.standing if claim else Support.UNDECIDED),
     }
     for suffix, name in (("", "overall"), ("_among_correct", "among_correct")):
         columns = {"area_narrow": "narrow", "area_wide": "wide", "low": "low", "high": "high"}
@@ -63,7 +64,7 @@ def width_table(capacity: Capacity) -> Table:
     return make_table(["Width", "Parameters", "Regime", *columns.values()], rows)
 
 
-def curve_table(capacity: Capacity, attack: str, column: str) -> Table:
+def error_table(capacity: Capacity, attack: str, column: str) -> Table:
     points = capacity.curves[capacity.curves["attack"] == attack]
     rows = [
         [
@@ -82,16 +83,16 @@ def indicator_table(capacity: Capacity) -> Table:
     for row in capacity.rows:
         left = unresolved(row, WORST).sum(axis=2)
         for step, epsilon in enumerate(epsilons(row)):
-            fired = [row[f"{name}_fired"][step] for name in Indicator]
+            counts = [fired(row, name)[step] for name in Indicator]
             cells = [
                 Cell(
                     str(count or ""),
                     "right hurts" if still else "right",
-                    f"{still} still" * bool(still),
+                    f"{still} still" if still else "",
                 )
-                for count, still in zip(fired, left[:, step].tolist(), strict=True)
+                for count, still in zip(counts, left[:, step].tolist(), strict=True)
             ]
-            if any(fired):
+            if any(counts):
                 lines.append(
                     [number(row["width"]), number(row["repeat"]), right(f"{epsilon:g}"), *cells]
                 )
@@ -104,5 +105,5 @@ def _share(row: Any, column: str, is_unreliable: bool = False) -> Cell:
         return right("")
     low, high = row[f"{column}_low"], row[f"{column}_high"]
     note = "" if math.isnan(low) else f"[{100 * low:.1f}, {100 * high:.1f}]"
-    text = f"{'! ' * is_unreliable}{row[column]:.1%}"
+    text = f"{'! ' if is_unreliable else ''}{row[column]:.1%}"
     return Cell(text, "right hurts" if is_unreliable else "right", note)

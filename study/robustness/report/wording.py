@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from study.robustness.capacity import FEWEST_IMAGES, Capacity, Difference, Standing
+from study.reporting.terms import Support
+from study.robustness.capacity import FEWEST_IMAGES, Capacity, Difference
 from study.robustness.curves import WORST
 from study.robustness.report.spaces import Space
 from study.robustness.terms import AttackName
@@ -14,8 +15,8 @@ NORMS = {"l2": "L2", "linf": "L∞"}
 
 def headline(capacity: Capacity) -> str:
     claim = capacity.claim
-    standing = claim.standing if claim else Standing.UNDECIDED
-    one_seed = standing is not Standing.UNDECIDED and claim and claim.seeds == 1
+    standing = claim.standing if claim else Support.UNDECIDED
+    one_seed = standing is not Support.UNDECIDED and claim and claim.seeds == 1
     return f"the paper's claim is {standing}{', on one seed' if one_seed else ''}"
 
 
@@ -109,5 +110,5 @@ def name_widths(widths: Sequence[int]) -> str:
 
 
 def _relation(difference: Difference) -> str:
-    relations = {Standing.SUPPORTED: "below", Standing.CONTRADICTED: "above"}
+    relations = {Support.SUPPORTED: "below", Support.CONTRADICTED: "above"}
     return relations.get(difference.standing, "not clearly different from")

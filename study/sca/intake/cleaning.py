@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from study.errors import InputError
 from study.sca.intake.inputs import hashed
 from study.sca.intake.metadata import is_proven, satisfies_aes
+from study.sca.intake.notes import Note, Topic
 from study.traces.checks import scan
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 from study.words import counted
@@ -27,7 +28,7 @@ class Cleaned:
     row_hashes: NDArray[np.uint64]
     identities: NDArray[np.uint64]
     """Of samples and text: coarse traces can be equal by chance, and their texts are not."""
-    notes: tuple[str, ...]
+    notes: tuple[Note, ...]
     kept: Sequence[NDArray[np.bool_]]
     """Per group, which of its original traces remain."""
 
@@ -51,13 +52,17 @@ def cleaned(source: TraceSource) -> Cleaned:
         keep = np.ones(group.count, bool)
         for cause, rows in unusable.items():
             if (dropped := rows & keep).any():
-                notes.append(
-                    f"Left out {counted(int(dropped.sum()), 'trace')}{where}, {cause}; the first is"
-                    f" number {dropped.argmax()}."
-                )
+                count = counted(int(dropped.sum()), "trace")
+                text = f"Left out {count}{where}, {cause}; the first is number {dropped.argmax()}."
+                notes.append(Note(Topic.LEFT_OUT, text))
             keep &= ~rows
         if scanned.constant_samples and role == "profiling":
-            notes.append(f"{counted(scanned.constant_samples, 'constant sample')} will count as 0.")
+            notes.append(
+                Note(
+                    Topic.SAMPLES,
+                    f"{counted(scanned.constant_samples, 'constant sample')} will count as 0.",
+                )
+            )
         groups.append(group if keep.all() else group.only(keep))
         kept.append(keep)
         hashes.append(scanned.row_hashes[keep])

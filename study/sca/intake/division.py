@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from study.errors import InputError
 from study.sca.intake.inputs import Numbers, is_fixed
 from study.sca.intake.measurements import Measurements
+from study.sca.intake.notes import Note, Topic
 from study.sca.metrics.attack_sets import AttackSets
 from study.traces.source import TraceSource
 from study.words import counted
@@ -31,7 +32,7 @@ class Division:
     is_by_input: bool = False
     fixed: int = 0
     """How many of the last `profiling` traces have a fixed input. Only --sizes reaches them."""
-    notes: tuple[str, ...] = ()
+    notes: tuple[Note, ...] = ()
 
     def repeats_inputs(self, inputs: Numbers) -> bool:
         """Whether a model could know a confirmation trace's label by heart."""
@@ -105,7 +106,7 @@ def _without_share_of_attack(inputs: Numbers, profiling: Rows, attack: Rows, sha
 
 def _notes(
     inputs: Numbers, fixed: NDArray[np.bool_], profiling: Rows, attack: Rows
-) -> tuple[str, ...]:
+) -> tuple[Note, ...]:
     notes, ordinary = [], int((~fixed).sum())
     if fixed.any():
         notes.append(
@@ -119,4 +120,4 @@ def _notes(
             f"Inputs repeat: {ordinary:,} traces have {distinct:,} pairs of key and text."
             f" {len(np.unique(inputs[attack])):,} pairs are attacked and never profile{rest}."
         )
-    return tuple(notes)
+    return tuple(Note(Topic.SPLIT, text) for text in notes)

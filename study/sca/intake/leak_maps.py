@@ -11,8 +11,7 @@ from study.sca.intake.inputs import input_numbers
 from study.sca.intake.repeats import Labelling, Measured, measure
 from study.sca.intake.snr import signal_to_noise
 from study.sca.intake.survey import FALSE_ALARM_RATE, SnrTest, survey
-from study.sca.leakage import AesTarget, Leakage, Target
-from study.sca.metrics.scores import GUESSES
+from study.sca.leakage import GUESSES, AesTarget, Target, is_identity
 from study.traces.source import TraceGroup
 
 LABELS = "labels"
@@ -53,7 +52,7 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     """
     group = _first_traces(group)
     hypotheses = target.hypotheses(group.fields)
-    if target.leakage == Leakage.ID:  # every key has the same classes, but not the same weights
+    if is_identity(target.leakage):  # every key has the same classes, but not the same weights
         hypotheses = np.bitwise_count(hypotheses)
     strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
     chosen = np.concatenate([block[:, strongest] for block in group.blocks()])

@@ -3,13 +3,16 @@
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from study.commands import command
 from study.errors import InputError, reading, unknown_name
 from study.memory import check_fits
+from study.options import InMemory
 from study.sca.intake.metadata import completed, with_key_of
-from study.sca.intake.options import ReadOptions
 from study.sca.intake.published_key import with_published_key
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
-from study.traces.formats import open_traces
+from study.traces.formats import open_arrays, open_traces
+from study.traces.options import ReadOptions
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceGroup, TraceSource
 
 
@@ -18,7 +21,8 @@ class Opened:
     """No sample has been read yet."""
 
     source: TraceSource
-    window: tuple[int, int]
+    preprocessing: Preprocessing
+    """The window and the averaging, which `source` has had."""
     uncut: TraceSource
     """The same traces, with every stored sample."""
     public: PublicDataset | None
@@ -28,7 +32,7 @@ class Opened:
         return self.uncut.profiling.samples
 
 
-def open_data(data: Path, options: ReadOptions) -> Opened:
+def open_data(data: Path | InMemory, options: ReadOptions) -> Opened:
     source, public = _open(data, options)
     if options.attack_data:
         second, _ = _open(options.attack_data, options)
@@ -44,28 +48,31 @@ def open_data(data: Path, options: ReadOptions) -> Opened:
         if source.attack:
             attack = completed(source.attack, options.attack_key, "--attack-key")
             groups.append(with_key_of(groups[0], attack))
-        window = _window(groups, options)
-    cut = [group.window(*window, options.average or 1) for group in groups]
-    return Opened(source.with_groups(cut), window, source.with_groups(groups), public)
+        cutting = Preprocessing.cutting(_window(groups, options), options.average or 1)
+    cut = source.with_groups(list(map(cutting.apply, groups)))
+    return Opened(cut, cutting, source.with_groups(groups), public)
 
 
 def check_fits_in_memory(source: TraceSource) -> None:
-    needed = sum(group.count * group.samples * group.dtype.itemsize for group in source.groups)
-    fix = "Give --window START:STOP or --average N; `analyze.py traces` finds a window."
-    check_fits(needed, "its traces", fix)
+    survey = command("analyze.py", "traces")
+    fix = f"Give --window START:STOP or --average N; `{survey}` finds a window."
+    check_fits(sum(group.nbytes for group in source.groups), "its traces", fix)
 
 
-def _open(data: Path, options: ReadOptions) -> tuple[TraceSource, PublicDataset | None]:
+def _open(data: Path | InMemory, options: ReadOptions) -> tuple[TraceSource, PublicDataset | None]:
+    choices = options.field or {}
+    if isinstance(data, InMemory):
+        return open_arrays(data, choices), None
     if data.exists() or data.suffix or len(data.parts) > 1:
-        return open_traces(data, options.choices), None
+        return open_traces(data, choices), None
     if data.name not in CATALOGUE:
         raise InputError(
             f"{data} is no file or folder, and an {unknown_name('data set', data.name, CATALOGUE)}"
         )
     public = CATALOGUE[data.name]
     path = fetch(public)
-    source = replace(open_traces(path, options.choices), name=data.name)
-    has_own_key = options.choices.get("key") == "none" and (options.key or options.attack_key)
+    source = replace(open_traces(path, choices), name=data.name)
+    has_own_key = choices.get("key") == "none" and (options.key or options.attack_key)
     if public.key and not has_own_key:
         with reading(f"{data.name} ({path})"):
             source = source.with_groups(

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from study.records.rows import Control
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first
 from study.sca.leakage import CUSTOM_LEAKAGE, Target
 from study.sca.metrics.attack_sets import AttackSets
-from study.traces.source import TraceGroup, TraceSource
+from study.sca.rows import Control
+from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.source import TraceGroup
 
 _SHARED_KEY_RATE = 0.02
 """Random keys agree in a byte once in 256 times."""
@@ -26,24 +27,9 @@ class Measurements:
     attack: TraceGroup
     sets: AttackSets
 
-    @classmethod
-    def split(
-        cls, source: TraceSource, profiling: int, attack_start: int | None, sets: AttackSets
-    ) -> "Measurements":
-        """`attack_start` is where the attack traces begin in a file that has no group for them."""
-        start, attack = attack_start or 0, source.attack or source.profiling
-        return cls(
-            source.profiling.part(0, profiling), attack.part(start, start + sets.total), sets
-        )
-
-    def window(self, start: int, stop: int, average: int) -> "Measurements":
-        profiling, attack = (g.window(start, stop, average) for g in (self.profiling, self.attack))
+    def preprocessed(self, preprocessing: Preprocessing) -> "Measurements":
+        profiling, attack = map(preprocessing.apply, (self.profiling, self.attack))
         return Measurements(profiling, attack, self.sets)
-
-    @property
-    def nbytes(self) -> int:
-        groups = (self.profiling, self.attack)
-        return sum(group.count * group.samples * group.dtype.itemsize for group in groups)
 
     def attack_key_byte(self, target: Target) -> int | None:
         """None if it varies."""

@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.sca.aes import BLOCK, encrypt
-from study.sca.leakage import AesTarget, Fields, Leakage
+from study.sca.intake.notes import Note, Topic
+from study.sca.leakage import AesTarget, Fields, Leakage, is_identity
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 
 _CHECKED_ROWS = 256
@@ -107,7 +108,7 @@ def labelled_byte(group: TraceGroup) -> int | None:
     stored = fields["labels"]
     for leakage in Leakage:
         # Files store a Hamming weight, or the value that it is the weight of.
-        forms = np.hstack([stored] if leakage is Leakage.ID else [stored, np.bitwise_count(stored)])
+        forms = np.hstack([stored] if is_identity(leakage) else [stored, np.bitwise_count(stored)])
         for target in (AesTarget(leakage, byte) for byte in range(BLOCK)):
             if not has_aes_fields(fields, target):
                 continue
@@ -121,13 +122,11 @@ def labelled_byte(group: TraceGroup) -> int | None:
     )
 
 
-def key_notes(source: TraceSource) -> list[str]:
+def key_notes(source: TraceSource) -> list[Note]:
     if all(is_proven(group.fields) or "labels" in group.fields for group in source.groups):
         return []
-    return [
-        "The key cannot be verified: that takes both texts, or labels. A wrong one looks like no"
-        " leakage."
-    ]
+    cause = "The key cannot be verified: that takes both texts, or labels."
+    return [Note(Topic.KEY, f"{cause} A wrong one looks like no leakage.")]
 
 
 def has_aes_fields(fields: Fields, target: AesTarget) -> bool:

@@ -11,7 +11,7 @@ from study.sca.intake.inputs import are_few, input_numbers, is_first, is_fixed
 from study.sca.intake.metadata import has_aes_fields
 from study.sca.intake.repeats import Labelling, measure
 from study.sca.intake.snr import Snr
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import AesTarget, Leakage, is_identity
 from study.traces.source import TraceGroup
 
 FALSE_ALARM_RATE = 0.01
@@ -77,7 +77,7 @@ class Survey:
         candidates = [test for test in significant if not self._may_be_text(test)] or significant
         return max(
             candidates,
-            key=lambda test: test.peak / (_ID_HANDICAP if test.leakage == Leakage.ID else 1),
+            key=lambda test: test.peak / (_ID_HANDICAP if is_identity(test.leakage) else 1),
             default=None,
         )
 
@@ -87,7 +87,7 @@ class Survey:
 
     def _may_be_text(self, test: SnrTest) -> bool:
         """Under few keys, `id` cannot tell the S-box from the plaintext."""
-        return test.leakage == Leakage.ID and test.byte in self.few_keys
+        return is_identity(test.leakage) and test.byte in self.few_keys
 
     @property
     def shares(self) -> tuple[SnrTest, SnrTest] | None:
@@ -111,7 +111,7 @@ def survey(
     fields, inputs = group.fields, input_numbers([group.fields])
     labellings: dict[_Name, Labelling] = {
         (leakage.value, byte, None): Labelling.of(target, fields, inputs)
-        for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
+        for leakage in Leakage
         for byte in key_bytes
         if has_aes_fields(fields, target := AesTarget(leakage, byte))
         and fields[target.text_field].any()

@@ -1,5 +1,9 @@
-"""The attacks that need no neural network. Each is one linear layer over the scaled trace."""
+"""The attacks that need no neural network. To add one, write its class and list it in `CLASSICAL`.
 
+Every study then runs it at every size, with its controls, and weighs it in the verdict.
+"""
+
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -8,15 +12,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from study.records.rows import Method, Result
+from study.records.rows import Result
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
+from study.sca.methods.method import Host, Method
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.information import perceived_information
 from study.sca.networks.blueprints import LINEAR
+from study.sca.networks.cost import classical_cost
 from study.training.examples import Examples, Indices
 
 Matrix = NDArray[np.float64]
+Fitted = tuple[NDArray[np.int64], Matrix, Matrix]
+"""The samples that are read, a weight per class and sample, and a bias per class."""
 
 _POINT_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _DIMENSIONS = (1, 3, 8)
@@ -27,24 +35,6 @@ _MOST_HELD_OUT = 10_000
 _RIDGE = 1e-6
 """Keeps the covariance invertible where samples are constant, repeated or free of noise."""
 _BATCH_VALUES = 1 << 21
-
-
-def attack_classically(data: Dataset, size: int, method: Method) -> Result:
-    evaluator = Evaluator(data, size, torch.device("cpu"), max(_BATCH_VALUES // data.samples, 2))
-    fit = _fit_template if method is Method.TEMPLATE else _fit_correlation
-    traces = _Traces(evaluator.profiling, data.samples, data.classes, np.arange(size))
-    if data.profiling_inputs is not None:
-        # So that the last traces, on which a template is chosen, have inputs of their own.
-        traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
-    points, weight, bias = fit(traces)
-    layer = nn.utils.skip_init(nn.Linear, data.samples, data.classes)
-    state = {"weight": torch.zeros(data.classes, data.samples)}
-    state["weight"][:, points] = torch.tensor(weight, dtype=torch.float32)
-    layer.load_state_dict(state | {"bias": torch.tensor(bias + evaluator.log_prior)})
-    result = evaluator.evaluate(layer, LINEAR, size)
-    return replace(
-        result, row={**result.row, "params": weight.size + bias.size, "points": len(points)}
-    )
 
 
 @dataclass(frozen=True)
@@ -106,45 +96,83 @@ def _leaked(classes: int) -> Matrix:
     return (np.bitwise_count(labels) if classes == 256 else labels).astype(np.float64)
 
 
-def _fit_correlation(traces: _Traces) -> tuple[NDArray[np.int64], Matrix, Matrix]:
-    """At the sample that correlates most, the likelihood of a straight line with Gaussian noise.
+class LinearMethod(Method):
+    """One linear layer over some samples of the scaled trace gives the log-likelihoods."""
 
-    Summed over traces, it orders the guesses by covariance, less half of their own variance.
-    """
-    moments, leaked = _Moments.of(traces), _leaked(traces.classes)
-    correlations = moments.correlations(leaked)
-    point = int(abs(correlations).argmax())
-    shares, variance = moments.counts / moments.counts.sum(), moments.variance[point]
-    centred = leaked - shares @ leaked
-    slope = correlations[point] * np.sqrt(variance / max(shares @ centred**2, _RIDGE))
-    noise = max(variance * (1 - correlations[point] ** 2), _RIDGE)
-    weight = slope * centred / noise
-    return (
-        np.array([point]),
-        weight[:, None],
-        -weight * (slope * centred / 2 + moments.centre[point]),
-    )
+    is_for_cpu = True
+
+    @abstractmethod
+    def fit(self, traces: _Traces) -> Fitted: ...
+
+    def cost(self, samples: int, classes: int, size: int) -> float:
+        return classical_cost(samples, size)
+
+    def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
+        evaluator = Evaluator(data, size, host.device, max(_BATCH_VALUES // data.samples, 2))
+        traces = _Traces(evaluator.profiling, data.samples, data.classes, np.arange(size))
+        if data.profiling_inputs is not None:
+            # So that the last traces, on which a template is chosen, have inputs of their own.
+            traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
+        points, weight, bias = self.fit(traces)
+        layer = nn.utils.skip_init(nn.Linear, data.samples, data.classes)
+        state = {"weight": torch.zeros(data.classes, data.samples)}
+        state["weight"][:, points] = torch.tensor(weight, dtype=torch.float32)
+        layer.load_state_dict(state | {"bias": torch.tensor(bias + evaluator.log_prior)})
+        result = evaluator.evaluate(layer, LINEAR, size)
+        own = {"params": weight.size + bias.size, "points": len(points)}
+        return [replace(result, row={**result.row, **own})]
 
 
-def _fit_template(traces: _Traces) -> tuple[NDArray[np.int64], Matrix, Matrix]:
-    """Its samples, shrinkage and dimensions are chosen on the last of the profiling traces."""
-    size = len(traces.rows)
-    split = size - min(max(round(size * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
-    trial = _Discriminant(replace(traces, rows=traces.rows[:split]))
-    held_out = [
-        (inputs[:, trial.points], labels)
-        for inputs, labels in replace(traces, rows=traces.rows[split:]).batches()
-    ]
-    inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
-    log_prior = class_log_prior(labels, traces.classes)
-    gains = {}
-    for count in sorted({min(count, len(trial.points)) for count in _POINT_COUNTS}):
-        for choice, (weight, bias) in trial.templates(count).items():
-            scores = inputs[:, :count] @ weight.T.astype(np.float32) + bias.astype(np.float32)
-            gains[count, choice] = perceived_information(scores + log_prior, labels, log_prior).bits
-    count, choice = max(gains, key=gains.__getitem__)
-    final = _Discriminant(traces, trial.points[:count])
-    return final.points, *final.templates(count)[choice]
+class Template(LinearMethod):
+    name = "template"
+
+    def fit(self, traces: _Traces) -> Fitted:
+        """Its samples, shrinkage and dimensions are chosen on the last of the profiling traces."""
+        size = len(traces.rows)
+        split = size - min(max(round(size * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
+        trial = _Discriminant(replace(traces, rows=traces.rows[:split]))
+        held_out = [
+            (inputs[:, trial.points], labels)
+            for inputs, labels in replace(traces, rows=traces.rows[split:]).batches()
+        ]
+        inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
+        log_prior = class_log_prior(labels, traces.classes)
+        gains = {}
+        for count in sorted({min(count, len(trial.points)) for count in _POINT_COUNTS}):
+            for choice, (weight, bias) in trial.templates(count).items():
+                scores = inputs[:, :count] @ weight.T.astype(np.float32) + bias.astype(np.float32)
+                gains[count, choice] = perceived_information(
+                    scores + log_prior, labels, log_prior
+                ).bits
+        count, choice = max(gains, key=gains.__getitem__)
+        final = _Discriminant(traces, trial.points[:count])
+        return final.points, *final.templates(count)[choice]
+
+
+class Correlation(LinearMethod):
+    name = "correlation"
+
+    def fit(self, traces: _Traces) -> Fitted:
+        """At the sample that correlates most, the likelihood of a line with Gaussian noise.
+
+        Summed over traces, it orders the guesses by covariance, less half of their own variance.
+        """
+        moments, leaked = _Moments.of(traces), _leaked(traces.classes)
+        correlations = moments.correlations(leaked)
+        point = int(abs(correlations).argmax())
+        shares, variance = moments.counts / moments.counts.sum(), moments.variance[point]
+        centred = leaked - shares @ leaked
+        slope = correlations[point] * np.sqrt(variance / max(shares @ centred**2, _RIDGE))
+        noise = max(variance * (1 - correlations[point] ** 2), _RIDGE)
+        weight = slope * centred / noise
+        return (
+            np.array([point]),
+            weight[:, None],
+            -weight * (slope * centred / 2 + moments.centre[point]),
+        )
+
+
+CLASSICAL: list[Method] = [Template(), Correlation()]
 
 
 class _Discriminant:

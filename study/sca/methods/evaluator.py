@@ -1,4 +1,4 @@
-"""Puts a network of any origin to the attack traces."""
+"""Evaluates a torch module of any origin on the attack traces."""
 
 import math
 from collections.abc import Mapping
@@ -12,6 +12,7 @@ from torch import nn
 from study.records.rows import Result, Status
 from study.sca.methods.dataset import Dataset
 from study.sca.metrics.evaluation import LogProbs, class_log_prior, output_status
+from study.sca.rows import Row
 from study.training.examples import ScaledExamples
 from study.training.training import Performance, measure, predict
 from study.training.weights import count_parameters, stored_weights
@@ -51,7 +52,7 @@ class Evaluator:
         selection = log_probs[self.attack.sets.selection_rows]
         validation, information = self.performance(selection), self.attack.information(selection)
         evaluation = self.attack.evaluate(log_probs, self.log_prior)
-        row = {
+        row: Row = {
             "params": count_parameters(network),
             "status": status.value,
             "train_accuracy": training.accuracy,
@@ -60,11 +61,11 @@ class Evaluator:
             "val_loss": validation.loss,
             "val_pi": information.bits,
             "majority_rate": int(np.bincount(self._labels).max()) / len(self._labels),
-            **evaluation.columns,
         }
+        columns = {**row, **evaluation.columns}
         curves = {"attack": evaluation.curve}
         if status is not Status.OK:
-            return Result(row, curves)
+            return Result(columns, curves)
         beta = max(information.beta, 0.0)
         weights = {
             **stored_weights(network),
@@ -73,7 +74,7 @@ class Evaluator:
             "attribution": self._attribution(network),
             **self.attack.running_totals(log_probs, self.log_prior, beta),
         }
-        return Result(row, curves, weights, {"network": blueprint, "beta": beta})
+        return Result(columns, curves, weights, {"network": blueprint, "beta": beta})
 
     def _attribution(self, network: nn.Module) -> NDArray[np.float32]:
         """Each sample's part in how far a trace favours its true label over an average one.

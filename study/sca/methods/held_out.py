@@ -16,12 +16,11 @@ from torch import nn
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first, is_fixed
 from study.sca.intake.measurements import Measurements
-from study.sca.leakage import Target
+from study.sca.leakage import GUESSES, Target
 from study.sca.methods.dataset import Dataset
 from study.sca.metrics.evaluation import EvaluationSet, LogProbs
 from study.sca.metrics.lead import bounded_lead, group_totals
 from study.sca.metrics.ranking import guess_scores
-from study.sca.metrics.scores import GUESSES
 from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
 from study.training.training import predict
 
@@ -40,7 +39,7 @@ NO_EXCESS = {"excess_lead": 0.0, "text_pull": math.nan}
 
 
 @dataclass(frozen=True)
-class Scored:
+class LabelledRows:
     """Some traces, with their labels under each guess of the attack key."""
 
     rows: Indices
@@ -54,7 +53,7 @@ class HeldOut:
 
     fitted: Indices
     """The profiling traces that are left to fit."""
-    reference: Scored
+    reference: LabelledRows
     """Profiling traces, labelled as if they had the attack key."""
     confirmation: Indices
     key_offsets: Bytes
@@ -82,7 +81,7 @@ class HeldOut:
         is_new = ~np.isin(attacked, texts[~is_held])
         return cls(
             np.flatnonzero(~is_held),
-            Scored(rows, hypotheses, target.text_bytes(held) ^ guessed),
+            LabelledRows(rows, hypotheses, target.text_bytes(held) ^ guessed),
             confirmation[is_new],
             (keys ^ keys[0])[is_new],
             own_keys[rows] if are_few(own_keys[first]) else None,
@@ -132,7 +131,7 @@ class HeldOut:
         apart, over the key's excess: from 1 on, it could put a wrong key first.
         """
         rows, reference = self.confirmation, self.reference
-        own = Scored(rows, attack.hypotheses[rows], attack.keyed_bytes[rows])
+        own = LabelledRows(rows, attack.hypotheses[rows], attack.keyed_bytes[rows])
         if not (np.isfinite(attacked).all() and np.isfinite(held).all()):
             return NO_EXCESS
         own_weights, weights = _weights(own, reference)
@@ -184,7 +183,7 @@ def _texts_to_hold(texts: Numbers, keys: Bytes, attacked: Numbers) -> Numbers:
     return texts[np.lexsort((lateness, is_match))[len(keys) - min(wanted, len(keys) // 2) :]]
 
 
-def _weights(*sides: Scored) -> list[NDArray[np.float64]]:
+def _weights(*sides: LabelledRows) -> list[NDArray[np.float64]]:
     """For each side, the weight of one trace per S-box input. A side's traces weigh 1 together.
 
     An input weighs the same on both sides, unless they have too few in common.
@@ -197,7 +196,7 @@ def _weights(*sides: Scored) -> list[NDArray[np.float64]]:
 
 
 def _weighted(
-    log_probs: LogProbs, traces: Scored, weights: NDArray[np.float64]
+    log_probs: LogProbs, traces: LabelledRows, weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
     """Per S-box input and guess: the weighted total score, over the mean of all guesses."""
     means = np.average(log_probs, axis=0, weights=weights[traces.keyed_bytes])

@@ -1,93 +1,93 @@
-"""One training, as a plain function of data, configuration, size and seed."""
+"""A neural network as an attack method: trained, watched epoch by epoch, and evaluated."""
 
 import copy
 import math
-import time
-from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
 
-from study.records.rows import EpochMetrics, Method, Result, Status
+from study.records.rows import Columns, EpochMetrics, Result, Status, by_epoch
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
-from study.sca.networks.blueprints import trained_blueprint
+from study.sca.methods.method import Host, Method
+from study.sca.networks.blueprints import Blueprint, trained_blueprint
 from study.sca.networks.configuration import Configuration
-from study.seeds import stable_seed
-from study.training.devices import default_device, isolated, provenance, release_memory
-from study.training.training import fit, trained_count
+from study.sca.networks.cost import training_cost, training_memory
+from study.sca.rows import Kind
+from study.training.training import Training
 from study.training.weights import count_parameters
 
 GE_EVERY = 5
 """Epochs between two validation GEs; fewer in a short training."""
 
 
-def train(
-    data: Dataset,
-    configuration: Configuration,
-    size: int,
-    seed: int,
-    on_epoch: Callable[[EpochMetrics], None] = lambda _: None,
-    device: torch.device | None = None,
-    prune_below: float = -math.inf,
-    graphed: bool = False,
-) -> Result:
-    """Train on the first `size` profiling traces and attack every set.
+@dataclass(frozen=True)
+class Network(Method):
+    """Its row is the last epoch's. An earlier epoch that did better gets a row before it."""
 
-    `seed` fixes the initial weights, whatever the size and the regularizer. The training is
-    given up if its perceived information after half of its epochs is below `prune_below`.
-    The row is the last epoch's. An earlier epoch that did better comes as an extra.
-    """
-    started = time.perf_counter()
-    device = device or default_device()
-    recipe, attack = configuration.recipe, data.attack
-    with isolated(device, stable_seed("weights", seed)):
-        network = configuration.build(data.samples, data.classes).to(device)
-        evaluator = Evaluator(data, size, device, recipe.batch_size)
-        epochs: list[EpochMetrics] = []
+    name = Kind.NETWORK.value
+    configuration: Configuration
+    seed: int
+    """Fixes the initial weights, whatever the size and the regularizer."""
+    prune_below: float = -math.inf
+    """It is given up if its perceived information after half of its epochs is below this."""
+
+    def cost(self, samples: int, classes: int, size: int) -> float:
+        return training_cost(self.configuration, samples, classes, size)
+
+    def memory(self, samples: int, classes: int) -> int:
+        return training_memory(self.configuration, samples, classes)
+
+    @property
+    def columns(self) -> Columns:
+        return self.configuration.hyperparameters
+
+    def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
+        recipe, attack = self.configuration.recipe, data.attack
+        evaluator = Evaluator(data, size, host.device, recipe.batch_size)
+        build = partial(self.configuration.build, data.samples, data.classes)
+        training = Training(build, evaluator.profiling, size, recipe, self.seed, host.graphed)
+        network, epochs = training.network, list[EpochMetrics]()
         snapshots, halfway_pi = _Snapshots(network), None
         ge_every = min(GE_EVERY, math.ceil(recipe.epochs / 4))
-        order = stable_seed("order", seed)
-        fitting = fit(network, evaluator.profiling, size, recipe, order, graphed)
-        for number, running in enumerate(fitting, start=1):
-            log_probs = evaluator.predict(network, attack.sets.monitored)
-            validation = evaluator.performance(log_probs)
-            with_ge = number % ge_every == 0 or number == recipe.epochs
-            epochs.append(
-                {
-                    "epoch": number,
-                    "train_loss": running.loss,
-                    "train_accuracy": running.accuracy,
-                    "val_loss": validation.loss,
-                    "val_accuracy": validation.accuracy,
-                    "val_ge": attack.first_set_ge(log_probs, evaluator.log_prior)
-                    if with_ge
-                    else None,
-                }
-            )
-            on_epoch(epochs[-1])
-            if number < recipe.epochs and math.isfinite(validation.loss):
-                snapshots.offer(number, fit=-validation.loss, lead=attack.separation(log_probs))
-            if number == recipe.epochs // 2:
-                halfway_pi = attack.information(log_probs).bits
-                if halfway_pi < prune_below:
-                    result = Result(
-                        {"params": count_parameters(network), "status": Status.PRUNED.value}
-                    )
-                    break
-        else:
-            result = _examine(evaluator, network, snapshots, configuration, size)
-    ending = {"epochs_trained": len(epochs), **provenance(device, started)}
-    row = {**result.row, "running_accuracy": epochs[-1]["train_accuracy"], "halfway_pi": halfway_pi}
-    by_epoch = {name: [epoch[name] for epoch in epochs] for name in epochs[0]}
-    return replace(
-        result,
-        row=row | ending,
-        curves={"epochs": by_epoch, **result.curves},
-        extras=[replace(extra, row={**extra.row, **ending}) for extra in result.extras],
-    )
+        with training.generator:
+            for number, running in enumerate(training.epochs(), start=1):
+                log_probs = evaluator.predict(network, attack.sets.monitored)
+                validation = evaluator.performance(log_probs)
+                with_ge = number % ge_every == 0 or number == recipe.epochs
+                ge = attack.first_set_ge(log_probs, evaluator.log_prior) if with_ge else None
+                epochs.append(
+                    {
+                        "epoch": number,
+                        "train_loss": running.loss,
+                        "train_accuracy": running.accuracy,
+                        "val_loss": validation.loss,
+                        "val_accuracy": validation.accuracy,
+                        "val_ge": ge,
+                    }
+                )
+                host.on_epoch(epochs[-1])
+                if number < recipe.epochs and math.isfinite(validation.loss):
+                    snapshots.offer(number, fit=-validation.loss, lead=attack.separation(log_probs))
+                if number == recipe.epochs // 2:
+                    halfway_pi = attack.information(log_probs).bits
+                    if halfway_pi < self.prune_below:
+                        pruned = {
+                            "params": count_parameters(network),
+                            "status": Status.PRUNED.value,
+                        }
+                        results = [Result(pruned)]
+                        break
+            else:
+                training.release()
+                blueprint = trained_blueprint(self.configuration)
+                results = _evaluate(evaluator, network, snapshots, blueprint, training.trained)
+        *earlier, last = results
+        row = {**last.row, "running_accuracy": running.accuracy, "halfway_pi": halfway_pi}
+        last = replace(last, row=row, curves={"epochs": by_epoch(epochs), **last.curves})
+        return [replace(r, row={**r.row, "epochs_trained": len(epochs)}) for r in (*earlier, last)]
 
 
 class _Snapshots:
@@ -109,16 +109,13 @@ class _Snapshots:
         return {epoch: state for _, epoch, state in self._best.values()}
 
 
-def _examine(
+def _evaluate(
     evaluator: Evaluator,
     network: nn.Module,
     snapshots: _Snapshots,
-    configuration: Configuration,
-    size: int,
-) -> Result:
-    blueprint, trained = trained_blueprint(configuration), trained_count(size, configuration.recipe)
-    network.zero_grad()
-    release_memory()
+    blueprint: Blueprint,
+    trained: int,
+) -> list[Result]:
     last = evaluator.evaluate(network, blueprint, trained)
 
     def information(state: Any = None) -> float:
@@ -130,9 +127,9 @@ def _examine(
     to_beat, states = max(information(), 0.0), snapshots.states
     earlier = {epoch: information(state) for epoch, state in states.items()}
     if max(earlier.values(), default=0.0) <= to_beat:
-        return last
+        return [last]
     epoch = max(earlier, key=earlier.__getitem__)
     network.load_state_dict(states[epoch])
     best = evaluator.evaluate(network, blueprint, trained)
-    row = {"method": Method.BEST_EPOCH.value, "best_epoch": epoch, **best.row}
-    return replace(last, extras=[replace(best, row=row)])
+    row = {"method": Kind.BEST_EPOCH.value, "best_epoch": epoch, **best.row}
+    return [replace(best, row=row), last]

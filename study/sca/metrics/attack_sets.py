@@ -12,7 +12,7 @@ from study.seeds import stable_seed
 SETS = 10
 SET_SIZE = 10_000
 ATTACK_TRACES = 5_000
-ATTACKS = 100
+ATTACKS_PER_SET = 100
 
 _SMALLEST_DEFAULT_SET = 50
 
@@ -25,7 +25,7 @@ class AttackSets:
     set_size: int
     attack_traces: int
     """Traces per attack, drawn from one set without replacement."""
-    attacks: int = ATTACKS
+    attacks: int = ATTACKS_PER_SET
 
     @classmethod
     def fit(cls, available: int, sets: int | None, attack_traces: int | None) -> "AttackSets":

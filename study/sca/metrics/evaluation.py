@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from study.records.rows import Status
 from study.sca.aes import Bytes
+from study.sca.leakage import GUESSES
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.information import Information, perceived_information, separation
 from study.sca.metrics.lead import key_lead
 from study.sca.metrics.ranking import guess_scores, key_rank, run_attacks, traces_needed
-from study.sca.metrics.scores import GUESSES, Score, SetResults
+from study.sca.metrics.scores import Score, SetResults
 
 LogProbs = NDArray[np.float32]
 

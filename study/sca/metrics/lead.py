@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
+from study.sca.leakage import GUESSES
 from study.sca.metrics.ranking import guess_scores
-from study.sca.metrics.scores import GUESSES
 
 
 def key_lead(log_probs: NDArray[np.float32], hypotheses: Bytes, keyed_bytes: Bytes) -> float:

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
-from study.sca.metrics.scores import GUESSES, RECOVERED_BELOW
+from study.sca.leakage import GUESSES
+from study.sca.metrics.scores import RECOVERED_BELOW
 from study.training.kernels.compiled import kernel
 
 

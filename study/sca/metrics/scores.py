@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
+from typing import Any
 
-from study.records.rows import Row, Status
+from study.records.rows import Columns, Status
+from study.sca.leakage import GUESSES
+from study.sca.rows import Row
 
-GUESSES = 256
 CHANCE_RANK = (GUESSES + 1) / 2
 RECOVERED_BELOW = 2.0
 """The key counts as recovered when its mean rank is below this."""
@@ -33,6 +35,9 @@ class Score(StrEnum):
         ('tn', 'tn_posterior')
         """
         return metric if self is Score.LIKELIHOOD else f"{metric}_{self}"
+
+    def of(self, row: Columns, metric: str) -> Any:
+        return row[self.column(metric)]
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,6 @@ def selection_merit(row: Row) -> tuple[float, float]:
 def _results(row: Row, score: Score, sets: slice) -> SetResults:
     # Parquet gives NaN where the journal has null.
     set_tn = [
-        None if tn is None or math.isnan(tn) else int(tn)
-        for tn in row[score.column("set_tn")][sets]
+        None if tn is None or math.isnan(tn) else int(tn) for tn in score.of(row, "set_tn")[sets]
     ]
-    return SetResults(list(row[score.column("set_ge")][sets]), set_tn, int(row["attack_traces"]))
+    return SetResults(list(score.of(row, "set_ge")[sets]), set_tn, int(row["attack_traces"]))

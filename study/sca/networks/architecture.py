@@ -1,8 +1,10 @@
 """The shape of the paper's MLPs and CNNs, and their size on traces of a given length."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Any, Self
 
 
 class Activation(StrEnum):
@@ -84,6 +86,30 @@ class Architecture:
     blocks: tuple[ConvBlock, ...] = ()
     conv_stride: int = 1
     padding: Padding = Padding.SAME
+
+    @classmethod
+    def of(cls, values: Mapping[str, Any]) -> Self:
+        """From a model's hyperparameters."""
+        blocks = tuple(
+            ConvBlock(
+                filters=values["filters"] * 2 ** (layer - 1),
+                kernel=values[f"kernel_{layer}"],
+                pool_type=Pooling(values[f"pool_type_{layer}"]),
+                pool_size=values[f"pool_size_{layer}"],
+                pool_stride=values[f"pool_stride_{layer}"],
+            )
+            for layer in range(1, values.get("conv_layers", 0) + 1)
+        )
+        return cls(
+            values["dense_layers"],
+            values["neurons"],
+            Activation(values["activation"]),
+            Initializer(values["initializer"]),
+            values["batch_norm"],
+            blocks,
+            values.get("conv_stride", 1),
+            Padding(values.get("padding", Padding.SAME)),
+        )
 
     def windows(self, samples: int) -> list[tuple[int, ConvBlock, Window, Window]]:
         """Per block: its input channels, itself, and its convolution and pooling windows."""

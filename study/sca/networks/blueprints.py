@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from study.sca.networks.configuration import Configuration
+from study.sca.networks.families import CUSTOM
 from study.training.regularizers import REGULARIZERS, Regularizer
-from study.training.weights import PREFIX
+from study.training.weights import with_weights
 
 Blueprint = Mapping[str, Any]
 CustomNetwork = Callable[..., nn.Module] | None
@@ -16,7 +17,7 @@ CustomNetwork = Callable[..., nn.Module] | None
 LINEAR: Blueprint = {"kind": "linear"}
 
 
-class Ensemble(nn.Module):
+class EnsembleNetwork(nn.Module):
     """A weighted sum of its members' log-likelihoods. They share one scaler and one prior."""
 
     weights: Tensor
@@ -56,19 +57,13 @@ def configuration_of(blueprint: Blueprint, custom: CustomNetwork) -> Configurati
 
 
 def needs_custom_network(blueprint: Blueprint) -> bool:
-    is_custom = blueprint.get("hyperparameters", {}).get("network") == "custom"
+    is_custom = blueprint.get("hyperparameters", {}).get("network") == CUSTOM
     return is_custom or any(map(needs_custom_network, blueprint.get("members", ())))
 
 
 def rebuild(blueprint: Blueprint, arrays: Mapping[str, Any], custom: CustomNetwork) -> nn.Module:
-    """In evaluation mode, with the weights among `arrays`."""
-    with torch.random.fork_rng(devices=[]):
-        network = _build(blueprint, len(arrays["scaler.mean"]), len(arrays["log_prior"]), custom)
-    own = {name.removeprefix(PREFIX): name for name in arrays if name.startswith(PREFIX)}
-    network.load_state_dict(
-        {name: torch.tensor(arrays[stored]) for name, stored in own.items()}, assign=True
-    )
-    return network.eval()
+    shape = len(arrays["scaler.mean"]), len(arrays["log_prior"])
+    return with_weights(lambda: _build(blueprint, *shape, custom), arrays)
 
 
 def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwork) -> nn.Module:
@@ -76,5 +71,5 @@ def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwo
         return nn.Linear(samples, classes)
     if blueprint["kind"] == "ensemble":
         members = [_build(member, samples, classes, custom) for member in blueprint["members"]]
-        return Ensemble(members, torch.zeros(len(members)), torch.zeros(classes))
+        return EnsembleNetwork(members, torch.zeros(len(members)), torch.zeros(classes))
     return configuration_of(blueprint, custom).build(samples, classes)

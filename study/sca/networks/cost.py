@@ -1,6 +1,5 @@
 """A rough cost per training, to start long ones first and to scale measured times."""
 
-from collections.abc import Sequence
 from itertools import pairwise
 
 from study.sca.networks.configuration import Configuration
@@ -18,10 +17,9 @@ _EVALUATION = 0.2
 
 def training_cost(configuration: Configuration, samples: int, classes: int, size: int) -> float:
     """In nominal seconds on one core."""
-    recipe = configuration.recipe
-    if configuration.custom_network:
+    recipe, architecture = configuration.recipe, configuration.architecture
+    if not architecture:
         return _EVALUATION + recipe.epochs * size * _PER_CUSTOM_TRACE
-    architecture = configuration.architecture
     widths = architecture.dense_widths(samples, classes)
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
     per_trace = samples * _PER_INPUT + weights * _PER_DENSE_PRODUCT
@@ -38,19 +36,13 @@ def classical_cost(samples: int, size: int) -> float:
     return _EVALUATION + size * (10 * samples * _PER_INPUT + min(samples, 1024) ** 2 * 2e-11)
 
 
-def ensemble_cost(member_costs: Sequence[float], epochs: int) -> float:
-    """About an epoch of each member."""
-    return _EVALUATION + sum(member_costs) / epochs
-
-
 def training_memory(configuration: Configuration, samples: int, classes: int) -> int:
     """Bytes for weights, gradients, optimiser state and one batch's activations, generously.
 
-    Unknown for a custom network, which gets more room if it runs out.
+    Unknown beyond the paper's networks. Another gets more room if it runs out.
     """
-    if configuration.custom_network:
+    if not (architecture := configuration.architecture):
         return 0
-    architecture = configuration.architecture
     widths = architecture.dense_widths(samples, classes)
     weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
     activations = samples + sum(widths)

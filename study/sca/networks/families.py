@@ -1,13 +1,24 @@
-"""Builds an architecture as a torch module from (batch, samples) to logits."""
+"""The network families that a space can name. To add one, write its function and list it below.
 
+It is called as `--network`'s is, with the values drawn from the space's [custom] table, and returns
+a torch module from (batch, samples) to logits.
+"""
+
+from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 from torch import Tensor, nn
 
 from study.sca.networks.architecture import Architecture, Initializer
 from study.sca.networks.convolutions import ACTIVATIONS, Convolutions
 from study.training.kernels.dense import Dense
-from study.training.regularizers import WEIGHT_LAYERS, BatchNorm
+from study.training.layers import WEIGHT_LAYERS
+from study.training.regularizers import BatchNorm
+
+
+def papers_network(samples: int, classes: int, **hyperparameters: Any) -> nn.Module:
+    return build_network(Architecture.of(hyperparameters), samples, classes)
 
 
 def build_network(architecture: Architecture, samples: int, classes: int) -> nn.Module:
@@ -24,6 +35,11 @@ def build_network(architecture: Architecture, samples: int, classes: int) -> nn.
     if architecture.batch_norm:
         BatchNorm().adapt(network)
     return network
+
+
+FAMILIES: dict[str, Callable[..., nn.Module]] = {"mlp": papers_network, "cnn": papers_network}
+CUSTOM = "custom"
+"""In place of a family: built by the function that --network names."""
 
 
 def _initialise(weight: Tensor, initializer: Initializer) -> None:

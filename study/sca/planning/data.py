@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError, reading
+from study.options import InMemory
 from study.records.continuation import incomparable, unchanged
 from study.records.fingerprints import fingerprint
 from study.sca.intake.cleaning import cleaned
@@ -14,7 +15,7 @@ from study.sca.intake.division import Division, as_acquired, by_input
 from study.sca.intake.inputs import input_numbers, is_first
 from study.sca.intake.loading import Opened, check_fits_in_memory, open_data
 from study.sca.intake.measurements import Measurements
-from study.sca.intake.options import ReadOptions
+from study.sca.intake.notes import Note
 from study.sca.intake.soundness import check_split
 from study.sca.leakage import AesTarget
 from study.sca.metrics.attack_sets import AttackSets
@@ -22,7 +23,9 @@ from study.sca.planning import defaults
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Settings
 from study.sca.simulator import Device, Simulator
-from study.traces.source import TraceSource
+from study.traces.options import ReadOptions
+from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.source import TraceGroup, TraceSource
 
 _MOST_SIMULATED = 20_000_000
 
@@ -32,16 +35,16 @@ class StudyData:
     name: str
     simulated: bool
     fingerprint: str
-    uncut: Measurements
-    """With every stored sample."""
-    attack_start: int | None
-    """Where attack traces begin in a file that has no group for them."""
+    stored: Measurements
+    """With every stored sample, and no preprocessing."""
+    preprocessing: Preprocessing
     profiling_available: int
-    window: tuple[int, int]
-    average: int = 1
-    notes: tuple[str, ...] = ()
+    attack_start: int | None = None
+    """Where attack traces begin in a file that has no group for them."""
+    simulator: Mapping[str, Any] | None = None
+    """Its settings, if the traces come from no file."""
+    notes: tuple[Note, ...] = ()
     second_device: bool = False
-    from_file: bool = False
     by_input: bool = False
     """Whether repeated inputs were kept to one side, and not split in the order of acquisition."""
     starts_again: bool = False
@@ -49,18 +52,16 @@ class StudyData:
 
     @property
     def measurements(self) -> Measurements:
-        return self.cut(self.window)
-
-    def cut(self, window: tuple[int, int]) -> Measurements:
-        return self.uncut.window(*window, self.average)
+        return self.stored.preprocessed(self.preprocessing)
 
 
 def simulated_data(
     request: SideChannelRequest, stored: Mapping[str, Any], targets: Sequence[AesTarget]
 ) -> tuple[StudyData, Settings]:
-    if _is_from_file(stored):
+    before = stored["data"]["simulator"] if stored else None
+    if stored and not before:
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
-    if request.reading != ReadOptions():
+    if any(getattr(request, name) for name in ReadOptions.options()):
         raise InputError("--attack-data, --window, --average, --key and --field need --data.")
     settings = _settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
     devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
@@ -68,7 +69,9 @@ def simulated_data(
         raise InputError("hd spaces need another simulated device than hw and id. Run them apart.")
     ((device, byte),) = devices
     simulator = Simulator(device, byte, device.default_noise, seed=settings.seed)
-    identity = fingerprint(dataclasses.asdict(simulator))
+    # A run keeps the settings that it stored, whatever the simulator's defaults have become.
+    own = {**(before or dataclasses.asdict(simulator)), "device": device, "byte": byte}
+    simulator, identity = Simulator(**own), fingerprint(own)
     _check_same_data(stored, simulator.name, identity)
     count = request.attack_sets or defaults.SHORT_SETS
     traces = request.attack_traces or defaults.SHORT_ATTACK_TRACES
@@ -77,22 +80,26 @@ def simulated_data(
     largest = settings.sizes[-1]
     if largest + sets.total > _MOST_SIMULATED:
         raise InputError(f"A study simulates at most {_MOST_SIMULATED:,} traces. Ask for fewer.")
-    measurements = Measurements.split(simulator.source(largest, sets.total), largest, None, sets)
-    return StudyData(
-        simulator.name, True, identity, measurements, None, largest, (0, simulator.samples)
-    ), settings
+    profiling, attack = simulator.source(largest, sets.total).groups
+    steps = preprocessing_for(stored.get("data"), (0, simulator.samples), 1, profiling, request)
+    split = Measurements(profiling, attack, sets)
+    return StudyData(simulator.name, True, identity, split, steps, largest, simulator=own), settings
 
 
-def open_study_data(data: Path, options: ReadOptions, stored: Mapping[str, Any]) -> Opened:
+def open_study_data(
+    data: Path | InMemory, options: ReadOptions, stored: Mapping[str, Any]
+) -> Opened:
     """A run that goes on keeps its window."""
-    before = stored["data"] if _is_from_file(stored) else {}
+    before = stored["data"] if stored and stored["data"]["from_file"] else {}
     if before and before["second_device"] != (options.attack_data is not None):
         raise incomparable("--attack-data must be given in every command of a run, or in none")
     average = unchanged("--average", options.average, before.get("average"), 1)
     window = options.window or (tuple(before["window"]) if before else None)
     opened = open_data(data, dataclasses.replace(options, window=window, average=average))
-    if before and list(opened.window) != before["window"]:
-        was, now = ("{}:{}".format(*each) for each in (before["window"], opened.window))
+    if before and list(opened.preprocessing.window) != before["window"]:
+        was, now = (
+            "{}:{}".format(*each) for each in (before["window"], opened.preprocessing.window)
+        )
         raise incomparable(f"--window is {was} in this run, and is now {now}")
     return opened
 
@@ -110,7 +117,7 @@ def measured_data(
     available = len(division.profiling)
     usual = defaults.quarters(available - division.fixed)
     sizes = (opened.public and opened.public.sizes) or usual
-    starts_again = bool(stored) and division.is_by_input and not stored["split"].get("by_input")
+    starts_again = bool(stored) and division.is_by_input and not stored["split"]["by_input"]
     if starts_again:
         # The sizes that the run had must fit its new split.
         fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
@@ -128,27 +135,40 @@ def measured_data(
         )
         raise InputError(
             f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are "
-            f"{available:,}. {' '.join([*division.notes, fix])}"
+            f"{available:,}. {' '.join([*(note.text for note in division.notes), fix])}"
         )
     with reading(source.name):
         # Copies of traces are a fault of the export, even where a split by input would part them.
         for each in [acquired] if division is acquired else [acquired, division]:
             check_split(content, each, settings.sizes[-1])
+    split = division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1])
+    cut, before = opened.preprocessing, None if starts_again else stored.get("data")
     return StudyData(
         source.name,
         source.is_simulated,
         content.fingerprint,
-        division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1]),
-        None if source.attack else available,
+        split,
+        preprocessing_for(before, cut.window, cut.average, split.profiling, request),
         available - division.fixed,
-        opened.window,
-        source.profiling.values_per_sample,
-        (*content.notes, *division.notes),
-        second_device=request.reading.attack_data is not None,
-        from_file=True,
+        attack_start=None if source.attack else available,
+        notes=(*content.notes, *division.notes),
+        second_device=request.attack_data is not None,
         by_input=division.is_by_input,
         starts_again=starts_again,
     ), settings
+
+
+def preprocessing_for(
+    before: Mapping[str, Any] | None,
+    window: tuple[int, int],
+    average: int,
+    profiling: TraceGroup,
+    options: ReadOptions,
+) -> Preprocessing:
+    """A new run fits its steps. One that goes on replays those that it stored."""
+    if before:
+        return Preprocessing.from_plain(before["preprocessing"])
+    return Preprocessing.cutting(window, average).fitted(profiling, options)
 
 
 def _divisions(
@@ -174,7 +194,7 @@ def _divisions(
 
     acquired = as_acquired(len(inputs), attack_start, as_stored)
     group_size = count if source.attack else None
-    was_acquired = split and not split.get("by_input")
+    was_acquired = split and not split["by_input"]
     if was_acquired and acquired.repeats_inputs(inputs):
         return acquired, by_input(inputs, group_size, asked, anew)
     _check_same_sets(request, stored)
@@ -206,10 +226,6 @@ def _check_same_sets(request: SideChannelRequest, stored: Mapping[str, Any]) -> 
 
 def _sets_of(split: Mapping[str, Any]) -> AttackSets:
     return AttackSets(split["sets"], split["set_size"], split["attack_traces"], split["attacks"])
-
-
-def _is_from_file(stored: Mapping[str, Any]) -> bool:
-    return bool(stored) and (stored["data"].get("from_file") or not stored["data"]["simulated"])
 
 
 def _check_same_data(stored: Mapping[str, Any], name: str, identity: str) -> None:

@@ -4,15 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from study.errors import InputError, unknown_name
+from study.errors import InputError
 from study.records.continuation import unchanged
-from study.sca.planning.request import SideChannelRequest
+from study.sca.planning.request import REMEDIES, SideChannelRequest
 from study.sca.planning.settings import ProtocolName, Search, Settings
 from study.sca.tweaks import TWEAKS
-from study.training.regularizers import REGULARIZERS
 
 SMALLEST_SIZE = 10
-REMEDIES = (*REGULARIZERS, TWEAKS)
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,8 @@ def resolve_settings(
 ) -> Settings:
     """Models, sizes, repeats, remedies and bytes only grow. `stored` is empty for a new run."""
     sizes = sorted({*stored.get("sizes", ()), *(request.sizes or ())} or default_sizes)
-    remedies = {*stored.get("remedies", ()), *_remedies(request.remedies or ())}
+    asked = request.remedies or ()
+    remedies = {*stored.get("remedies", ()), *(REMEDIES if "all" in asked else asked)}
     if not stored and request.remedies is None:
         remedies = set(defaults.remedies)
     settings = Settings(
@@ -71,17 +70,10 @@ def resolve_settings(
         ),
         search=Search(unchanged("--search", request.search, stored.get("search"), Search.RANDOM)),
         prune=unchanged("--prune", request.prune, stored.get("prune"), False),
-        whole_key=request.whole_key or stored.get("whole_key", False),
+        whole_key=request.byte.whole_key or stored.get("whole_key", False),
     )
     if settings.prune and settings.search is not Search.OPTUNA:
         raise InputError("--prune needs --search optuna: a random sample is only fair in full.")
     if settings.protocol is ProtocolName.PAPER and settings.search is not Search.RANDOM:
         raise InputError("--protocol paper draws models at random. Leave out --search optuna.")
     return settings
-
-
-def _remedies(names: Sequence[str]) -> set[str]:
-    for name in names:
-        if name not in (valid := (*REMEDIES, "all", "none")):
-            raise InputError(f"--remedies: {unknown_name('remedy', name, valid)}")
-    return set(REMEDIES) if "all" in names else set(names) - {"none"}

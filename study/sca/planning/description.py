@@ -1,46 +1,37 @@
-"""The plan, as printed before any work."""
+"""The plan in words, as it is shown before any work."""
 
-from rich.console import Console
-
-from study.cli.messages import print_fields
-from study.records.outlook import Outlook
+from study.commands import command
 from study.records.writer import SUPERSEDED
+from study.runner.contract import PlanLines
+from study.runner.estimate import Outlook
 from study.sca.leakage import key_name
+from study.sca.methods.classical import CLASSICAL
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plan import Plan
 from study.sca.planning.settings import ProtocolName, Search
-from study.words import counted
+from study.words import counted, listed
 
 
-def print_plan(console: Console, plan: Plan, outlook: Outlook, last: list[tuple[str, str]]) -> None:
+def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
     settings, data = plan.settings, plan.data
-    if not data.from_file:
-        spaces = ",".join(experiment.space.name for experiment in plan.experiments)
-        console.print(
-            "Simulated traces and a short protocol. For real ones: "
-            f"python run_study.py --space {spaces} --data FILE",
-            style="yellow",
-            soft_wrap=True,
-        )
-    traces = data.measurements.profiling
-    start, stop = data.window
-    averaged = f" averaged by {data.average}" if data.average > 1 else ""
-    sizes = ", ".join(f"{size:,}" for size in settings.sizes)
-    lines = [
-        ("Data", f"{data.name}, samples {start}:{stop}{averaged}, as {traces.dtype.name}"),
-        ("", "These traces are simulated." if data.simulated and data.from_file else ""),
-        *(("", note) for note in data.notes),
-        ("Profiling", f"{sizes} traces"),
+    origin = "These traces are simulated." if data.simulated else ""
+    if data.simulator:
+        spaces = ",".join(each.space.name for each in plan.experiments)
+        real = command("run_study.py", "--space", spaces, "--data", "FILE")
+        origin = f"Simulated traces and a short protocol. For real ones: {real}"
+    dtype = data.measurements.profiling.dtype.name
+    return [
+        ("Data", f"{data.name}, {data.preprocessing.describe()}, as {dtype}"),
+        ("", origin),
+        *(("", note.text) for note in data.notes),
+        ("Profiling", f"{', '.join(f'{size:,}' for size in settings.sizes)} traces"),
         ("Attack", _attack(plan)),
         *(("Target", _target(plan, experiment)) for experiment in plan.experiments),
         ("Screen", _screen(plan)),
         ("Sweep", _sweep(plan)),
-        ("Beside", _side_attacks(plan)),
+        ("Beside", _auxiliary(plan)),
         ("Trainings", _trainings(plan, outlook)),
-        *last,
     ]
-    print_fields(console, lines)
-    console.print()
 
 
 def _attack(plan: Plan) -> str:
@@ -60,7 +51,7 @@ def _attack(plan: Plan) -> str:
 
 def _target(plan: Plan, experiment: Experiment) -> str:
     target = experiment.target
-    value = plan.data.uncut.attack_key_byte(target)
+    value = plan.data.stored.attack_key_byte(target)
     known = "varies between traces" if value is None else f"0x{value:02x}"
     return (
         f"{experiment.space.name}: {key_name(target.leakage, target.byte)} ({known}), "
@@ -86,13 +77,14 @@ def _sweep(plan: Plan) -> str:
     return f"{who} at every size{seeds}; remedies: {', '.join(settings.remedies) or 'none'}"
 
 
-def _side_attacks(plan: Plan) -> str:
-    ensemble = ", an ensemble" if plan.data.uncut.sets.sets > 1 else ""
-    text = f"a template, a correlation attack{ensemble} and the best epochs, at every size"
+def _auxiliary(plan: Plan) -> str:
+    ensemble = ", an ensemble" if plan.data.stored.sets.sets > 1 else ""
+    classical = listed(each.name for each in CLASSICAL)
+    text = f"the {classical} attacks{ensemble} and the best epochs, at every size"
     if not plan.others:
         return text
     whole = sum(
-        each.samples == plan.data.uncut.profiling.samples // plan.data.average
+        each.samples == plan.data.stored.profiling.samples // plan.data.preprocessing.average
         for each in plan.others
     )
     return (

@@ -3,38 +3,37 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 
-from study.engine.resources import Limits
-from study.runner.machine import timing_device
 from study.sca.methods.network import GE_EVERY
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.networks.configuration import Configuration
+from study.sca.networks.cost import training_cost
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plan import Plan
-from study.training.devices import isolated
 from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.training import fit, predict
+from study.training.training import Training, predict
 
 _TIMED_MODELS = 16
 _TIMED_BATCHES = 5
 _BUDGET_SECONDS = 20.0
-_EXAMINATIONS = 1.5
-"""About half of the trainings have a best epoch to examine as well."""
+_EVALUATIONS = 1.5
+"""About half of the trainings have a best epoch to evaluate as well."""
 
 
 @dataclass(frozen=True)
 class _RankingSeconds:
     per_epoch: float
-    per_examination: float
+    per_evaluation: float
 
 
-def seconds_per_cost(plan: Plan, limits: Limits) -> float:
+def seconds_per_cost(plan: Plan, device: torch.device) -> float:
     """What turns nominal costs into seconds on one worker of this machine."""
-    device, settings, sets = timing_device(limits), plan.settings, plan.data.uncut.sets
+    settings, sets = plan.settings, plan.data.stored.sets
     profiling = plan.data.measurements.profiling
     inputs = BlockArray([next(profiling.blocks())])
     scaler = Scaler.fit(inputs, len(inputs))
@@ -50,11 +49,13 @@ def seconds_per_cost(plan: Plan, limits: Limits) -> float:
             fitting, predicting = _time_network(experiment, configuration, examples, len(inputs))
             for size in (settings.screen_size, *settings.sizes):
                 epoch = size * fitting + sets.monitored * predicting + ranks.per_epoch
-                examination = (
+                evaluation = (
                     size + sets.total + sets.monitored
-                ) * predicting + ranks.per_examination
-                measured += settings.epochs * epoch + _EXAMINATIONS * examination
-                nominal += experiment.cost(configuration, size)
+                ) * predicting + ranks.per_evaluation
+                measured += settings.epochs * epoch + _EVALUATIONS * evaluation
+                nominal += training_cost(
+                    configuration, experiment.samples, experiment.target.classes, size
+                )
         if time.monotonic() > deadline:
             break
     return measured / nominal
@@ -66,11 +67,10 @@ def _time_network(
     """Seconds per trace, to fit and to predict. The first epoch pays for allocations."""
     recipe = configuration.changed(epochs=3).recipe
     count = min(available, _TIMED_BATCHES * recipe.batch_size)
-    with isolated(examples.device, 0):
-        network = configuration.build(experiment.samples, experiment.target.classes).to(
-            examples.device
-        )
-        ends = [time.perf_counter() for _ in fit(network, examples, count, recipe, 0)]
+    build = partial(configuration.build, experiment.samples, experiment.target.classes)
+    training = Training(build, examples, count, recipe, seed=0)
+    with training.generator:
+        network, ends = training.network, [time.perf_counter() for _ in training.epochs()]
         predicting = _seconds(
             lambda: predict(network, examples, np.arange(count), recipe.batch_size)
         )

@@ -1,4 +1,4 @@
-"""A space together with what it attacks."""
+"""An experiment: a space of networks, the target that they attack, and the traces that they see."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -6,11 +6,11 @@ from typing import Any
 
 from torch import nn
 
-from study.records.rows import Row, RowKey
 from study.sca.leakage import Target
 from study.sca.networks.configuration import Configuration
-from study.sca.networks.cost import training_cost, training_memory
 from study.sca.planning.space import Space
+from study.sca.rows import Row, RowKey
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.training.regularizers import REGULARIZERS, Regularizer
 
 
@@ -18,10 +18,9 @@ from study.training.regularizers import REGULARIZERS, Regularizer
 class Experiment:
     space: Space
     target: Target
-    window: tuple[int, int]
-    """Of the stored samples."""
+    preprocessing: Preprocessing
     samples: int
-    """After averaging."""
+    """After preprocessing."""
     custom_network: Callable[..., nn.Module] | None = None
 
     @property
@@ -33,7 +32,7 @@ class Experiment:
 
     def configuration_of(self, row: Row) -> Configuration:
         """The one that a network's row was trained with."""
-        plain = self.configuration(self.space.draw(lambda name, _: row[name]), row["epochs"])
+        plain = self.configuration(self.space.drawn_in(row), row["epochs"])
         variant = RowKey.of(row).origin.variant
         if variant not in REGULARIZERS:
             return plain
@@ -42,9 +41,3 @@ class Experiment:
     def regularizer(self, name: str) -> Regularizer:
         kind, strengths = REGULARIZERS[name], self.space.strengths
         return kind(strengths[name]) if name in strengths else kind()
-
-    def cost(self, configuration: Configuration, size: int) -> float:
-        return training_cost(configuration, self.samples, self.target.classes, size)
-
-    def memory(self, configuration: Configuration) -> int:
-        return training_memory(configuration, self.samples, self.target.classes)

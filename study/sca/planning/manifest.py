@@ -4,14 +4,16 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from study.records.continuation import incomparable
+from study.records.continuation import check_same_space, incomparable
 from study.records.fingerprints import fingerprint
-from study.records.run import FORMAT_VERSION, Kind
+from study.records.migration import FORMAT_VERSION
 from study.sca.custom_target import CustomTarget
 from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plugins import Plugin
 from study.sca.planning.settings import Settings
+from study.sca.records import SideChannelRun
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.training.regularizers import REGULARIZERS
 
 
@@ -24,7 +26,7 @@ def space_entry(
 ) -> dict[str, Any]:
     space, target = experiment.space, experiment.target
     definition = {
-        "network": space.network.value,
+        "network": space.network,
         "leakage": str(target.leakage),
         "byte": target.byte,
         "ranges": dict(space.ranges),
@@ -43,19 +45,12 @@ def space_entry(
         "fingerprint": fingerprint(definition),
         "labels_code": labels and labels.fingerprint,
         "finished_rows": None,
-        "other_bytes": {str(each.target.byte): {"window": each.window} for each in others},
+        "other_bytes": {str(each.target.byte): _steps(each.preprocessing) for each in others},
         "remedies": {
             name: {"strength": strength, "fingerprint": fingerprint([name, strength])}
             for name, strength in strengths.items()
         },
     }
-
-
-def without_key_bytes(entry: Mapping[str, Any]) -> dict[str, Any]:
-    """A space's entry, without what release 0.1.0 stored of the key."""
-    kept = {name: value for name, value in entry.items() if name != "key_byte"}
-    others = {byte: {"window": each["window"]} for byte, each in entry["other_bytes"].items()}
-    return kept | {"other_bytes": others}
 
 
 def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]) -> dict[str, Any]:
@@ -77,12 +72,7 @@ def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]
             **strengths,
         }
 
-    before, now = flat(stored), flat(entry)
-    for key in before | now:
-        if before.get(key) != now.get(key):
-            raise incomparable(
-                f"{key} of space {name} is {before.get(key)} in this run, and is now {now.get(key)}"
-            )
+    check_same_space(name, flat(stored), flat(entry))
     return entry
 
 
@@ -92,25 +82,31 @@ def make_manifest(
     measurements = data.measurements
     return {
         "format_version": FORMAT_VERSION,
-        "kind": Kind.SIDE_CHANNEL,
+        "kind": SideChannelRun.kind,
         "settings": dataclasses.asdict(settings),
         "data": {
             "name": data.name,
             "simulated": data.simulated,
-            "from_file": data.from_file,
+            "from_file": data.simulator is None,
+            "simulator": data.simulator,
             "samples": measurements.profiling.samples,
-            "window": data.window,
+            **_steps(data.preprocessing),
             "second_device": data.second_device,
-            "notes": data.notes,
-            "average": data.average,
+            "notes": [note.text for note in data.notes],
+            "average": data.preprocessing.average,
             "dtype": measurements.profiling.dtype.name,
             "fingerprint": data.fingerprint,
         },
         "split": {
             "attack_start": data.attack_start,
             "by_input": data.by_input,
+            "profiling_available": data.profiling_available,
             **dataclasses.asdict(measurements.sets),
         },
         "spaces": spaces,
         "versions": versions,
     }
+
+
+def _steps(preprocessing: Preprocessing) -> dict[str, Any]:
+    return {"window": preprocessing.window, "preprocessing": preprocessing.plain()}

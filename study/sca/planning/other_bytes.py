@@ -1,7 +1,8 @@
-"""The rest of the key, for --byte all: each byte's labels and window."""
+"""The rest of the key, for --byte all: each byte's target and window."""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from study.errors import reading
@@ -12,34 +13,43 @@ from study.sca.intake.soundness import check_texts
 from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.traces.checks import scan
+from study.traces.options import ReadOptions
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceSource
 
 
 def other_experiments(
-    experiment: Experiment, data: StudyData, stored: Mapping[str, Any]
+    experiment: Experiment, data: StudyData, stored: Mapping[str, Any], options: ReadOptions
 ) -> list[Experiment]:
     """They are sought in the whole trace, whatever --window is. `stored` keeps them in place."""
-    uncut = data.uncut
-    length = min(uncut.profiling.samples, uncut.attack.samples)
-    whole, fields = data.cut((0, length)), [uncut.profiling.fields, uncut.attack.fields]
-    key_length = uncut.attack.fields["key"].shape[1] if "key" in uncut.attack.fields else BLOCK
+    traces, average = data.stored, data.preprocessing.average
+    fields = [traces.profiling.fields, traces.attack.fields]
+    key_length = traces.attack.fields["key"].shape[1] if "key" in traces.attack.fields else BLOCK
     bytes_ = [byte for byte in range(min(key_length, BLOCK)) if byte != experiment.target.byte]
     targets = [experiment.target.for_byte(byte, fields) for byte in bytes_]
+
+    @cache
+    def fitted(start: int, stop: int) -> Preprocessing:
+        return Preprocessing.cutting((start, stop), average).fitted(traces.profiling, options)
+
     with reading(f"{data.name}, with --byte all"):
         if stored:
-            windows = [tuple(stored[str(byte)]["window"]) for byte in bytes_]
+            steps = [
+                Preprocessing.from_plain(stored[str(byte)]["preprocessing"]) for byte in bytes_
+            ]
         else:
+            uncut = fitted(0, min(traces.profiling.samples, traces.attack.samples))
+            whole = traces.preprocessed(uncut)
             for group in (whole.profiling, whole.attack):
                 scan(group)
             for target in targets:
                 check_texts(whole, target)
             spans = leak_windows(whole.profiling, targets)
-            windows = [(start * data.average, stop * data.average) for start, stop in spans]
-        for cut in map(data.cut, set(windows)):
+            steps = [fitted(*map(uncut.position, span)) for span in spans]
+        cuts = list(map(traces.preprocessed, steps))
+        for cut in cuts:
             check_fits_in_memory(TraceSource(data.name, cut.profiling, cut.attack))
     return [
-        replace(
-            experiment, target=target, window=window, samples=data.cut(window).profiling.samples
-        )
-        for target, window in zip(targets, windows, strict=True)
+        replace(experiment, target=target, preprocessing=own, samples=cut.profiling.samples)
+        for target, own, cut in zip(targets, steps, cuts, strict=True)
     ]

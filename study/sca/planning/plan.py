@@ -11,42 +11,48 @@ import torch
 from study.errors import InputError, reading
 from study.records.continuation import unchanged
 from study.records.fingerprints import fingerprint, package_versions
-from study.records.rows import RowKey
-from study.records.run import Run
+from study.records.migration import Manifest
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget
 from study.sca.intake.metadata import check_aes_fields, key_notes, labelled_byte
+from study.sca.intake.notes import Note, Topic
 from study.sca.intake.soundness import check_texts
 from study.sca.leakage import AesTarget, Target
+from study.sca.networks.families import CUSTOM
 from study.sca.planning.data import StudyData, measured_data, open_study_data, simulated_data
 from study.sca.planning.experiment import Experiment
-from study.sca.planning.manifest import continued, make_manifest, space_entry, without_key_bytes
+from study.sca.planning.manifest import continued, make_manifest, space_entry
 from study.sca.planning.other_bytes import other_experiments
 from study.sca.planning.plugins import Plugin, load_plugin
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Settings
-from study.sca.planning.space import Network, Space
+from study.sca.planning.space import Space
 from study.sca.planning.space_file import load_space
+from study.sca.records import SideChannelRun
 
 
 @dataclass(frozen=True)
 class Plan:
-    run: Run[RowKey]
+    run: SideChannelRun
     settings: Settings
     data: StudyData
     experiments: tuple[Experiment, ...]
     others: tuple[Experiment, ...]
     """With --byte all, each space with each of the other key bytes."""
-    manifest: Mapping[str, Any]
+    manifest: Manifest
     """The content of study.json."""
-    previous: Mapping[str, Any]
+    previous: Manifest
     """What study.json held when this was planned; empty for a new run."""
     modules: tuple[ModuleType, ...]
     """The user's own code that workers need."""
 
+    @property
+    def all_experiments(self) -> tuple[Experiment, ...]:
+        return *self.experiments, *self.others
+
 
 def make_plan(request: SideChannelRequest) -> Plan:
-    run = Run(request.folder, RowKey)
+    run = SideChannelRun(request.folder)
     check_folder(run)
     stored = run.manifest()
     spaces = _load_spaces(request)
@@ -58,18 +64,20 @@ def make_plan(request: SideChannelRequest) -> Plan:
     is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
     is_extended |= data.starts_again
     entries = {
-        name: without_key_bytes(entry) | ({"finished_rows": None} if is_extended else {})
+        name: entry | ({"finished_rows": None} if is_extended else {})
         for name, entry in stored_spaces.items()
     }
     experiments, others = [], []
     for space, each in zip(spaces, targets, strict=True):
-        own = network if space.network is Network.CUSTOM else None
+        own = network if space.network == CUSTOM else None
         samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
-        experiment = Experiment(space, each, data.window, samples, own.function if own else None)
+        experiment = Experiment(
+            space, each, data.preprocessing, samples, own.function if own else None
+        )
         if own:
             _try_network(experiment, settings)
         placed = before["other_bytes"] if before else {}
-        rest = other_experiments(experiment, data, placed) if settings.whole_key else []
+        rest = other_experiments(experiment, data, placed, request) if settings.whole_key else []
         entry = space_entry(experiment, rest, settings, own, labels)
         entries[space.name] = continued(space.name, before, entry)
         experiments.append(experiment)
@@ -82,8 +90,8 @@ def make_plan(request: SideChannelRequest) -> Plan:
 
 
 def _load_spaces(request: SideChannelRequest) -> Sequence[Space]:
-    spaces = [load_space(reference) for reference in request.spaces]
-    custom = [space.name for space in spaces if space.network is Network.CUSTOM]
+    spaces = [load_space(reference) for reference in request.space]
+    custom = [space.name for space in spaces if space.network == CUSTOM]
     if custom and not request.network:
         raise InputError(f"Space {custom[0]} has a custom network. Give --network module:function.")
     if request.network and not custom:
@@ -103,7 +111,7 @@ def _data_and_targets(
                 space.leakage,
                 unchanged(
                     "--byte",
-                    request.byte,
+                    request.byte.studied,
                     stored.get("spaces", {}).get(space.name, {}).get("byte"),
                     space.leakage.default_byte if default_byte is None else default_byte,
                 ),
@@ -117,7 +125,7 @@ def _data_and_targets(
         data, settings = simulated_data(request, stored, simulated)
         groups = [data.measurements.profiling, data.measurements.attack]
     else:
-        opened = open_study_data(request.data, request.reading, stored)
+        opened = open_study_data(request.data, request, stored)
         groups, default_byte = opened.source.groups, opened.public.byte if opened.public else None
         if not labels:
             with reading(opened.source.name):
@@ -129,13 +137,12 @@ def _data_and_targets(
         data, settings = measured_data(request, stored, opened)
         notes = [] if labels else key_notes(opened.source)
         if default_byte is not None and any(target.byte != default_byte for target in targets):
-            notes.append(
-                f"These traces were prepared for byte {default_byte}, and may not cover another."
-            )
+            text = f"These traces were prepared for byte {default_byte}, and may not cover another."
+            notes.append(Note(Topic.KEY, text))
         data = dataclasses.replace(data, notes=(*data.notes, *notes))
     if labels:
         fields = [group.fields for group in groups]
-        targets = [CustomTarget(labels.function, target.byte, fields) for target in targets]
+        targets = [CustomTarget.probed(labels.function, target.byte, fields) for target in targets]
     with reading(data.name):
         for each in targets:
             check_texts(data.measurements, each)

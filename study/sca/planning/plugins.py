@@ -1,9 +1,10 @@
-"""The user's own functions. Only the command line leads here: no file or run causes an import."""
+"""The user's own functions. Only an option leads here: no file or run causes an import."""
 
 import ast
 import importlib
 import inspect
 import sys
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.machinery import SourceFileLoader
@@ -22,10 +23,17 @@ class Plugin:
     function: Callable[..., Any]
     fingerprint: str
     """Of their code, without comments and layout."""
+    name: str
 
 
-def load_plugin(option: str, reference: str) -> Plugin:
+_BROUGHT_IN: dict[tuple[Path, str], set[str]] = defaultdict(set)
+"""What each plugin has imported. A second study in one process finds that imported already."""
+
+
+def load_plugin(option: str, reference: str | Plugin) -> Plugin:
     """`reference` is module:function, from the working directory, or file.py:function."""
+    if isinstance(reference, Plugin):
+        return reference
     location, _, function_name = reference.rpartition(":")
     if not location:
         raise InputError(f"{option} takes module:function, and got {reference!r}.")
@@ -40,11 +48,9 @@ def load_plugin(option: str, reference: str) -> Plugin:
             else importlib.import_module(location)
         )
         function = getattr(module, function_name)
-        beside = [
-            sys.modules[name]
-            for name in sorted(sys.modules.keys() - before)
-            if _is_in(folder, name)
-        ]
+        imported = _BROUGHT_IN[folder, location]
+        imported |= {name for name in sys.modules.keys() - before if _is_in(folder, name)}
+        beside = [sys.modules[name] for name in sorted(imported & sys.modules.keys())]
         modules = tuple(dict.fromkeys([module, *beside]))
         code = [
             ast.unparse(ast.parse(Path(inspect.getfile(each)).read_bytes())) for each in modules
@@ -53,7 +59,7 @@ def load_plugin(option: str, reference: str) -> Plugin:
         raise InputError(f"{option} {reference} cannot be loaded: {error!r}.") from error
     finally:
         sys.path.remove(str(folder))
-    return Plugin(modules, function, fingerprint([function_name, *code]))
+    return Plugin(modules, function, fingerprint([function_name, *code]), function_name)
 
 
 def _import_file(path: Path, name: str) -> ModuleType:

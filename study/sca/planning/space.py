@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from enum import StrEnum
 from typing import Any
 
+from study.records.rows import Columns
 from study.sca.leakage import Leakage
 from study.seeds import stable_seed
 
@@ -14,17 +14,11 @@ Suggest = Callable[[str, Sequence[Any]], Any]
 PER_LAYER = ("kernel", "pool_type", "pool_size", "pool_stride")
 
 
-class Network(StrEnum):
-    MLP = "mlp"
-    CNN = "cnn"
-    CUSTOM = "custom"
-    """Built by the function that --network names."""
-
-
 @dataclass(frozen=True)
 class Space:
     name: str
-    network: Network
+    network: str
+    """A family's name, or `CUSTOM`."""
     leakage: Leakage
     ranges: Mapping[str, Sequence[Any]]
     """The values of each hyperparameter, sorted."""
@@ -33,8 +27,8 @@ class Space:
 
     def draw(self, suggest: Suggest) -> dict[str, Any]:
         """One model's hyperparameters. Only the layers that it has are asked for."""
-        per_layer = PER_LAYER if self.network is Network.CNN else ()
-        drawn: dict[str, Any] = {"network": self.network.value} | {
+        per_layer = PER_LAYER if self.network == "cnn" else ()
+        drawn: dict[str, Any] = {"network": self.network} | {
             name: suggest(name, values)
             for name, values in self.ranges.items()
             if name not in per_layer
@@ -43,6 +37,10 @@ class Space:
             for name in per_layer:
                 drawn[f"{name}_{layer}"] = suggest(f"{name}_{layer}", self.ranges[name])
         return drawn
+
+    def drawn_in(self, row: Columns) -> dict[str, Any]:
+        """The hyperparameters of a row's model, whichever search proposed it."""
+        return self.draw(lambda name, _: row[name])
 
     def draw_random(self, seed: int, model: int) -> dict[str, Any]:
         """Each value is a hash of its own name, so changing one range moves no other draw."""

@@ -1,25 +1,21 @@
 """Reads a shipped space by name, or a user's by path."""
 
-from enum import StrEnum
-from typing import Any, TypeVar
+from collections.abc import Collection
+from typing import Any
 
 from pydantic import BaseModel
 
 from study.errors import InputError, unknown_name
 from study.sca.leakage import Leakage
-from study.sca.planning.space import Network, Space
+from study.sca.networks.families import CUSTOM, FAMILIES
+from study.sca.planning.space import Space
 from study.sca.planning.space_schema import CnnRanges, MlpRanges, TrainingRanges, custom_values
-from study.sca.rows import AUXILIARY_COLUMNS, RECORD_COLUMNS
+from study.sca.rows import TRIAL_COLUMNS, Row
 from study.space_files import missing, read_lineage, space_name, validated
 from study.training.regularizers import REGULARIZERS
 
-_Choice = TypeVar("_Choice", bound=StrEnum)
-
-_SCHEMAS: dict[str, type[BaseModel]] = {
-    Network.MLP: MlpRanges,
-    Network.CNN: CnnRanges,
-    Network.CUSTOM: TrainingRanges,
-}
+_SCHEMAS: dict[str, type[BaseModel]] = {"mlp": MlpRanges, "cnn": CnnRanges}
+"""Any other network has only `TrainingRanges` beside its [custom] table."""
 _TABLES = {"remedies": "dropout = 0.3", "custom": "width = [16, 32]"}
 _KEYS = ("network", "leakage", *_TABLES, *CnnRanges.model_fields)
 
@@ -29,8 +25,8 @@ def load_space(name_or_path: str) -> Space:
     document = _resolve(name_or_path)
     name = space_name(name_or_path)
     try:
-        network = _choice(document, "network", Network)
-        leakage = _choice(document, "leakage", Leakage)
+        network = _choice(document, "network", [*FAMILIES, CUSTOM])
+        leakage = Leakage(_choice(document, "leakage", list(map(str, Leakage))))
         strengths = _strengths(document.pop("remedies"))
         custom = _custom_ranges(document.pop("custom"), network)
         return Space(name, network, leakage, _ranges(document, network) | custom, strengths)
@@ -43,38 +39,39 @@ def _resolve(reference: str) -> dict[str, Any]:
     merged: dict[str, Any] = {table: {} for table in _TABLES}
     for document in read_lineage(reference, _KEYS, _TABLES):
         # A file that changes the network leaves behind the ranges that no longer apply.
-        if schema := _SCHEMAS.get(str(document.get("network")).lower()):
+        if "network" in document:
+            schema = _SCHEMAS.get(str(document["network"]).lower(), TrainingRanges)
             for key in CnnRanges.model_fields.keys() - schema.model_fields.keys():
                 merged.pop(key, None)
         merged |= document | {table: merged[table] | document[table] for table in _TABLES}
     return merged
 
 
-def _choice(document: dict[str, Any], key: str, choices: type[_Choice]) -> _Choice:
+def _choice(document: dict[str, Any], key: str, choices: Collection[str]) -> str:
     if key not in document:
         raise ValueError(missing(key, "cnn_id"))
     written = str(document.pop(key))
-    if written.lower() not in list(choices):
-        raise ValueError(unknown_name(key, written, [choice.value for choice in choices]))
-    return choices(written.lower())
+    if written.lower() not in choices:
+        raise ValueError(unknown_name(key, written, choices))
+    return written.lower()
 
 
-def _ranges(document: dict[str, Any], network: Network) -> dict[str, list[Any]]:
-    unwanted = document.keys() - _SCHEMAS[network].model_fields.keys()
-    if unwanted:
-        raise ValueError(f"{min(unwanted)!r} does not apply to network = {network.value!r}.")
-    return validated(_SCHEMAS[network], document, "cnn_id").model_dump(mode="json")
+def _ranges(document: dict[str, Any], network: str) -> dict[str, list[Any]]:
+    schema = _SCHEMAS.get(network, TrainingRanges)
+    if unwanted := document.keys() - schema.model_fields.keys():
+        raise ValueError(f"{min(unwanted)!r} does not apply to network = {network!r}.")
+    return validated(schema, document, "cnn_id").model_dump(mode="json")
 
 
-def _custom_ranges(table: dict[str, Any], network: Network) -> dict[str, list[Any]]:
-    if table and network is not Network.CUSTOM:
+def _custom_ranges(table: dict[str, Any], network: str) -> dict[str, list[Any]]:
+    if table and network in _SCHEMAS:
         raise ValueError('[custom] needs network = "custom".')
     ranges = {}
     for name in sorted(table):
         if name in TrainingRanges.model_fields:
             raise ValueError(f"{name!r} stands under [custom]. Move it above that line.")
         if (
-            name in (*RECORD_COLUMNS, *AUXILIARY_COLUMNS, "network", "epochs", "samples")
+            name in (*TRIAL_COLUMNS, *Row.__annotations__, "network", "epochs", "samples")
             or not name.isidentifier()
         ):
             raise ValueError(

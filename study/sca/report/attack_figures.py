@@ -4,9 +4,7 @@ import numpy as np
 
 from study.analysis.sources import Source
 from study.analysis.whole_key import WholeKey
-from study.records.models import StoredModel
-from study.records.rows import Method, Row, RowKey
-from study.records.run import Run
+from study.records.rows import StoredModel
 from study.reporting.drawing import (
     BLUE,
     GREEN,
@@ -21,18 +19,23 @@ from study.reporting.drawing import (
     short,
     strips,
 )
-from study.sca.comparison import method_name, quoted_sets, strongest_by_size
+from study.sca.comparison import method_name, methods_among, quoted_sets, strongest_by_size
 from study.sca.explanation import describe_attack
+from study.sca.migration import upgraded_description
+from study.sca.records import SideChannelRun
+from study.sca.rows import Kind, Row, RowKey
 from study.sca.verdict import Verdict
+from study.traces.preprocessing.pipeline import Preprocessing
 
-_COLOURS = {
-    Method.NETWORK: BLUE,
-    Method.BEST_EPOCH: PURPLE,
-    Method.ENSEMBLE: GREEN,
-    Method.TEMPLATE: RED,
-    Method.CORRELATION: ORANGE,
-    Method.WRONG_KEY: GREY,
+_COLOURS: dict[str, str] = {
+    Kind.NETWORK: BLUE,
+    Kind.BEST_EPOCH: PURPLE,
+    Kind.ENSEMBLE: GREEN,
+    "template": RED,
+    "correlation": ORANGE,
+    Kind.WRONG_KEY: GREY,
 }
+"""Any other method gets matplotlib's next colour."""
 _ATTRIBUTED_NETWORKS = 3
 _WORKING_LEAD = 3.0
 _SNR_STYLES = {
@@ -47,11 +50,13 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     if len(by_size) < 2 or verdict.confirmation.tn is None:
         return None
     figure, (axes,) = panels(1, height=3.0)
-    for method, colour in _COLOURS.items():
+    for method in methods_among(by_size):
         needed = [quoted_sets(b[method]).tn if method in b else None for b in by_size.values()]
         if any(needed):
             values = np.array(needed, float)
-            axes.plot(list(by_size), values, "o-", color=colour, label=method_name(method))
+            axes.plot(
+                list(by_size), values, "o-", color=_COLOURS.get(method), label=method_name(method)
+            )
     log_scale(axes, "y")
     axes.set_xticks(list(by_size), map(short, by_size))
     axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
@@ -66,8 +71,9 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         return None
     figure, all_axes = strips(len(best))
     for axes, (row, model) in zip(all_axes, best, strict=True):
-        parts, usage = model.arrays["attribution"].clip(0), model.description
-        samples = usage["window"][0] + usage["average"] * np.arange(len(parts))
+        parts = model.arrays["attribution"].clip(0)
+        steps = Preprocessing.from_plain(upgraded_description(model.description)["preprocessing"])
+        samples = list(map(steps.position, range(len(parts))))
         behind, ratios = axes.twinx(), source.run.snr(row["space"])
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
@@ -84,7 +90,9 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
                 loc="lower right", bbox_to_anchor=(1, 1), ncols=len(ratios), frameon=False
             )
     all_axes[-1].set_xlabel("Sample")
-    blind = " This one found nothing, so it shows noise." * (best[0][0]["lead"] < _WORKING_LEAD)
+    blind = (
+        " This one found nothing, so it shows noise." if best[0][0]["lead"] < _WORKING_LEAD else ""
+    )
     return saved(
         figure,
         "Which samples the best networks use (blue, as a share of the peak): each one's part in the"
@@ -93,10 +101,10 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
     )
 
 
-def _best_networks(run: Run[RowKey], verdict: Verdict) -> list[tuple[Row, StoredModel]]:
+def _best_networks(run: SideChannelRun, verdict: Verdict) -> list[tuple[Row, StoredModel]]:
     """The best, and other models that found something."""
     best: dict[tuple[str, int], tuple[Row, StoredModel]] = {}
-    for row in (row for row in verdict.attacks if Method.of(row).is_network):
+    for row in (row for row in verdict.attacks if Kind.of(row).is_network):
         name = row["space"], row["model"]
         is_wanted = not best or (name not in best and row["lead"] >= _WORKING_LEAD)
         if is_wanted and len(best) < _ATTRIBUTED_NETWORKS and (model := run.model(RowKey.of(row))):

@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
-from study.analysis import size_summary
-from study.analysis.outcomes import scored
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.sources import load_sources
 from study.reporting.cells import text_table
@@ -18,8 +14,9 @@ from study.reporting.folder import write_report_files
 from study.reporting.page import file_name, picture_files, render, table_files
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
-from study.sca.metrics.scores import NOTABLE_RATIO, Score
+from study.sca.metrics.scores import NOTABLE_RATIO
 from study.sca.report import page_tables, wording
+from study.sca.report.advice import next_steps
 from study.sca.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
 from study.sca.report.findings import Findings
 from study.sca.report.methods import methods
@@ -30,6 +27,7 @@ from study.sca.report.population_figures import (
     remedy_figure,
     size_figure,
 )
+from study.sca.report.tn_table import tn_tables
 from study.sca.verdict import Verdict
 
 # What fits on a page. The CSV files have every column.
@@ -62,9 +60,8 @@ def build_report(
         sources[0].run.report_path if len(sources) == 1 and sources[0].run else Path("report")
     )
     findings = Findings.of(sources, rule, score)
-    other_sizes = _other_score_sizes(findings)
     with report_style():
-        spaces = [_space_section(findings, space, other_sizes) for space in findings.spaces]
+        spaces = [_space_section(findings, space) for space in findings.spaces]
         remedies = remedy_figure(findings)
         targets = [_target_section(findings, *named) for named in findings.verdicts]
         key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
@@ -74,7 +71,7 @@ def build_report(
         targets=targets,
         key_ranks=key_ranks,
         remedy_figure=remedies,
-        both_scores=not other_sizes.empty,
+        both_scores=not findings.other_score_sizes.empty,
     )
     files = {"index.html": page.encode()}
     files["methods.txt"] = "".join(f"{methods(source, rule)}\n" for source in sources).encode()
@@ -103,25 +100,14 @@ def build_report(
     return Report(out / "index.html", findings)
 
 
-def _other_score_sizes(findings: Findings) -> pd.DataFrame:
-    trials = findings.trials
-    swapped = trials.assign(score=trials["score"].map({each: each.other.value for each in Score}))
-    has_other = (
-        (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
-        .groupby(trials["space"])
-        .transform("any")
-    )
-    return size_summary(swapped[has_other], findings.rule)
-
-
-def _space_section(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Any]:
+def _space_section(findings: Findings, space: str) -> dict[str, Any]:
     own = findings.trials[findings.trials["space"] == space]
     return {
         "name": space,
         "score": own["score"].iloc[0],
         "models": own["model"].nunique(),
         "statuses": own.loc[own["status"] != "ok", "status"].value_counts().to_dict(),
-        "tn": page_tables.tn_tables(findings, space, other_sizes),
+        "tn": tn_tables(findings, space),
         "trends": page_tables.trend_table(findings, space),
         "evidence": page_tables.regime_table(findings, space),
         "good": page_tables.hyperparameter_table(findings, space, "good"),
@@ -151,6 +137,7 @@ def _render(findings: Findings, **sections: Any) -> str:
         text_table=text_table,
         side_by_side_note=SIDE_BY_SIDE_NOTE,
         wording=wording,
+        advice=" ".join(step.text for step in next_steps(findings)),
         methods=methods,
         tables=page_tables,
         explain=explain,

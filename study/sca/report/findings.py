@@ -2,16 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
 from study import analysis
-from study.analysis.outcomes import outcomes
+from study.analysis.outcomes import outcomes, scored
 from study.analysis.regimes import RegimeRule
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source, combine
 from study.analysis.verdicts import NamedVerdicts, attack_table, tabulate, verdicts
 from study.analysis.whole_key import WholeKey, whole_keys
+from study.sca.metrics.scores import Score
 
 
 def select(table: pd.DataFrame, **values: str) -> pd.DataFrame:
@@ -73,6 +75,20 @@ class Findings:
         rows = select(self.tables["regularization"], regime=ALL)
         pooled = select(rows, space=ALL)
         return pooled if len(pooled) else rows
+
+    @cached_property
+    def other_score_sizes(self) -> pd.DataFrame:
+        """The size summary under the other score, where the source has both."""
+        trials = self.trials
+        swapped = trials.assign(
+            score=trials["score"].map({each: each.other.value for each in Score})
+        )
+        has_other = (
+            (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
+            .groupby(trials["space"])
+            .transform("any")
+        )
+        return analysis.size_summary(swapped[has_other], self.rule)
 
     @property
     def spaces(self) -> list[str]:

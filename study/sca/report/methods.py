@@ -3,6 +3,7 @@
 from study.analysis.regimes import RegimeRule
 from study.analysis.sources import Source
 from study.sca.verdict import FALSE_CLAIM_RATE
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
 
 _GATES = {
@@ -30,18 +31,19 @@ def methods(source: Source, rule: RegimeRule) -> str:
         for space in spaces.values()
         for name, each in space["remedies"].items()
     }
-    tweaks = ["small changes to the models that more data hurt"] * (
-        "tweaks" in settings["remedies"]
+    tweaks = (
+        ["small changes to the models that more data hurt"]
+        if "tweaks" in settings["remedies"]
+        else []
     )
     roles = "for both selection and confirmation"
     if split["sets"] > 1:
         roles = f"the first {split['sets'] // 2} for selection and the rest for confirmation"
-    averaged = f", averaged by {data['average']}" if data["average"] > 1 else ""
+    steps = Preprocessing.from_plain(data["preprocessing"]).describe()
     sentences = [
         (
-            f"The traces are those of {data['name']} (samples {data['window'][0]} to"
-            f" {data['window'][1] - 1}{averaged}, fingerprint {data['fingerprint']}), clipped at"
-            " gross outliers and standardised per sample on each profiling set."
+            f"The traces are those of {data['name']} ({steps}; fingerprint {data['fingerprint']}),"
+            " clipped at gross outliers and standardised per sample on each profiling set."
         ),
         f"Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}.",
         (

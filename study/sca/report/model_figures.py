@@ -7,7 +7,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from study.analysis.trends import REGRESSED, Trend
-from study.records.rows import BASELINE, RowKey
 from study.reporting.drawing import BLUE, GREY, ORANGE, Picture, log_scale, panels, saved, short
 from study.sca.explanation import describe_attack
 from study.sca.metrics.scores import (
@@ -21,6 +20,7 @@ from study.sca.metrics.scores import (
 )
 from study.sca.report.findings import Findings, select
 from study.sca.report.population_figures import size_axis, size_colours
+from study.sca.rows import BASELINE, RowKey
 
 _MOST_CURVES = 5
 
@@ -58,7 +58,7 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
     for axes, score in zip(all_axes, Score, strict=True):
         for row, curve in curves:
             if curve:
-                label = describe_attack({**row, "space": ""}).strip().removesuffix(" traces")
+                label = describe_attack(row | {"space": ""}).strip().removesuffix(" traces")
                 axes.plot(curve["traces"], curve[score.column("ge")], label=label)
         axes.axhline(RECOVERED_BELOW, color=GREY, linestyle=":", linewidth=1)
         axes.set(title=f"{score.capitalize()} score", xlabel="Attack traces", ylim=(0.9, 280))

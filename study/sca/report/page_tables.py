@@ -1,20 +1,17 @@
 """The page's tables, as cells of plain text that the template escapes."""
 
 import math
-from collections import defaultdict
 from typing import Any
-
-import pandas as pd
 
 from study.analysis.outcomes import tn_text
 from study.analysis.regimes import Behaviour
 from study.analysis.regularization import ALL
-from study.analysis.trends import REGRESSED, Regression
-from study.records.rows import BASELINE, Status
 from study.reporting.cells import Cell, Table, make_table, number, records, right
 from study.sca.metrics.scores import Score, confirmation_sets
 from study.sca.report.findings import Findings, select
+from study.sca.report.tn_table import trend_cell
 from study.sca.report.wording import ratio_text
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 from study.sca.verdict import Verdict
 
@@ -24,7 +21,7 @@ def verdict_figures(verdict: Verdict) -> Table:
     for score in Score:
         sets = confirmation_sets(verdict.attack, score)
         name = "likelihood" if score is Score.LIKELIHOOD else "posterior (the paper's)"
-        pooled = verdict.attack[score.column("pooled_rank")]
+        pooled = score.of(verdict.attack, "pooled_rank")
         rows.append(
             [
                 name,
@@ -38,48 +35,6 @@ def verdict_figures(verdict: Verdict) -> Table:
     return make_table(["Score", "Traces needed", budget, "Sets broken", "Rank, sets pooled"], rows)
 
 
-def tn_tables(findings: Findings, space: str, other_sizes: pd.DataFrame) -> dict[str, Table]:
-    """The paper's Tables 1 to 4: per variant, a line for each model and a column for each size.
-
-    `other_sizes` is the size summary under the other score, where the source has both.
-    """
-    cells = select(findings.tables["sizes"], space=space)
-    cells = cells[~cells["variant"].isin(list(Tweak))]
-    trends = {
-        (row["model"], row["variant"]): row
-        for row in records(select(findings.tables["trends"], space=space))
-    }
-    others = {
-        (row["model"], row["variant"], row["profiling_size"]): row
-        for row in records(select(other_sizes, space=space))
-    }
-    lines: dict[str, dict[Any, dict[int, Any]]] = defaultdict(lambda: defaultdict(dict))
-    for cell in records(cells.sort_values(["params", "model"])):
-        if cell["variant"] != BASELINE or not trends or (cell["model"], BASELINE) in trends:
-            lines[cell["variant"]][cell["model"]][cell["profiling_size"]] = cell
-    sizes = sorted(cells["profiling_size"].unique())
-    tables = {}
-    for variant in sorted(lines, key=lambda name: name != BASELINE):
-        rows = []
-        for model, by_size in lines[variant].items():
-            figures = [
-                _tn_cell(by_size.get(size), others.get((model, variant, size))) for size in sizes
-            ]
-            params = next(iter(by_size.values()))["params"]
-            rows.append(
-                [
-                    right(str(model)),
-                    number(params),
-                    *figures,
-                    _trend_cell(trends.get((model, variant))),
-                ]
-            )
-        tables[variant] = make_table(
-            ["Model", "Parameters", *(f"{size:,}" for size in sizes), "More data"], rows
-        )
-    return tables
-
-
 def trend_table(findings: Findings, space: str) -> Table:
     rows = select(findings.tables["trends"], space=space, variant=BASELINE).sort_values(
         ["params", "model"]
@@ -87,7 +42,7 @@ def trend_table(findings: Findings, space: str) -> Table:
     lines = [
         [
             right(str(row["model"])),
-            _trend_cell(row),
+            trend_cell(row),
             Cell(row["regime_path"], "tight"),
             row["explanation"],
         ]
@@ -237,44 +192,6 @@ def observation_table(findings: Findings) -> Table:
         for row in records(findings.tables["observations"])
     ]
     return make_table(["The paper observes", "Here", "Numbers"], lines)
-
-
-def _tn_cell(cell: Any, other: Any) -> Cell:
-    if cell is None:
-        return Cell("")
-    if cell["status"] != Status.OK and not cell["seeds_recovered"]:
-        return Cell(cell["status"], "right muted")
-
-    def figure(each: Any) -> str:
-        return (
-            f"GE {each['ge']:.1f}"
-            if math.isinf(each["tn"]) and not math.isnan(each["ge"])
-            else tn_text(each["tn"], each["at_least"])
-        )
-
-    notes = []
-    if 0 < cell["seeds_recovered"] < cell["seeds"]:
-        notes = [
-            f"{cell['seeds_recovered']} of {cell['seeds']} seeds, best {tn_text(cell['best_tn'])}"
-        ]
-    elif math.isfinite(cell["tn_high"]):
-        notes = [f"[{cell['tn_low']:,.0f}, {cell['tn_high']:,.0f}]"]
-    notes += [f"({figure(other)})"] if other else []
-    regime = cell["regime"] if isinstance(cell["regime"], str) else ""
-    return Cell(
-        figure(cell),
-        f"right {regime} {'muted' if math.isinf(cell['tn']) else 'strong'}",
-        " ".join(notes),
-    )
-
-
-def _trend_cell(row: Any) -> Cell:
-    if row is None:
-        return Cell("")
-    note = "" if row["regression"] == Regression.NONE else row["regression"]
-    if row["trend"] in REGRESSED and row["ends_better"]:
-        return Cell(f"{row['trend']}, but ends better", "", note)
-    return Cell(row["trend"], "hurts" if row["trend"] in REGRESSED else "", note)
 
 
 def _yes(value: bool) -> Cell:

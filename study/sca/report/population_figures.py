@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 
 from study.analysis.outcomes import column
 from study.analysis.trends import REGRESSED, Trend
-from study.records.rows import BASELINE, Status
+from study.records.rows import Status
 from study.reporting.drawing import (
     BLUE,
     GREEN,
@@ -25,6 +25,7 @@ from study.reporting.drawing import (
     short,
 )
 from study.sca.report.findings import Findings, select
+from study.sca.rows import BASELINE
 
 _OFF_SCALE = 1.6
 """An unrecovered key is drawn this far above the budget."""

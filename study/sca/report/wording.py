@@ -1,24 +1,25 @@
 """The report's sentences, most of them for its first screen."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
-from study.analysis.outcomes import ALPHA, column, outcomes
-from study.analysis.regimes import Regime
+from study.analysis.outcomes import column, outcomes
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source
 from study.analysis.trends import REGRESSED, Regression, Trend
-from study.records.rows import BASELINE, Status
+from study.records.rows import Status
+from study.reporting.terms import ALPHA, Regime
 from study.sca.explanation import describe_attack
 from study.sca.leakage import key_name
 from study.sca.metrics.scores import Score
+from study.sca.migration import holds_key_bytes
 from study.sca.report.findings import Findings, select
-from study.sca.rows import VERDICT_COLUMNS
+from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
-from study.sca.verdict import Finding, Verdict
+from study.sca.verdict import VERDICT_COLUMNS, Verdict
 from study.words import counted, listed
 
 _MOST_REMEDIES = 3
@@ -34,16 +35,15 @@ _TREND_WORDS = {
 }
 
 
-def notices(findings: Findings) -> list[str]:
+def notices(sources: Sequence[Source]) -> list[str]:
     """What a reader must know before trusting anything else."""
     notes = []
-    for source in findings.sources:
-        name = f"{source.name}: " if len(findings.sources) > 1 else ""
-        spaces = source.manifest.get("spaces", {})
+    for source in sources:
+        name = f"{source.name}: " if len(sources) > 1 else ""
         if source.is_simulated:
             notes.append(
-                f"{name}These traces are simulated, and say nothing about a real device. For real "
-                f"ones: python run_study.py --space {','.join(spaces) or 'NAME'} --data FILE"
+                f"{name}These traces are simulated, and say nothing about a real device. For real"
+                " ones, give the study --data FILE."
             )
         notes += [name + note for note in source.manifest.get("data", {}).get("notes", ())]
         if source.is_unfinished:
@@ -52,7 +52,7 @@ def notices(findings: Findings) -> list[str]:
                 " not."
             )
         notes += [name + note for note in source.damage.notes()]
-        if any("key_byte" in space for space in spaces.values()):
+        if source.run and holds_key_bytes(source.run.folder):
             notes.append(
                 f"{name}This run's study.json holds the attacked key bytes. Repeat the study's"
                 " command, which removes them, before you hand the run on."
@@ -256,43 +256,6 @@ def _remedy_outcome(row: Mapping[Any, Any]) -> str:
         f"is undecided: {ratio}, {counted(row['keys_gained'], 'key')} gained and {row['keys_lost']}"
         " lost"
     )
-
-
-def next_steps(findings: Findings) -> str:
-    verdicts = [verdict for _, verdict in findings.verdicts]
-    reached = {verdict.finding for verdict in verdicts}
-    steps = []
-    if any(verdict.unchecked for verdict in verdicts):
-        steps.append("Repeat the study's command before you rely on this.")
-    elif any(verdict.unconfirmed for verdict in verdicts):
-        steps.append("Profile with a fresh random key and text per trace before you rely on this.")
-    elif Finding.RECOVERED in reached and not any(each.is_simulated for each in findings.sources):
-        steps.append(
-            "Treat the recovered byte as broken: a better attack may need fewer traces still."
-        )
-    if any(verdict.label == Finding.LEAKS for verdict in verdicts):
-        steps.append("Do not call the device safe. More attack traces may finish the recovery.")
-    if reached - {Finding.RECOVERED}:
-        steps.append(
-            "Extend the run with more --models and --remedies all; then try more --epochs, another"
-            " --byte or leakage model, and more traces."
-        )
-    trends = findings.tables["trends"]
-    if (trends["trend"] != Trend.NEVER_RECOVERED).any() and findings.trials[
-        "repeat"
-    ].nunique() == 1:
-        steps.append(
-            "Train under several seeds (run_study.py --repeats 3) to tell real effects from seed"
-            " noise."
-        )
-    elif Finding.RECOVERED in reached and findings.trials["variant"].nunique() < 4:
-        steps.append("Add --remedies all to look for a stronger attack.")
-    if any(verdict.single_set for verdict in verdicts):
-        steps.append(
-            "A new run with --attack-sets 2 gives figures that the choice of model has not"
-            " flattered."
-        )
-    return " ".join(steps)
 
 
 def ratio_text(row: Mapping[Any, Any]) -> str:

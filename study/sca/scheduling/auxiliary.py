@@ -6,13 +6,16 @@ from dataclasses import replace
 from itertools import islice
 
 from study.records.kept import KEPT_MODELS
-from study.records.models import StoredModel
-from study.records.rows import NO_MODEL, Method, Row, RowKey, Status, is_auxiliary
+from study.records.rows import Status, StoredModel
+from study.sca.methods.classical import CLASSICAL
+from study.sca.methods.ensemble import Ensemble
+from study.sca.methods.method import Method
+from study.sca.methods.network import Network
 from study.sca.metrics.scores import selection_merit
-from study.sca.networks.cost import classical_cost, ensemble_cost
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import Settings
-from study.sca.scheduling.jobs import SideAttack, Stage, training_seed
+from study.sca.rows import NO_MODEL, Kind, Row, RowKey, is_auxiliary
+from study.sca.scheduling.jobs import Job, Stage, training_seed
 from study.sca.verdict import SMALLEST_LEAD, possible_control
 
 LoadModel = Callable[[RowKey], StoredModel | None]
@@ -37,40 +40,41 @@ class AuxiliarySchedule:
         self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
         """The working networks on the studied byte, by profiling size."""
 
-    def resume(self, rows: Iterable[Row], redo: Collection[RowKey] = ()) -> list[SideAttack]:
+    def resume(self, rows: Iterable[Row], redo: Collection[RowKey] = ()) -> list[Job]:
         """`redo` names the rows whose files are to be made again."""
         done = [row for row in rows if row["status"] != Status.FAILED]
         again = [row for row in done if RowKey.of(row) in redo and is_auxiliary(row)]
-        done = [r for r in done if RowKey.of(r).origin not in redo or Method.of(r).is_control]
+        done = [r for r in done if RowKey.of(r).origin not in redo or Kind.of(r).is_control]
         self._rows = {RowKey.of(row): row for row in done}
         sizes = self._settings.sizes
         classical = [
             self._classical(experiment, method, size)
             for experiment in self._experiments.values()
             for size in (sizes if experiment is self._experiment else sizes[-1:])
-            for method in (Method.TEMPLATE, Method.CORRELATION)
+            for method in CLASSICAL
         ]
         networks = [
             self._network(self._experiments[row["byte"]], row)
             for row in again
-            if Method.of(row) is Method.NETWORK
+            if Kind.of(row) is Kind.NETWORK
         ]
         return self._new(classical + networks) + [a for row in done for a in self.record(row)]
 
-    def record(self, row: Row) -> list[SideAttack]:
-        key, method = RowKey.of(row), Method.of(row)
+    def record(self, row: Row) -> list[Job]:
+        key, kind = RowKey.of(row), Kind.of(row)
         if row["status"] != Status.OK or key.byte not in self._experiments:
             return []
         self._rows[key], experiment = row, self._experiments[key.byte]
-        if method.is_classical:
+        if kind is Kind.CLASSICAL:
+            method = next(each for each in CLASSICAL if each.name == row["method"])
             return self._control(row, self._classical(experiment, method, key.profiling_size))
-        if method.is_network and experiment is self._experiment:
+        if kind.is_network and experiment is self._experiment:
             self._networks[key.profiling_size][key] = row
-        elif method.is_network:
+        elif kind.is_network:
             return self._control(row, self._network(experiment, row))
         return []
 
-    def closing(self) -> list[SideAttack]:
+    def closing(self) -> list[Job]:
         """What follows from the best networks, once all have been trained."""
         ready, leaders, self.trainings_to_come = [], [], 0
         for size, rows in self._networks.items():
@@ -90,42 +94,32 @@ class AuxiliarySchedule:
             if model := self._load(key):
                 yield key, model
 
-    def _classical(self, experiment: Experiment, method: Method, size: int) -> SideAttack:
-        key = RowKey(*experiment.name, NO_MODEL, method.value, 0, size)
-        return SideAttack(key, Stage.CLASSICAL, method, classical_cost(experiment.samples, size))
+    def _classical(self, experiment: Experiment, method: Method, size: int) -> Job:
+        key = RowKey(*experiment.name, NO_MODEL, method.name, 0, size)
+        return Job.of(experiment, key, Stage.CLASSICAL, method)
 
-    def _network(self, experiment: Experiment, like: Row) -> SideAttack:
-        configuration = experiment.configuration_of(like)
+    def _network(self, experiment: Experiment, like: Row) -> Job:
         key = RowKey.of(like).origin._replace(byte=experiment.target.byte)
-        return SideAttack(
-            key,
-            Stage.CLOSING,
-            Method.NETWORK,
-            experiment.cost(configuration, key.profiling_size),
-            experiment.memory(configuration),
-            configuration=configuration,
-            seed=training_seed(self._settings.seed, key),
+        network = Network(
+            experiment.configuration_of(like), training_seed(self._settings.seed, key)
         )
+        return Job.of(experiment, key, Stage.CLOSING, network)
 
-    def _ensemble(self, size: int, best: dict[RowKey, StoredModel]) -> list[SideAttack]:
+    def _ensemble(self, size: int, best: dict[RowKey, StoredModel]) -> list[Job]:
         """It is made again when an extended run has better candidates."""
-        key = RowKey(*self._experiment.name, NO_MODEL, Method.ENSEMBLE.value, 0, size)
+        key = RowKey(*self._experiment.name, NO_MODEL, Kind.ENSEMBLE.value, 0, size)
         candidates = {each.file_stem: model for each, model in best.items()}
         if key in self._rows and self._rows[key]["candidates"] != list(candidates):
             del self._rows[key]
-        members = [self._network(self._experiment, self._rows[each]) for each in best]
-        cost = ensemble_cost([member.cost for member in members], self._settings.epochs)
-        memory = sum(member.memory for member in members)
-        return self._new(
-            [SideAttack(key, Stage.CLOSING, Method.ENSEMBLE, cost, memory, candidates=candidates)]
-        )
+        ensemble = Ensemble(candidates, self._experiment.custom_network)
+        return self._new([Job.of(self._experiment, key, Stage.CLOSING, ensemble)])
 
-    def _control(self, row: Row, attack: SideAttack) -> list[SideAttack]:
+    def _control(self, row: Row, attack: Job) -> list[Job]:
         if row["lead"] < SMALLEST_LEAD or not (control := possible_control(row)):
             return []
         return self._new([replace(attack, key=attack.key.derived(control), control=control)])
 
-    def _new(self, attacks: Iterable[SideAttack]) -> list[SideAttack]:
+    def _new(self, attacks: Iterable[Job]) -> list[Job]:
         new = [a for a in attacks if a.key not in self._rows and a.key not in self._requested]
         self._requested.update(attack.key for attack in new)
         return new

@@ -1,14 +1,15 @@
-"""The units of work, which leave one row each."""
+"""The units of work."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, Self
 
-from study.records.models import StoredModel
-from study.records.rows import Method, RowKey
-from study.sca.networks.configuration import Configuration
+from study.records.rows import TRIALS
+from study.sca.methods.method import Method
+from study.sca.methods.network import Network
+from study.sca.planning.experiment import Experiment
+from study.sca.rows import ATTACKS, Kind, Row, RowKey
 from study.sca.tweaks import Tweak
 from study.seeds import stable_seed
 
@@ -31,60 +32,41 @@ class Stage(IntEnum):
 
 
 @dataclass(frozen=True)
-class Training:
-    key: RowKey
-    stage: Stage
-    configuration: Configuration
-    seed: int
-    cost: float
-    """Nominal seconds."""
-    memory: int
-    """Bytes on the device, without the traces."""
-    prune_below: float = -math.inf
-
-    def share_done(self, latest: Mapping[str, Any]) -> float:
-        """Given its latest progress report."""
-        return float(latest["epoch"] / self.configuration.recipe.epochs)
-
-    @property
-    def columns(self) -> dict[str, Any]:
-        """The part of its row that is known before it runs."""
-        return {
-            **self.key._asdict(),
-            "screening": self.stage is Stage.SCREEN,
-            **self.configuration.hyperparameters,
-            "strength": self.configuration.regularizer.strength,
-        }
-
-
-@dataclass(frozen=True)
-class SideAttack:
-    """Work for the verdict alone."""
+class Job:
+    """A method, on one experiment and profiling size."""
 
     key: RowKey
     stage: Stage
     method: Method
     cost: float
-    memory: int = 0
-    control: Method | None = None
-    """Given if it is this control of `method`."""
-    configuration: Configuration | None = None
-    """Of a network."""
-    seed: int = 0
-    candidates: Mapping[str, StoredModel] = field(default_factory=dict)
-    """For an ensemble, the best first."""
+    """Nominal seconds."""
+    memory: int
+    """Bytes on the device, without the traces."""
+    control: Kind | None = None
+    """Given if it is this control of the method."""
+
+    @classmethod
+    def of(cls, experiment: Experiment, key: RowKey, stage: Stage, method: Method) -> Self:
+        shape = experiment.samples, experiment.target.classes
+        return cls(
+            key, stage, method, method.cost(*shape, key.profiling_size), method.memory(*shape)
+        )
+
+    @property
+    def is_trial(self) -> bool:
+        """The others are auxiliary attacks: work for the verdict alone."""
+        return self.stage not in (Stage.CLASSICAL, Stage.CLOSING)
 
     def share_done(self, latest: Mapping[str, Any]) -> float:
-        return 0.0
+        """Given a trial's latest epoch."""
+        return float(latest["epoch"] / self.method.columns["epochs"])
 
     @property
     def columns(self) -> dict[str, Any]:
-        return {
-            **self.key._asdict(),
-            "method": (self.control or self.method).value,
-            **(self.configuration.hyperparameters if self.configuration else {}),
-            **({"candidates": list(self.candidates)} if self.candidates else {}),
-        }
-
-
-Job = Training | SideAttack
+        """The part of its row that is known before it runs."""
+        if self.is_trial and isinstance(self.method, Network):
+            first: Row = {"journal": TRIALS, "screening": self.stage is Stage.SCREEN}
+            last: Row = {"strength": self.method.configuration.regularizer.strength}
+        else:
+            first, last = {"journal": ATTACKS, "method": str(self.control or self.method.name)}, {}
+        return {**self.key._asdict(), **first, **self.method.columns, **last}

@@ -1,18 +1,19 @@
 """The work of all spaces and stages in one queue."""
 
-import dataclasses
 import heapq
+import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any, Protocol
 
-from study.records.outlook import Outlook
-from study.records.rows import Row, RowKey, is_auxiliary
+from study.records.rows import Status
+from study.runner.estimate import Outlook
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import Settings
+from study.sca.rows import Row, RowKey, is_auxiliary
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
-from study.sca.scheduling.jobs import Job, Training
+from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.schedule import SpaceSchedule
 from study.sca.scheduling.selection import pruning_bar
 from study.sca.tweaks import TWEAKS
@@ -28,7 +29,7 @@ class Guide(Protocol):
 
     def propose(self, model: int) -> Mapping[str, Any]: ...
 
-    def observe(self, row: Row) -> None: ...
+    def observe(self, model: int, drawn: Mapping[str, Any], value: float | None) -> None: ...
 
 
 class JobQueue:
@@ -40,14 +41,14 @@ class JobQueue:
         settings: Settings,
         stored: Collection[Row],
         guides: Mapping[str, Guide] | None = None,
-        sides: Mapping[str, AuxiliarySchedule] | None = None,
+        auxiliary: Mapping[str, AuxiliarySchedule] | None = None,
         redo: Collection[RowKey] = (),
     ) -> None:
-        """`guides` and `sides` are by space. Without `sides` there are no auxiliary attacks.
+        """`guides` and `auxiliary` are by space. Without the latter, only trainings run.
 
         `redo` names the stored rows whose files are to be made again.
         """
-        self._sides = sides or {}
+        self._auxiliary = auxiliary or {}
         self._open_trainings: Counter[str] = Counter()
         self._settings = settings
         self._guides = guides or {}
@@ -67,14 +68,14 @@ class JobQueue:
             if name in self._guides:
                 self._unproposed[name] = deque(missing)
                 for row in schedule.screened.values():
-                    self._guides[name].observe(row)
+                    self._observe(row)
             else:
                 draw = schedule.experiment.space.draw_random
                 self._add(
                     schedule.screening(model, draw(settings.seed, model)) for model in missing
                 )
-            if name in self._sides:
-                self._add(self._sides[name].resume(own, redo))
+            if name in self._auxiliary:
+                self._add(self._auxiliary[name].resume(own, redo))
                 self._close(name)
 
     @property
@@ -99,14 +100,14 @@ class JobQueue:
         """Takes the row of a job that `take` gave out, after any extras that came with it."""
         key = RowKey.of(row)
         self._open_cost -= self._open.pop(key, 0.0)
-        if key.space in self._sides:
-            self._add(self._sides[key.space].record(row))
+        if key.space in self._auxiliary:
+            self._add(self._auxiliary[key.space].record(row))
         if is_auxiliary(row):
             return
         self._open_trainings[key.space] -= 1
         if key in self._guided_in_flight:
             self._guided_in_flight.remove(key)
-            self._guides[key.space].observe(row)
+            self._observe(row)
         self._add(self._schedules[key.space].record(row))
         self._close(key.space)
 
@@ -118,8 +119,8 @@ class JobQueue:
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
             cost += screens * screen.cost + sweeps * self._with_tweaks(sweep)
-            if name in self._sides:
-                cost += self._sides[name].trainings_to_come * screen.cost
+            if name in self._auxiliary:
+                cost += self._auxiliary[name].trainings_to_come * screen.cost
         return Outlook(trainings, cost)
 
     def largest_cost(self) -> float:
@@ -138,21 +139,24 @@ class JobQueue:
 
     def _propose(self, space: str) -> None:
         schedule, model = self._schedules[space], self._unproposed[space].popleft()
-        training = schedule.screening(model, self._guides[space].propose(model))
-        if self._settings.prune:
-            bar = pruning_bar(schedule.screened.values())
-            training = dataclasses.replace(training, prune_below=bar)
+        bar = pruning_bar(schedule.screened.values()) if self._settings.prune else -math.inf
+        training = schedule.screening(model, self._guides[space].propose(model), bar)
         self._guided_in_flight.add(training.key)
         self._add([training])
 
+    def _observe(self, row: Row) -> None:
+        """A guide maximises perceived information on the selection sets."""
+        value = row.get("halfway_pi") if row["status"] == Status.PRUNED else row.get("val_pi")
+        self._guides[row["space"]].observe(row["model"], row, value)
+
     def _close(self, space: str) -> None:
         is_trained = not self._open_trainings[space] and not self._unproposed.get(space)
-        if is_trained and space in self._sides:
-            self._add(self._sides[space].closing())
+        if is_trained and space in self._auxiliary:
+            self._add(self._auxiliary[space].closing())
 
     def _add(self, trainings: Iterable[Job]) -> None:
         for training in trainings:
-            self._open_trainings[training.key.space] += isinstance(training, Training)
+            self._open_trainings[training.key.space] += training.is_trial
             self._open[training.key] = training.cost
             self._open_cost += training.cost
             heapq.heappush(self._ready, (training.stage, -training.cost, training.key, training))

@@ -6,11 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from study.records.rows import BASELINE, Row, RowKey, Status
+from study.records.rows import Status
+from study.sca.methods.network import Network
 from study.sca.networks.configuration import Configuration
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import Settings
-from study.sca.scheduling.jobs import Stage, Training, training_seed
+from study.sca.rows import BASELINE, Row, RowKey
+from study.sca.scheduling.jobs import Job, Stage, training_seed
 from study.sca.scheduling.selection import hurt_size, is_good, promoted, sweep_quota
 from study.sca.tweaks import TWEAKS, tweak_changes
 
@@ -26,7 +28,7 @@ class SpaceSchedule:
         self._baselines: dict[int, dict[RowKey, Row]] = defaultdict(dict)
         self._known: set[RowKey] = set()
 
-    def resume(self, rows: Iterable[Row]) -> list[Training]:
+    def resume(self, rows: Iterable[Row]) -> list[Job]:
         """The trainings that these stored rows call for and lack, the screen aside."""
         rows = list(rows)
         done = [row for row in rows if row["status"] != Status.FAILED]
@@ -37,7 +39,7 @@ class SpaceSchedule:
             ready += self._sweep(model) if model in self.screened else []
         return ready
 
-    def record(self, row: Row) -> list[Training]:
+    def record(self, row: Row) -> list[Job]:
         key, ready = RowKey.of(row), []
         if row["screening"]:
             self.screened[key.model] = row
@@ -51,19 +53,20 @@ class SpaceSchedule:
             ready += self._tweaks(key.model)
         return ready
 
-    def screening(self, model: int, drawn: Mapping[str, Any]) -> Training:
-        size = self._settings.screen_size
-        return self._training(Stage.SCREEN, model, BASELINE, 0, size, self._configuration(drawn))
+    def screening(
+        self, model: int, drawn: Mapping[str, Any], prune_below: float = -math.inf
+    ) -> Job:
+        size, configuration = self._settings.screen_size, self._configuration(drawn)
+        return self._training(Stage.SCREEN, model, BASELINE, 0, size, configuration, prune_below)
 
-    def again(self, row: Row) -> Training:
+    def again(self, row: Row) -> Job:
         """The training that gave this row."""
         key, configuration = RowKey.of(row), self.experiment.configuration_of(row)
         stage = Stage.SCREEN if row["screening"] else Stage.SWEEP
-        training = self._training(
-            stage, key.model, key.variant, key.repeat, key.profiling_size, configuration
+        bar = math.inf if row["status"] == Status.PRUNED else -math.inf
+        return self._training(
+            stage, key.model, key.variant, key.repeat, key.profiling_size, configuration, bar
         )
-        is_pruned = row["status"] == Status.PRUNED
-        return dataclasses.replace(training, prune_below=math.inf) if is_pruned else training
 
     def expected_sweeps(self) -> int:
         """How many more models the rest of the screen is likely to send on."""
@@ -77,7 +80,7 @@ class SpaceSchedule:
             0,
         )
 
-    def sweep_of(self, model: int, drawn: Mapping[str, Any]) -> list[Training]:
+    def sweep_of(self, model: int, drawn: Mapping[str, Any]) -> list[Job]:
         """Every size and repeat, plain and with each regularizer, but for the screening row."""
         settings, baseline = self._settings, self._configuration(drawn)
         variants = [(Stage.SWEEP, BASELINE, baseline)] + [
@@ -97,13 +100,13 @@ class SpaceSchedule:
             if (variant, repeat, size) != (BASELINE, 0, settings.screen_size)
         ]
 
-    def _sweep(self, model: int) -> list[Training]:
+    def _sweep(self, model: int) -> list[Job]:
         if model in self._swept:
             return []
         self._swept.add(model)
-        return self._new(self.sweep_of(model, self._drawn(model)))
+        return self._new(self.sweep_of(model, self.experiment.space.drawn_in(self.screened[model])))
 
-    def _tweaks(self, model: int) -> list[Training]:
+    def _tweaks(self, model: int) -> list[Job]:
         settings, baselines = self._settings, self._baselines[model]
         if (
             TWEAKS not in settings.remedies
@@ -113,7 +116,7 @@ class SpaceSchedule:
         size = hurt_size(baselines.values(), settings.protocol)
         if size is None:
             return []
-        baseline = self._configuration(self._drawn(model))
+        baseline = self._configuration(self.experiment.space.drawn_in(self.screened[model]))
         return self._new(
             self._training(
                 Stage.TWEAK, model, tweak.value, repeat, size, baseline.changed(**change)
@@ -121,10 +124,6 @@ class SpaceSchedule:
             for tweak, change in tweak_changes(baseline.hyperparameters).items()
             for repeat in range(settings.repeats)
         )
-
-    def _drawn(self, model: int) -> dict[str, Any]:
-        """Read back from the screening row, whichever search proposed the model."""
-        return self.experiment.space.draw(lambda name, _: self.screened[model][name])
 
     def _configuration(self, drawn: Mapping[str, Any]) -> Configuration:
         return self.experiment.configuration(drawn, self._settings.epochs)
@@ -137,14 +136,13 @@ class SpaceSchedule:
         repeat: int,
         size: int,
         configuration: Configuration,
-    ) -> Training:
-        experiment = self.experiment
-        key = RowKey(experiment.space.name, experiment.target.byte, model, variant, repeat, size)
-        seed = training_seed(self._settings.seed, key)
-        cost, memory = experiment.cost(configuration, size), experiment.memory(configuration)
-        return Training(key, stage, configuration, seed, cost, memory)
+        prune_below: float = -math.inf,
+    ) -> Job:
+        key = RowKey(*self.experiment.name, model, variant, repeat, size)
+        network = Network(configuration, training_seed(self._settings.seed, key), prune_below)
+        return Job.of(self.experiment, key, stage, network)
 
-    def _new(self, trainings: Iterable[Training]) -> list[Training]:
+    def _new(self, trainings: Iterable[Job]) -> list[Job]:
         new = [training for training in trainings if training.key not in self._known]
         self._known.update(training.key for training in new)
         return new

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from statistics import fmean, median
 
-from study.records.rows import Row, Status
+from study.records.rows import Status
 from study.sca.metrics.scores import (
     NOTABLE_RATIO,
     RECOVERED_BELOW,
@@ -16,6 +16,7 @@ from study.sca.metrics.scores import (
     selection_sets,
 )
 from study.sca.planning.settings import ProtocolName
+from study.sca.rows import Row
 
 _MOST_PROMOTED = 10
 _PRUNE_AFTER = 8
@@ -73,5 +74,5 @@ def hurt_size(baselines: Collection[Row], protocol: ProtocolName) -> int | None:
 
 def pruning_bar(screened: Iterable[Row]) -> float:
     """The median of the halfway perceived information so far, once there is enough of it."""
-    values = [row["halfway_pi"] for row in screened if row.get("halfway_pi") is not None]
+    values = [value for row in screened if (value := row.get("halfway_pi")) is not None]
     return median(values) if len(values) >= _PRUNE_AFTER else -math.inf

@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from study.errors import InputError, reading
-from study.traces.arrays import Arrays, StoredArray
+from study.options import InMemory
+from study.traces.arrays import Arrays, LoadedArray, StoredArray
 from study.traces.formats import chipwhisperer, hdf5, inspector, matlab, numpy_files
 from study.traces.roles import assemble, has_role
 from study.traces.source import TraceSource
@@ -41,6 +42,12 @@ def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSo
         source = assemble(path.resolve().name, arrays, choices or {})
         simulated = hdf5.is_simulated(path)
     return source.with_groups([replace(each, is_simulated=simulated) for each in source.groups])
+
+
+def open_arrays(data: InMemory, choices: Mapping[str, str]) -> TraceSource:
+    """Their names give their roles, as in a file."""
+    with reading("data"):
+        return assemble(data.name, {k: LoadedArray.of(v) for k, v in data.arrays.items()}, choices)
 
 
 def _read_file(path: Path) -> Arrays:

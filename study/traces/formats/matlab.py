@@ -1,7 +1,6 @@
 """MATLAB files up to version 7. Version 7.3 is HDF5."""
 
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ def read_mat(path: Path) -> Arrays:
         name: value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__")
     }
     return {
-        name: LoadedArray(values.shape, values.dtype, partial(np.asarray, values))
+        name: LoadedArray.of(values)
         for variable, value in variables.items()
         for name, values in _flattened(variable, value)
     }

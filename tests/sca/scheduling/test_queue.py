@@ -4,14 +4,15 @@ import random
 import pytest
 
 from study.engine.guided import RANDOM_MODELS, OptunaGuide
-from study.records.rows import RowKey
 from study.sca.leakage import AesTarget
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import ProtocolName, Settings
 from study.sca.planning.space_file import load_space
+from study.sca.rows import RowKey
 from study.sca.scheduling.queue import JobQueue
 from study.sca.scheduling.selection import is_good
 from study.sca.tweaks import Tweak
+from study.traces.preprocessing.pipeline import Preprocessing
 from tests.builders import row
 
 SETTINGS = Settings(0, 12, 4, (100, 200, 300), 100, 1, ("dropout", "tweaks"))
@@ -19,7 +20,7 @@ SETTINGS = Settings(0, 12, 4, (100, 200, 300), 100, 1, ("dropout", "tweaks"))
 
 def experiment(name):
     space = load_space(name)
-    return Experiment(space, AesTarget(space.leakage, 2), (0, 50), 50)
+    return Experiment(space, AesTarget(space.leakage, 2), Preprocessing.cutting((0, 50)), 50)
 
 
 EXPERIMENTS = [experiment("cnn_hw")]
@@ -66,9 +67,10 @@ def test_good_and_promoted_models_are_swept_with_one_seed_and_configuration():
     assert {(each.key.variant, each.key.profiling_size) for each in own} == {
         (variant, size) for variant in ("baseline", "dropout") for size in (100, 200, 300)
     }
-    assert len({each.seed for each in own}) == 1
+    assert len({each.method.seed for each in own}) == 1
     assert all(
-        each.configuration.hyperparameters == own[0].configuration.hyperparameters for each in own
+        each.method.configuration.hyperparameters == own[0].method.configuration.hyperparameters
+        for each in own
     )
 
 
@@ -80,11 +82,11 @@ def test_only_the_hurt_model_is_tweaked_one_change_at_a_time_beside_a_control():
     assert len(tweaks) == len(Tweak)
     for each in tweaks:
         changes = (
-            each.configuration.hyperparameters.items()
-            - baseline.configuration.hyperparameters.items()
+            each.method.configuration.hyperparameters.items()
+            - baseline.method.configuration.hyperparameters.items()
         )
         is_control = each.key.variant == "control"
-        assert (len(changes), each.seed == baseline.seed) == (
+        assert (len(changes), each.method.seed == baseline.method.seed) == (
             (0, False) if is_control else (1, True)
         )
 
@@ -105,7 +107,7 @@ def test_extending_redoes_nothing_and_keeps_swept_models():
     assert len({RowKey.of(each) for each in rows}) == len(rows)
     assert swept(rows) == {3, 7, 11, 12}
     assert sum(each["model"] == 11 for each in rows) == 4 * 2 * 3
-    assert len({each.seed for each in trainings if each.key.model == 3}) == 2
+    assert len({each.method.seed for each in trainings if each.key.model == 3}) == 2
 
 
 def test_a_crash_is_not_promoted_and_is_retried_next_time():
@@ -164,7 +166,7 @@ def test_a_killed_search_continues_as_an_unbroken_one():
 
 
 def test_pruning_starts_once_there_is_a_median_to_go_by():
-    bars = [each.prune_below for each in guided(stop_after=12, prune=True)[0]]
+    bars = [each.method.prune_below for each in guided(stop_after=12, prune=True)[0]]
     assert [bar > -1 for bar in bars] == [False] * 8 + [True] * 4
 
 

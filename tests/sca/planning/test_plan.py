@@ -7,10 +7,9 @@ import pytest
 from study.errors import InputError
 from study.records.writer import RunWriter
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.metrics.scores import selection_merit
 from study.sca.planning.plan import make_plan
-from study.sca.planning.request import SideChannelRequest
 from study.sca.simulator import Device, Simulator
+from study.studies import make_request
 from tests.scripts import ROOT
 
 
@@ -22,14 +21,12 @@ def save_traces(path, seed=0):
 
 @pytest.fixture
 def plan(tmp_path):
-    base = SideChannelRequest(
-        ("mlp_hw",), out=tmp_path / "run", data=save_traces(tmp_path / "a.npz")
-    )
+    base = {"space": "mlp_hw", "out": tmp_path / "run", "data": save_traces(tmp_path / "a.npz")}
 
     def make(store=False, **changes):
-        made = make_plan(dataclasses.replace(base, **changes))
+        made = make_plan(make_request(**base | changes))
         if store:
-            RunWriter(made.run, made.manifest, selection_merit, lambda _: {})
+            RunWriter(made.run, made.manifest)
         return made
 
     return make
@@ -91,7 +88,7 @@ def test_data_is_known_by_its_content(plan, tmp_path):
 def test_a_space_may_gain_a_remedy_but_not_change(plan, tmp_path):
     def with_space(text, **changes):
         (tmp_path / "s.toml").write_text(f'extends = "mlp_hw"\n{text}')
-        return plan(spaces=(str(tmp_path / "s.toml"),), **changes)
+        return plan(space=(str(tmp_path / "s.toml"),), **changes)
 
     with_space("", store=True)
     extended = with_space("[remedies]\nl2 = 0.5", remedies=("l2",))
@@ -117,8 +114,8 @@ def test_a_shared_key_is_noticed(plan):
         ({"sizes": (5, 500)}, "too small"),
         ({"remedies": ("dropuot",)}, "Did you mean 'dropout'"),
         ({"prune": True}, "needs --search optuna"),
-        ({"spaces": ("mlp_hw", "mlp_hd"), "data": None}, "Run them apart"),
-        ({"spaces": (f"{ROOT}/examples/gated.toml",)}, "Give --network"),
+        ({"space": ("mlp_hw", "mlp_hd"), "data": None}, "Run them apart"),
+        ({"space": (f"{ROOT}/examples/gated.toml",)}, "Give --network"),
         ({"network": "nowhere:build"}, "needs a space file"),
         ({"labels": "nowhere:labels"}, "cannot be loaded"),
     ],
@@ -173,5 +170,5 @@ def test_a_network_takes_its_neighbours_along_and_may_share_a_file_name(plan, tm
     (tmp_path / "a/own.py").write_text("from neighbour import build")
     (tmp_path / "b/own.py").write_text((ROOT / "examples/labels.py").read_text())
     own = {"network": f"{tmp_path}/a/own.py:build", "labels": f"{tmp_path}/b/own.py:sbox_bit"}
-    made = plan(spaces=(f"{ROOT}/examples/gated.toml",), **own)
+    made = plan(space=(f"{ROOT}/examples/gated.toml",), **own)
     assert sys.modules["neighbour"] in made.modules

@@ -8,13 +8,12 @@ import pytest
 from study.errors import InputError
 from study.records.rows import Result
 from study.records.writer import RunWriter
-from study.robustness.curves import run_tables
 from study.robustness.images import official
 from study.robustness.images.loading import open_images
 from study.robustness.planning.plan import make_plan
-from study.robustness.planning.request import RobustnessRequest
 from study.robustness.scheduling import WidthQueue
 from study.robustness.terms import AttackName, Norm
+from study.studies import make_request
 from tests.robustness.models import blobs
 
 IMAGES, LABELS = blobs(200)
@@ -108,7 +107,9 @@ def test_an_npz_reads_as_people_save_it(tmp_path, names, images, labels):
 
 def plan(tmp_path, images=IMAGES, labels=LABELS, space="mnist_fc", **options):
     np.savez(tmp_path / "own.npz", images=images, labels=labels)
-    return make_plan(RobustnessRequest((space,), tmp_path / "run", tmp_path / "own.npz", **options))
+    return make_plan(
+        make_request(space=space, out=tmp_path / "run", data=tmp_path / "own.npz", **options)
+    )
 
 
 @pytest.mark.parametrize(
@@ -141,8 +142,8 @@ def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
         120,
         80,
     )
-    writer = RunWriter(first.run, first.manifest, len, run_tables)
-    writer.add(Result({**WidthQueue(first, []).take(1).columns, "status": "ok"}))
+    writer = RunWriter(first.run, first.manifest)
+    writer.add(Result({**WidthQueue(first, []).take(1).columns, "status": "collapsed"}))
 
     def missing(**options):
         return {
@@ -166,7 +167,7 @@ def test_an_edited_space_file_adds_widths_and_nothing_else(tmp_path):
         return plan(tmp_path, space=str(tmp_path / "mine.toml"))
 
     first = planned("widths = 4")
-    RunWriter(first.run, first.manifest, len, run_tables)
+    RunWriter(first.run, first.manifest)
     assert planned("widths = [4, 20]").experiments[0].widths == (4, 20)
     with pytest.raises(InputError, match=r"epochs of space mine is 20\b.* 50\b"):
         planned("widths = 4\nepochs = 50")

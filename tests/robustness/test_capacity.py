@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from study.robustness.capacity import Capacity, Standing
+from study.reporting.terms import Support
+from study.robustness.capacity import Capacity
 from study.robustness.curves import curve_table
 from study.robustness.terms import Indicator
 
@@ -54,12 +55,12 @@ def test_the_claim_follows_the_evidence(narrow, wide, standing):
 
 def test_a_gain_in_clean_accuracy_alone_is_no_robustness():
     claim = capacity([0, 1, 2, 3] * 25, [3, 1, 2, 3] * 25).claim
-    assert claim.overall.standing is Standing.SUPPORTED and claim.standing is Standing.UNDECIDED
+    assert claim.overall.standing is Support.SUPPORTED and claim.standing is Support.UNDECIDED
 
 
 def test_a_gain_that_failed_attacks_could_explain_is_undecided():
     claim = capacity(WEAK, STRONG, doubted=[i for i in range(100) if i % 4 < 2]).claim
-    assert claim.overall.hinges_on_failures and claim.standing is Standing.UNDECIDED
+    assert claim.overall.hinges_on_failures and claim.standing is Support.UNDECIDED
 
 
 def test_seed_noise_alone_rarely_decides_the_claim():
@@ -81,11 +82,11 @@ def test_seed_noise_alone_rarely_decides_the_claim():
         # The regimes are the same every time, and making their table is nearly all of the work.
         vars(found)["widths"] = regimes
         assert found.claim.by_regime and found.claim.seeds == 3
-        decided += found.claim.standing is not Standing.UNDECIDED
+        decided += found.claim.standing is not Support.UNDECIDED
     assert decided <= 24  # a true rate of 5% stays within this 99 times in 100
 
 
 def test_losing_a_seed_does_not_hide_the_noise_of_the_others():
     rows = [model(1, WEAK, 0.1), model(1, STRONG, 0.1, repeat=1), model(2, WEAK), model(3, STRONG)]
-    assert Capacity(rows[:1] + rows[2:]).claim.standing is Standing.SUPPORTED
-    assert Capacity(rows).claim.standing is Standing.UNDECIDED
+    assert Capacity(rows[:1] + rows[2:]).claim.standing is Support.SUPPORTED
+    assert Capacity(rows).claim.standing is Support.UNDECIDED

@@ -8,17 +8,17 @@ from typer.testing import CliRunner
 
 from study.attack.saved import run_verdicts
 from study.cli.analyze import app
-from study.records.rows import Method
 from study.sca.aes import SBOX
+from study.sca.rows import Kind, method_of
 from study.sca.verdict import Finding
 from tests.attack.devices import save
 from tests.captures import BYTE, PROFILING, capture
-from tests.inline import run_inline
+from tests.studies import tiny_study
 
 
 def study(folder, arrays, leakage="id", **options):
     data = save(folder / "capture.npz", arrays)
-    run, _ = run_inline(
+    run, _ = tiny_study(
         folder, leakage, data=data, **{"sizes": (PROFILING,), "models": 1} | options
     )
     (verdict,) = run_verdicts(run)
@@ -41,7 +41,7 @@ def test_under_few_keys_a_model_that_learnt_the_text_claims_nothing(tmp_path, ki
     arrays = capture(kind, seed=7)
     run, verdict = study(tmp_path, arrays)
     assert verdict.finding is not Finding.NO_EVIDENCE and verdict.label == "unconfirmed"
-    assert Method.of(verdict.witness) is Method.HELD_OUT
+    assert Kind.of(verdict.witness) is Kind.HELD_OUT
     assert attack(run, arrays)[0] in ("unconfirmed", "no lead")
 
 
@@ -60,7 +60,7 @@ def test_under_few_keys_networks_alone_break_a_masked_device(tmp_path):
     shares = np.bitwise_count(np.stack([masks, masks ^ output], axis=1))
     arrays["traces"] = shares + arrays["traces"][:, :2] / 10
     run, verdict = study(tmp_path, arrays, "hw", epochs=8)
-    assert verdict.label == "recovered" and Method.of(verdict.attack).is_network
+    assert verdict.label == "recovered" and Kind.of(verdict.attack).is_network
     assert attack(run, arrays) == ("clear", arrays["key"][-1, BYTE])
 
 
@@ -128,4 +128,4 @@ def test_labels_before_the_s_box_need_a_control_even_under_fresh_keys(tmp_path, 
 
 def test_under_one_key_the_correlation_attack_confirms_an_id_study(tmp_path):
     _, verdict = study(tmp_path, capture("one_key", 7, leak=1))
-    assert (verdict.label, Method.of(verdict.attack)) == ("recovered", Method.CORRELATION)
+    assert (verdict.label, method_of(verdict.attack)) == ("recovered", "correlation")

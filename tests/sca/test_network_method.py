@@ -8,13 +8,12 @@ import torch
 from study.sca.intake.measurements import Measurements
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.network import train
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.simulator import Device, Simulator
 from study.traces.formats import open_traces
 from study.training.examples import BlockArray
 from study.training.regularizers import REGULARIZERS, Dropout
-from tests.builders import attack_on, dataset, mlp
+from tests.builders import attack_on, dataset, mlp, train
 
 
 def without_time(result):
@@ -28,7 +27,7 @@ def data():
 
 def test_a_training_recovers_the_key_and_keeps_its_curves(data):
     seen = []
-    result = train(data, mlp(epochs=8), 2000, 0, seen.append)
+    result = train(data, mlp(epochs=8), 2000, 0, on_epoch=seen.append)
     assert result.row["status"] == "ok" and result.row["tn"] < 100 and result.row["lead"] > 5
     assert [epoch["val_ge"] is not None for epoch in seen] == [False, True] * 4
     assert result.curves["epochs"]["train_loss"] == [epoch["train_loss"] for epoch in seen]
@@ -126,7 +125,8 @@ def test_a_longer_simulation_starts_with_the_shorter_one():
 
 def test_a_small_mlp_on_real_fpga_traces_is_weak_but_working(real_data):
     target, sets = AesTarget(Leakage.HD, 5), AttackSets(1, 5000, 5000)
-    split = Measurements.split(open_traces(real_data / "traces/fpga_em.npz"), 15_000, 15_000, sets)
+    group = open_traces(real_data / "traces/fpga_em.npz").profiling
+    split = Measurements(group.part(0, 15_000), group.part(15_000, 20_000), sets)
     data = Dataset(
         BlockArray(list(split.profiling.blocks())),
         target.true_labels(split.profiling.fields),

@@ -1,0 +1,1 @@
+"""`study.run` and `study.open`: the studies for a notebook or a program."""

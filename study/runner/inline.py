@@ -1,0 +1,34 @@
+"""Works a study off in this process, one job at a time, without Ray."""
+
+import time
+
+from study.engine.contract import Ending, Halt, J, Payload, Work, halting, until_halted
+from study.engine.dispatch import Dispatcher
+from study.engine.messages import Message, attempt
+from study.engine.resources import Limits, Reservation, Sizing
+from study.runner.machine import local_device
+from study.training.examples import BlockArray
+
+
+def run_inline(work: Work[J], payload: Payload[J], limits: Limits) -> Ending:
+    arrays = {name: BlockArray(list(read())) for name, read in payload.arrays.items()}
+    executor, device = payload.make_executor(arrays), local_device(limits)
+    dispatcher = Dispatcher(work, Sizing((Reservation(1),), 1, None, 0), limits)
+
+    def send(message: Message) -> None:
+        with halting():
+            dispatcher.on_message("inline", message)
+            work.on_tick(1)
+        if limits.deadline and time.monotonic() > limits.deadline and not work.queue.finished:
+            raise Halt(Ending.OUT_OF_TIME)
+
+    def work_off() -> None:
+        work.on_tick(1)
+        while trial := dispatcher.open_trial("inline"):
+            for id_, job in trial[0].items():
+                attempt(executor, id_, job, device, send)
+
+    def interrupt() -> None:
+        raise Halt(Ending.INTERRUPTED)
+
+    return until_halted(work_off, interrupt)

@@ -1,0 +1,17 @@
+"""What a user should know about their traces, short of a refusal."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+
+class Topic(Enum):
+    LEFT_OUT = auto()
+    SAMPLES = auto()
+    SPLIT = auto()
+    KEY = auto()
+    ORIGIN = auto()
+
+
+class Note(NamedTuple):
+    topic: Topic
+    text: str
