@@ -48,7 +48,7 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
 
     queue = JobQueue(plan.experiments, plan.settings, [])
     observer = TerminalObserver(Console(file=io.StringIO()))
-    work = Recorder(study, queue, study.open_writer(), observer)
+    work = Recorder(study, queue, observer)
     run_work(work, replace(payload, make_executor=lambda _: trivial), Limits(), scratch)
     assert len(plan.run.rows()) == models
     written = [path.stat().st_mtime for path in out.glob("curves/*/*.json")]

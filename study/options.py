@@ -6,7 +6,7 @@ A parser takes what was typed, or the same as a Python value.
 import math
 import os
 import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from enum import StrEnum
@@ -15,25 +15,17 @@ from typing import Any, NamedTuple, Self
 
 from study.errors import InputError, unknown_name
 
-
-class Parser(NamedTuple):
-    parse: Callable[[str, Any], Any]
-    """Takes the option's flag, for messages, and its value."""
-    metavar: str | None
-    typed_as: Any = str
-    """`bool` for a switch, and `list[str]` for an option that may be repeated."""
+Parse = Callable[[str, Any], Any]
+"""Takes an option's flag, for messages, and its value."""
 
 
 class Option(NamedTuple):
     panel: str
-    """Its heading in --help."""
-    parser: Parser
     help: str
-
-
-def option(panel: str, parser: Parser, help: str, default: Any = None) -> Any:
-    """A field of `Options`."""
-    return field(default=default, metadata={"option": Option(panel, parser, help)})
+    parse: Parse
+    metavar: str | None
+    typed_as: Any
+    """`bool` for a switch, `list[str]` for an option that may be repeated, and else `str`."""
 
 
 def flag(name: str) -> str:
@@ -50,7 +42,7 @@ class Options:
     def of(cls, **values: Any) -> Self:
         """None, or False for a switch, is the same as leaving an option out."""
         given = ((name, value) for name, value in values.items() if is_given(value))
-        return cls(**{n: cls.options()[n].parser.parse(flag(n), value) for n, value in given})
+        return cls(**{n: cls.options()[n].parse(flag(n), value) for n, value in given})
 
 
 @dataclass(frozen=True)
@@ -81,65 +73,71 @@ def items(flag: str, value: Any) -> tuple[str, ...]:
     raise InputError(f"{flag} is empty. Give it a value, or leave it out.")
 
 
-def in_range(kind: type[int] | type[float], low: float, high: float = math.inf) -> Parser:
-    def parse(flag: str, value: Any) -> float:
-        with suppress(ValueError):
-            if low <= (parsed := kind(as_text(value))) <= high:
-                return parsed
-        span = f"from {low:,} to {high:,}" if high < math.inf else f"of {low:,} or more"
-        raise InputError(
-            f"{flag} takes a {'whole ' if kind is int else ''}number {span}, and got {value!r}."
+def parse_choice(flag: str, value: Any, valid: Iterable[str], noun: str = "value") -> str:
+    if (name := as_text(value).lower()) not in list(valid):
+        raise InputError(f"{flag}: {unknown_name(noun, name, map(str, valid))}")
+    return name
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A heading in --help. Each method gives a field of `Options` that is listed under it."""
+
+    title: str
+
+    def option(self, parse: Parse, metavar: str | None, help: str, typed_as: Any = str) -> Any:
+        return field(
+            default=None, metadata={"option": Option(self.title, help, parse, metavar, typed_as)}
         )
 
-    return Parser(parse, "N" if kind is int else "NUMBER")
+    def switch(self, help: str) -> Any:
+        def parse(flag: str, value: Any) -> bool:
+            if value not in (True, False):
+                raise InputError(f"{flag} takes True or False, and got {value!r}.")
+            return bool(value)
 
+        return self.option(parse, None, help, bool)
 
-def whole_numbers(example: str, most: float = math.inf) -> Parser:
-    def parse(flag: str, value: Any) -> tuple[int, ...]:
-        written = items(flag, value)
-        if not all(re.fullmatch(r"[1-9](_?[0-9]){0,15}", item) for item in written):
-            raise InputError(
-                f"{flag} takes whole numbers without thousands separators, such as {example}, "
-                f"and got {value!r}."
-            )
-        if max(numbers := tuple(map(int, written))) > most:
-            raise InputError(f"{flag} goes up to {most:,}, and got {max(numbers):,}.")
-        return numbers
+    def number(self, help: str, low: float, high: float = math.inf, kind: type = int) -> Any:
+        def parse(flag: str, value: Any) -> Any:
+            with suppress(ValueError):
+                if low <= (parsed := kind(as_text(value))) <= high:
+                    return parsed
+            noun = "whole number" if kind is int else "number"
+            span = f"from {low:,} to {high:,}" if high < math.inf else f"of {low:,} or more"
+            raise InputError(f"{flag} takes a {noun} {span}, and got {value!r}.")
 
-    return Parser(parse, "N,N…")
+        return self.option(parse, "N" if kind is int else "NUMBER", help)
 
+    def numbers(self, help: str, example: str, most: float = math.inf) -> Any:
+        def parse(flag: str, value: Any) -> tuple[int, ...]:
+            written = items(flag, value)
+            if not all(re.fullmatch(r"[1-9](_?[0-9]){0,15}", item) for item in written):
+                raise InputError(
+                    f"{flag} takes whole numbers without thousands separators, such as {example}, "
+                    f"and got {value!r}."
+                )
+            if max(numbers := tuple(map(int, written))) > most:
+                raise InputError(f"{flag} goes up to {most:,}, and got {max(numbers):,}.")
+            return numbers
 
-def names(noun: str, valid: Collection[str]) -> Parser:
-    def parse(flag: str, value: Any) -> tuple[str, ...]:
-        for name in (found := items(flag, as_text(value).lower())):
-            if name not in valid:
-                raise InputError(f"{flag}: {unknown_name(noun, name, valid)}")
-        return found
+        return self.option(parse, "N,…", f"Such as {example}. {help}")
 
-    return Parser(parse, "NAME,NAME…")
+    def choice(self, kind: type[StrEnum], help: str) -> Any:
+        return self.option(
+            lambda f, value: kind(parse_choice(f, value, kind)), "|".join(kind), help
+        )
 
+    def names(self, noun: str, valid: Iterable[str], help: str) -> Any:
+        def parse(flag: str, value: Any) -> tuple[str, ...]:
+            return tuple(parse_choice(flag, name, valid, noun) for name in items(flag, value))
 
-def choice(kind: type[StrEnum]) -> Parser:
-    def parse(flag: str, value: Any) -> StrEnum:
-        if (name := as_text(value).lower()) not in list(kind):
-            raise InputError(f"{flag}: {unknown_name('value', name, map(str, kind))}")
-        return kind(name)
+        return self.option(parse, "NAME,…", help)
 
-    return Parser(parse, "|".join(kind))
+    def path(self, help: str) -> Any:
+        def parse(flag: str, value: Any) -> Path | InMemory:
+            if not isinstance(value, str | os.PathLike | InMemory):
+                raise InputError(f"{flag} takes a path, and got {value!r:.60}.")
+            return value if isinstance(value, InMemory) else Path(value).expanduser()
 
-
-def _path(flag: str, value: Any) -> Path:
-    if not isinstance(value, str | os.PathLike):
-        raise InputError(f"{flag} takes a path, and got a value of type {type(value).__name__}.")
-    return Path(value).expanduser()
-
-
-def _switch(flag: str, value: Any) -> bool:
-    if value not in (True, False):
-        raise InputError(f"{flag} takes True or False, and got {value!r}.")
-    return bool(value)
-
-
-PATH = Parser(_path, "PATH")
-DATA = Parser(lambda f, value: value if isinstance(value, InMemory) else _path(f, value), "PATH")
-SWITCH = Parser(_switch, None, bool)
+        return self.option(parse, "PATH", help)

@@ -9,10 +9,10 @@ from study.runner.request import HARDWARE, Request
 from study.sca.planning.request import SideChannelRequest
 
 if TYPE_CHECKING:
-    from study.runner.contract import Study
+    from study.runner.contract import AnyStudy
 
 _BOTH = SideChannelRequest.options() | RobustnessRequest.options()
-OPTIONS = dict(sorted(_BOTH.items(), key=lambda item: item[1].panel == HARDWARE))
+OPTIONS = dict(sorted(_BOTH.items(), key=lambda item: item[1].panel == HARDWARE.title))
 
 
 def make_request(**values: Any) -> Request:
@@ -34,7 +34,7 @@ def make_request(**values: Any) -> Request:
     return kind.of(**values)
 
 
-def plan_study(request: Request) -> "Study[Any, Any]":
+def plan_study(request: Request) -> "AnyStudy":
     if isinstance(request, RobustnessRequest):
         from study.robustness.study import RobustnessStudy
 

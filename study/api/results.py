@@ -14,7 +14,7 @@ from study import analysis
 from study.analysis.sources import load_sources
 from study.api.wording import errors_in_python, in_python
 from study.errors import InputError
-from study.options import choice
+from study.options import parse_choice
 from study.records.manifest import read_manifest, run_folder
 from study.records.models import read_model
 from study.records.rows import TRIALS
@@ -119,7 +119,7 @@ class SideChannelResults(Results):
     def report(self, out: str | os.PathLike[str] | None = None, **view: Any) -> Path:
         """`view` takes `score`, and the regime thresholds of `analysis.RegimeRule`."""
         score = view.pop("score", None)
-        score = score and choice(Score).parse("--score", score)
+        score = score and parse_choice("--score", score, Score)
         rule = analysis.RegimeRule(**view)
         return side_channel_report.build_report([self.folder], _path(out), rule, score).page
 

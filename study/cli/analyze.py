@@ -1,9 +1,9 @@
 """The commands of analyze.py. Heavy imports wait until the options are parsed."""
 
 from pathlib import Path
-from typing import Annotated
 
 import typer
+from typer import Argument, Option
 
 from study.cli.messages import make_console, reporting_errors, typer_option
 from study.commands import command
@@ -21,36 +21,23 @@ def _commands() -> None:
     """Report on saved runs, attack with their models, and look into or simulate traces."""
 
 
-_Window = Annotated[str | None, typer_option("window")]
-_Average = Annotated[str | None, typer_option("average")]
-_Key = Annotated[str | None, typer_option("key")]
-_AttackKey = Annotated[str | None, typer_option("attack_key")]
-_Field = Annotated[list[str] | None, typer_option("field")]
-_Json = Annotated[bool, typer.Option("--json", help="Print JSON instead.")]
+_JSON = Option(False, "--json", help="Print JSON instead.")
 
 
 @app.command()
 def report(
-    sources: Annotated[
-        list[Path],
-        typer.Argument(metavar="RUN_OR_TABLE...", help="Run folders, or CSV or Parquet tables."),
-    ],
-    out: Annotated[
-        Path | None, typer.Option(help="Default: a single run's report/, else ./report.")
-    ] = None,
-    score: Annotated[
-        Score | None, typer.Option(help="posterior is the paper's view. Default: likelihood.")
-    ] = None,
-    under_fit: Annotated[
-        float | None, typer.Option(help="Under-parameterized below this fit. Default: 1/3.")
-    ] = None,
-    over_fit: Annotated[
-        float | None, typer.Option(help="Over-parameterized from this fit. Default: 0.9.")
-    ] = None,
-    over_ratio: Annotated[
-        float | None,
-        typer.Option(min=0, help="And from this many parameters per trace. Default: 2."),
-    ] = None,
+    sources: list[Path] = Argument(
+        metavar="RUN_OR_TABLE...", help="Run folders, or CSV or Parquet tables."
+    ),
+    out: Path | None = Option(None, help="Default: a single run's report/, else ./report."),
+    score: Score | None = Option(None, help="posterior is the paper's view. Default: likelihood."),
+    under_fit: float | None = Option(
+        None, help="Under-parameterized below this fit. Default: 1/3."
+    ),
+    over_fit: float | None = Option(None, help="Over-parameterized from this fit. Default: 0.9."),
+    over_ratio: float | None = Option(
+        None, min=0, help="And from this many parameters per trace. Default: 2."
+    ),
 ) -> None:
     """Rebuild the report from saved tables: no traces, torch or Ray."""
     from study.cli.report_view import show_report
@@ -63,14 +50,14 @@ def report(
 
 @app.command()
 def traces(
-    file: Annotated[Path, typer.Argument(help="A trace file or folder, or a public set's name.")],
-    window: _Window = None,
-    average: _Average = None,
-    key: _Key = None,
-    attack_key: _AttackKey = None,
-    field: _Field = None,
-    plot: Annotated[Path | None, typer.Option(help="A .png or .pdf. Default: under runs/.")] = None,
-    as_json: _Json = False,
+    file: Path = Argument(help="A trace file or folder, or a public set's name."),
+    window: str | None = typer_option("window"),
+    average: str | None = typer_option("average"),
+    key: str | None = typer_option("key"),
+    attack_key: str | None = typer_option("attack_key"),
+    field: list[str] | None = typer_option("field"),
+    plot: Path | None = Option(None, help="A .png or .pdf. Default: under runs/."),
+    as_json: bool = _JSON,
 ) -> None:
     """Show what a file holds and where it leaks, and give the command that studies it."""
     from study.cli.survey_view import show_traces
@@ -86,60 +73,54 @@ def traces(
 
 @app.command()
 def attack(
-    run: Annotated[Path, typer.Argument(help="A run's folder.")],
-    data: Annotated[Path, typer.Option(help="Traces of one key, which need not be known.")],
-    plaintext: Annotated[
-        str | None, typer.Option(metavar="HEX", help="To verify the key, if the file lacks a text.")
-    ] = None,
-    ciphertext: Annotated[
-        str | None, typer.Option(metavar="HEX", help="That plaintext's ciphertext.")
-    ] = None,
-    network: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
-    labels: Annotated[str | None, typer.Option(help="As given to the study.")] = None,
-    window: Annotated[
-        str | None,
-        typer.Option(
-            metavar="START:", help="For traces of another length: where the study's would start."
-        ),
-    ] = None,
-    field: _Field = None,
-    as_json: _Json = False,
+    run: Path = Argument(help="A run's folder."),
+    data: Path = Option(help="Traces of one key, which need not be known."),
+    plaintext: str | None = Option(
+        None, metavar="HEX", help="To verify the key, if the file lacks a text."
+    ),
+    ciphertext: str | None = Option(None, metavar="HEX", help="That plaintext's ciphertext."),
+    network: str | None = Option(None, help="As given to the study."),
+    labels: str | None = Option(None, help="As given to the study."),
+    window: str | None = Option(
+        None, metavar="START:", help="For traces of another length: where the study's would start."
+    ),
+    field: list[str] | None = typer_option("field"),
+    as_json: bool = _JSON,
 ) -> None:
     """Attack new traces with a run's best models, without knowing their key."""
+    from study.attack.new_traces import attack_file
     from study.cli.attack_view import show_attack
 
     with reporting_errors():
         options = ReadOptions.of(window=window, field=field)
         texts = plaintext, ciphertext
-        show_attack(run.expanduser(), data.expanduser(), options, texts, network, labels, as_json)
+        found = attack_file(run.expanduser(), data.expanduser(), options, texts, network, labels)
+        show_attack(found, data.name, as_json)
 
 
 @app.command()
 def rank(
-    predictions: Annotated[
-        Path, typer.Option(help="A .npy of probabilities or logits, with a row per attack trace.")
-    ],
-    data: Annotated[Path, typer.Option(help="The traces' file, for their texts and key.")],
-    leakage: Annotated[
-        Leakage | None, typer.Option(help="What the classes are. Default: id, for 256 of them.")
-    ] = None,
-    byte: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=15, help="Default: that of the stored labels, else 2, or 11 for hd."
-        ),
-    ] = None,
-    attack_sets: Annotated[
-        int | None, typer.Option(min=1, max=1000, help="Default: 10, fewer on a small file.")
-    ] = None,
-    attack_traces: Annotated[
-        int | None, typer.Option(min=1, help="Per attack. Default: 5000, or half a smaller set.")
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0, help="Of the attacks' draws.")] = 0,
-    key: _Key = None,
-    attack_key: _AttackKey = None,
-    field: _Field = None,
-    as_json: _Json = False,
+    predictions: Path = Option(
+        help="A .npy of probabilities or logits, with a row per attack trace."
+    ),
+    data: Path = Option(help="The traces' file, for their texts and key."),
+    leakage: Leakage | None = Option(
+        None, help="What the classes are. Default: id, for 256 of them."
+    ),
+    byte: int | None = Option(
+        None, min=0, max=15, help="Default: that of the stored labels, else 2, or 11 for hd."
+    ),
+    attack_sets: int | None = Option(
+        None, min=1, max=1000, help="Default: 10, fewer on a small file."
+    ),
+    attack_traces: int | None = Option(
+        None, min=1, help="Per attack. Default: 5000, or half a smaller set."
+    ),
+    seed: int = Option(0, min=0, help="Of the attacks' draws."),
+    key: str | None = typer_option("key"),
+    attack_key: str | None = typer_option("attack_key"),
+    field: list[str] | None = typer_option("field"),
+    as_json: bool = _JSON,
 ) -> None:
     """Score another framework's outputs: guessing entropy, success rate and traces needed."""
     from study.attack.predictions import score_predictions
@@ -154,28 +135,20 @@ def rank(
 
 @app.command()
 def simulate(
-    file: Annotated[Path, typer.Argument(help="The HDF5 file to create.")],
-    device: Annotated[
-        Device, typer.Option(help="masked suits hw and id spaces, hardware suits hd.")
-    ] = Device.MASKED,
-    profiling: Annotated[
-        int, typer.Option(min=1, help="Profiling traces, with random keys.")
-    ] = 20_000,
-    attack: Annotated[int, typer.Option(min=1, help="Attack traces, with one key.")] = 10_000,
-    samples: Annotated[int, typer.Option(min=8, max=100_000, help="Samples per trace.")] = 16,
-    noise: Annotated[
-        float | None,
-        typer.Option(
-            min=0, max=1e6, help="In bits of Hamming weight. Default: 0.3 masked, 12 hardware."
-        ),
-    ] = None,
-    byte: Annotated[
-        int | None,
-        typer.Option(
-            min=0, max=15, help="The key byte that leaks. Default: 2 masked, 11 hardware."
-        ),
-    ] = None,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
+    file: Path = Argument(help="The HDF5 file to create."),
+    device: Device = Option(
+        Device.MASKED, help="masked suits hw and id spaces, hardware suits hd."
+    ),
+    profiling: int = Option(20_000, min=1, help="Profiling traces, with random keys."),
+    attack: int = Option(10_000, min=1, help="Attack traces, with one key."),
+    samples: int = Option(16, min=8, max=100_000, help="Samples per trace."),
+    noise: float | None = Option(
+        None, min=0, max=1e6, help="In bits of Hamming weight. Default: 0.3 masked, 12 hardware."
+    ),
+    byte: int | None = Option(
+        None, min=0, max=15, help="The key byte that leaks. Default: 2 masked, 11 hardware."
+    ),
+    seed: int = Option(0, min=0),
 ) -> None:
     """Write simulated traces as ASCAD-style HDF5."""
     from study.traces.formats import hdf5

@@ -1,11 +1,9 @@
 """`analyze.py attack`: what a run's models make of traces whose key is unknown."""
 
-from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 
-from study.attack.new_traces import attack_file
 from study.attack.one_byte import ByteGuess, GuessStatus
 from study.attack.recovery import SEARCHED_KEYS, Proof, Recovery
 from study.cli.messages import make_console, print_titled
@@ -13,7 +11,6 @@ from study.records.files import to_json
 from study.sca.aes import BLOCK
 from study.sca.explanation import describe_attack
 from study.sca.rows import RowKey
-from study.traces.options import ReadOptions
 from study.words import counted, listed
 
 _SHOWN_VALUES = 5
@@ -31,22 +28,14 @@ _MEANINGS = {
 }
 
 
-def show_attack(
-    folder: Path,
-    data: Path,
-    options: ReadOptions,
-    texts: tuple[str | None, str | None],
-    network: str | None,
-    labels: str | None,
-    as_json: bool,
-) -> None:
-    count, notes, recoveries = attack_file(folder, data, options, texts, network, labels)
+def show_attack(attacked: tuple[int, list[str], list[Recovery]], name: str, as_json: bool) -> None:
+    count, notes, recoveries = attacked
     if as_json:
         content = {"traces": count, "notes": notes, "secrets": list(map(_plain, recoveries))}
         print(to_json(content, indent=2).decode(), end="")
         return
     console = make_console()
-    console.print(" ".join([f"Attacking {counted(count, 'trace')} of {data.name}.", *notes]))
+    console.print(" ".join([f"Attacking {counted(count, 'trace')} of {name}.", *notes]))
     for recovery in recoveries:
         _print_bytes(console, recovery)
         console.print(f"\n{_conclusion(recovery)}", style="bold")

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import typer
 from rich import box
@@ -80,22 +80,18 @@ def print_table(console: Console, cells: list[list[str]]) -> None:
         header, *lines = (line[:_NAME_COLUMNS] + line[start : start + per_table] for line in cells)
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for name in header:
-            table.add_column(
-                name,
-                justify="left" if name == header[_NAME_COLUMNS - 1] else "right",
-                overflow="fold",
-            )
+            is_word = name == header[_NAME_COLUMNS - 1]
+            table.add_column(name, justify="left" if is_word else "right", overflow="fold")
         for line in lines:
             table.add_row(*line)
         console.print(table)
 
 
-def typer_option(name: str) -> Any:
+def typer_option(name: str, default: Any = None) -> Any:
     """One of the studies' options. Its value stays text, for the option's own parser."""
-    panel, parser, text = OPTIONS[name]
-    return typer.Option(
-        flag(name), help=text, metavar=parser.metavar, rich_help_panel=panel, show_default=False
-    )
+    own = OPTIONS[name]
+    shown = {"help": own.help, "metavar": own.metavar, "rich_help_panel": own.panel}
+    return typer.Option(default, flag(name), show_default=False, **cast(Any, shown))
 
 
 def print_titled(console: Console, title: str, cells: list[list[str]], remarks: str = "") -> None:

@@ -1,7 +1,7 @@
 """run_study.py. Heavy imports wait until its options are parsed."""
 
 import inspect
-from typing import Annotated, Any, cast
+from typing import Any
 
 import typer
 
@@ -14,8 +14,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 def run(**values: Any) -> None:
     """Find what networks show about a key (side channels), or what capacity does to robustness.
 
-    Repeat a command to continue its run. More models, sizes, widths, repeats, remedies or attacks
-    extend it.
+    Repeat a command to continue its run. More models, sizes or widths extend it.
     """
     with reporting_errors():
         request = make_request(**values)
@@ -33,12 +32,8 @@ def run(**values: Any) -> None:
 
 
 def _parameter(name: str) -> inspect.Parameter:
-    typed_as = OPTIONS[name].parser.typed_as
-    default = inspect.Parameter.empty if name == "space" else False if typed_as is bool else None
-    annotation = cast(Any, Annotated)[typed_as, typer_option(name)]
-    return inspect.Parameter(
-        name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation
-    )
+    default, kind = typer_option(name, ... if name == "space" else None), OPTIONS[name].typed_as
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 
 # typer reads a command's options from its signature.

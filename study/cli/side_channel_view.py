@@ -44,9 +44,7 @@ def print_conclusion(
         print_titled(console, f"The whole {whole.secret}", whole.lines())
         console.print(whole.summary())
     console.print()
-    lines = [("More data", wording.more_data(findings)), ("Remedies", wording.remedies(findings))]
-    lines += [("Report", str(report.page)), *_commands(findings), *next_steps(findings)]
-    print_fields(console, lines)
+    print_fields(console, [*_trends(report), *_commands(findings), *next_steps(findings)])
 
 
 def _commands(findings: Findings) -> Iterator[tuple[str, str]]:
@@ -66,19 +64,16 @@ def print_report(console: Console, built: Report) -> None:
     lines = [("Note", notice) for notice in wording.notices(findings.sources)]
     lines += [("Attacked", wording.attacked(findings))]
     for name, verdict in findings.verdicts:
-        lines.append(
-            (
-                "Verdict",
-                f"{name}, {verdict.target}: {verdict.label}. {' '.join(explain(verdict))}",
-            )
-        )
+        evidence = " ".join(explain(verdict))
+        lines.append(("Verdict", f"{name}, {verdict.target}: {verdict.label}. {evidence}"))
     lines += [("Whole key", f"{name}: {whole.summary()}") for name, whole in findings.whole_keys]
     judged = {name for name, _ in findings.verdicts}
     unjudged = [source for source in findings.sources if source.name not in judged]
     lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]
-    lines += [
-        ("Regimes", wording.regimes(findings)),
-        ("More data", wording.more_data(findings)),
-        ("Remedies", wording.remedies(findings)),
-    ]
-    print_fields(console, [*lines, ("Report", str(built.page))])
+    lines += [("Regimes", wording.regimes(findings))]
+    print_fields(console, lines + _trends(built))
+
+
+def _trends(report: Report) -> list[tuple[str, str]]:
+    data, remedies = wording.more_data(report.findings), wording.remedies(report.findings)
+    return [("More data", data), ("Remedies", remedies), ("Report", str(report.page))]

@@ -13,6 +13,7 @@ from rich.table import Table
 from study.cli.messages import make_console, print_fields
 from study.commands import command
 from study.records.files import write_atomically
+from study.records.rows import picked
 from study.sca.aes import BLOCK
 from study.sca.intake.inspection import Inspection, inspect_traces
 from study.sca.intake.loading import Opened, open_data
@@ -52,14 +53,10 @@ def show_traces(data: Path, options: ReadOptions, plot: Path | None, as_json: bo
 
 def _description(opened: Opened) -> list[tuple[str, str]]:
     source, group = opened.source, opened.source.profiling
-    counts = (
-        f"{group.count:,} profiling and {source.attack.count:,} attack"
-        if source.attack
-        else f"{group.count:,}"
-    )
+    attack = f" profiling and {source.attack.count:,} attack" if source.attack else ""
     fields = ", ".join(f"{name} ({values.shape[1]})" for name, values in group.fields.items())
     return [
-        ("Traces", f"{counts}, with {opened.stored_samples:,} samples each"),
+        ("Traces", f"{group.count:,}{attack}, with {opened.stored_samples:,} samples each"),
         ("Holds", source.inventory),
         ("Fields", fields or "none recognised"),
     ]
@@ -74,27 +71,20 @@ def _print_table(console: Console, inspection: Inspection) -> None:
         table.add_column(name, justify="right")
 
     def cell(test: SnrTest | None) -> str:
-        if test and test.snr.classes < 2:
+        if test is None:
+            return "–"
+        if test.snr.classes < 2:
             return "constant"
-        if test and test.follows_time:
+        if test.follows_time:
             return "follows time"
-        if test and math.isinf(test.threshold):
+        if math.isinf(test.threshold):
             return "too few traces"
-        return (
-            f"{test.peak:.3g} at {inspection.stored(test.sample):,}"
-            if test and test.is_significant
-            else "–"
-        )
+        place = inspection.stored(test.sample)
+        return f"{test.peak:.3g} at {place:,}" if test.is_significant else "–"
 
+    strongest = {(t.leakage, t.byte): t for t in sorted(tests, key=lambda t: t.peak)}
     for byte in range(BLOCK):
-        own = [
-            max(
-                (test for test in tests if (test.leakage, test.byte) == (kind, byte)),
-                key=lambda test: test.peak,
-                default=None,
-            )
-            for kind in kinds
-        ]
+        own = [strongest.get((kind, byte)) for kind in kinds]
         if MASKED in kinds:
             own.append(masks[own[-1].mask] if own[-1] and own[-1].is_significant else None)
         table.add_row(str(byte), *map(cell, own))
@@ -142,11 +132,7 @@ def _conclusion(inspection: Inspection) -> str:
 
 def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
     def described(test: SnrTest) -> dict[str, Any]:
-        place = {
-            "leakage": test.leakage,
-            "byte": test.byte,
-            "sample": inspection.stored(test.sample),
-        }
+        place = picked(vars(test), "leakage", "byte") | {"sample": inspection.stored(test.sample)}
         return place | {"mask": test.mask, "snr": test.peak, "threshold": test.threshold}
 
     source, found = inspection.opened.source, inspection.found
@@ -180,9 +166,6 @@ def _command(data: Path, options: ReadOptions, inspection: Inspection) -> str:
     words += ["--average", str(options.average)] if options.average else []
     words += ["--key", options.key.hex()] if options.key else []
     words += ["--attack-key", options.attack_key.hex()] if options.attack_key else []
-    words += [
-        word
-        for role, name in (options.field or {}).items()
-        for word in ("--field", f"{role}={name}")
-    ]
+    for role, name in (options.field or {}).items():
+        words += ["--field", f"{role}={name}"]
     return command("run_study.py", *words)

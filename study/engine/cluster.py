@@ -24,12 +24,8 @@ def probe_gpus(probe: GpuProbe = smallest_gpu_memory) -> int | None:
     see_every_card = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
     task = ray.remote(num_cpus=0, max_calls=1, runtime_env=see_every_card)(lambda: probe())
     nodes = [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("GPU")]
-    answers = [
-        task.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-        ).remote()
-        for node in nodes
-    ]
+    places = [NodeAffinitySchedulingStrategy(node["NodeID"], soft=False) for node in nodes]
+    answers = [task.options(scheduling_strategy=place).remote() for place in places]
     memories = []
     for node, answer in zip(nodes, answers, strict=True):
         try:

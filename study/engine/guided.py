@@ -67,18 +67,13 @@ class OptunaGuide:
             positions, distributions = {}, {}
 
             def recall(name: str, values: Sequence[Any]) -> Any:
-                positions[name], distributions[name] = (
-                    values.index(drawn[name]),
-                    _distribution(values),
-                )
+                positions[name] = values.index(drawn[name])
+                distributions[name] = _distribution(values)
                 return drawn[name]
 
             self._space.draw(recall)
-            self._history.add_trial(
-                optuna.trial.create_trial(
-                    params=positions, distributions=distributions, value=value
-                )
-            )
+            trial = optuna.create_trial(params=positions, distributions=distributions, value=value)
+            self._history.add_trial(trial)
 
     def _define(self, trial: optuna.Trial) -> dict[str, Any]:
         def suggest(name: str, values: Sequence[Any]) -> Any:

@@ -43,16 +43,12 @@ class Limits:
     deadline: float | None = None
     """On the monotonic clock."""
 
-    @classmethod
-    def starting_now(
-        cls, workers: int | None, cpus: float | None, gpus: float | None, hours: float | None
-    ) -> "Limits":
-        if hours is None:
-            return cls(workers, cpus, gpus)
-        seconds = hours * 3600
-        return cls(
-            workers, cpus, gpus, time.monotonic() + seconds - min(_WIND_DOWN_SECONDS, seconds / 4)
-        )
+
+def deadline_after(hours: float | None) -> float | None:
+    """A little early, to leave time for the tables."""
+    if hours is None:
+        return None
+    return time.monotonic() + hours * 3600 - min(_WIND_DOWN_SECONDS, hours * 3600 / 4)
 
 
 @dataclass(frozen=True)

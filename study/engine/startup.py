@@ -86,12 +86,9 @@ def ray_session(address: str | None, data_bytes: int, limits: Limits) -> Iterato
             prefix="study-", dir="/tmp", ignore_cleanup_errors=True
         )
         scratch = Path(undo.enter_context(folder))
-        for context in (
-            warnings.catch_warnings(),
-            handling_signals(),
-            _environment(_TUNE_SETTINGS),
-        ):
-            undo.enter_context(context)
+        undo.enter_context(handling_signals())
+        undo.enter_context(_environment(_TUNE_SETTINGS))
+        undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"ray\b")
         if is_private(address):
             undo.enter_context(_private_settings())

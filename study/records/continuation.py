@@ -1,9 +1,10 @@
 """What may change when a run goes on."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from study.errors import InputError
+from study.options import flag
 
 _Value = TypeVar("_Value")
 
@@ -30,3 +31,17 @@ def check_same_space(name: str, before: Mapping[str, Any], now: Mapping[str, Any
             raise incomparable(
                 f"{key} of space {name} is {before.get(key)} in this run, and is now {now.get(key)}"
             )
+
+
+def keeping(request: object, stored: Mapping[str, Any]) -> Callable[[str, Any], Any]:
+    """`unchanged`, for the options that have the same name in the request and in study.json."""
+    return lambda name, default: unchanged(
+        flag(name), getattr(request, name), stored.get(name), default
+    )
+
+
+def check_same_data(stored: Mapping[str, Any] | None, noun: str, name: str, identity: str) -> None:
+    if stored and stored["fingerprint"] != identity:
+        raise incomparable(
+            f"--data was {stored['name']} in this run, and the {noun} of {name} differ"
+        )

@@ -3,16 +3,17 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, cast
 
 import pandas as pd
 
 from study.errors import InputError
+from study.records.fingerprints import package_versions
 from study.records.journal import read_journal
 from study.records.manifest import MANIFEST, read_manifest
-from study.records.migration import Manifest, Migration, upgraded
+from study.records.migration import FORMAT_VERSION, Manifest, Migration, upgraded
 from study.records.models import read_model
 from study.records.rows import TRIALS, K, R, Status, StoredModel
 
@@ -91,6 +92,12 @@ class Run(ABC, Generic[K, R]):
                 " Name another folder."
             )
         return upgraded(manifest, self.migrations)
+
+    def new_manifest(self, settings: Any, package: str, **sections: Any) -> Manifest:
+        """It keeps the versions that created the run, of the usual packages and of this one."""
+        head = {"format_version": FORMAT_VERSION, "kind": self.kind, "settings": asdict(settings)}
+        versions = self.manifest().get("versions") or package_versions(package)
+        return {**head, **sections, "versions": versions}
 
     def rows(self, journal: str = TRIALS) -> dict[K, R]:
         """The last line per key."""

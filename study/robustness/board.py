@@ -1,67 +1,37 @@
 """What a robustness study shows in TensorBoard."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from typing import Any
 
-from study.records.rows import EpochMetrics, Status, picked
+import pandas as pd
+
+from study.records.rows import Status, picked
 from study.records.tensorboard import Board
-from study.robustness.curves import WORST, broken, mean_error
+from study.robustness.curves import WORST, broken, epsilons, mean_error
 from study.robustness.rows import Row, WidthKey
 
-_DESCRIBING = (
-    *WidthKey._fields,
-    "params",
-    "network",
-    "epochs",
-    "batch_size",
-    "learning_rate",
-    "norm",
-)
+_DESCRIBING = (*WidthKey._fields, "params", "network", "epochs", "batch_size", "learning_rate")
 
 
-class RobustnessBoard:
-    def __init__(self, folder: Path, stored: Iterable[Row]) -> None:
-        self._board = Board(folder)
-        self._by_width: dict[str, dict[int, Row]] = defaultdict(dict)
-        for row in stored:
-            if row["status"] == Status.OK:
-                self._by_width[_series(row)][row["params"]] = row
+class RobustnessBoard(Board[WidthKey, Row]):
+    """A series per space and repeat, against the parameters; and each model against the budgets."""
 
-    def add_epochs(self, key: WidthKey, epochs: Sequence[EpochMetrics]) -> None:
-        if fitted := [each for each in epochs if "epoch" in each]:
-            self._board.add_epochs(f"epochs/{key.file_stem}", fitted)
+    def epochs_run(self, key: WidthKey) -> str:
+        return f"epochs/{key.file_stem}"
+
+    def place(self, row: Row) -> tuple[str, int] | None:
+        name = f"params/{row['space']}/repeat{row['repeat']}"
+        return (name, row["params"]) if row["status"] == Status.OK else None
+
+    def values(self, row: Row, group: str = "params") -> dict[str, float]:
+        figures = picked(row, "train_error", "test_error") | {"area": mean_error(row)}
+        return {f"{group}/{name}": value for name, value in figures.items()}
 
     def add_row(self, row: Row) -> None:
-        if row["status"] != Status.OK:
-            return
-        model = f"budgets/{WidthKey.of(row).file_stem}"
-        self._board.restart(model, picked(row, *_DESCRIBING) | {"norm": str(row["norm"])})
-        curves = {name: broken(row, name).mean(axis=1) for name in (*row["attacks"], WORST)}
-        points = [
-            (
-                step,
-                {"budget/epsilon": epsilon, **{f"budget/{k}": v[step] for k, v in curves.items()}},
-            )
-            for step, epsilon in enumerate([0.0, *row["budgets"]])
-        ]
-        self._board.add(model, [*points, (0, _summary("model", row))])
-        # Widths finish in any order, so the whole curve is written anew.
-        rows = self._by_width[_series(row)]
-        rows[row["params"]] = row
-        self._board.restart(_series(row))
-        self._board.add(
-            _series(row), [(size, _summary("params", rows[size])) for size in sorted(rows)]
-        )
-
-
-def _series(row: Row) -> str:
-    return f"params/{row['space']}/repeat{row['repeat']}"
-
-
-def _summary(group: str, row: Row) -> dict[str, float]:
-    return {
-        f"{group}/train_error": row["train_error"],
-        f"{group}/test_error": row["test_error"],
-        f"{group}/area": mean_error(row),
-    }
+        super().add_row(row)
+        if row["status"] == Status.OK:
+            model = f"budgets/{WidthKey.of(row).file_stem}"
+            self.restart(model, picked(row, *_DESCRIBING) | {"norm": str(row["norm"])})
+            errors = {name: broken(row, name).mean(axis=1) for name in (*row["attacks"], WORST)}
+            curves = pd.DataFrame({"epsilon": epsilons(row), **errors}).add_prefix("budget/")
+            points: list[Any] = list(enumerate(curves.to_dict("records")))
+            self.add(model, [*points, (0, self.values(row, "model"))])

@@ -1,6 +1,6 @@
 """The robustness study, as the runner takes it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import torch
@@ -21,6 +21,8 @@ from study.runner.estimate import Estimate, Outlook
 
 
 class RobustnessStudy(Study[WidthKey, Row]):
+    board = RobustnessBoard
+
     def __init__(self, request: RobustnessRequest) -> None:
         self.plan = plan = make_plan(request)
         self.run, self.manifest, self.previous = plan.run, plan.manifest, plan.previous
@@ -32,9 +34,6 @@ class RobustnessStudy(Study[WidthKey, Row]):
 
     def payload(self) -> Payload[WidthJob]:
         return image_payload(self.plan)
-
-    def open_board(self, stored: Collection[Row]) -> RobustnessBoard:
-        return RobustnessBoard(self.run.tensorboard_path, stored)
 
     def complete(self, job: WidthJob, results: Sequence[Result]) -> list[Result]:
         return [replace(each, row={**job.columns, "error": None, **each.row}) for each in results]

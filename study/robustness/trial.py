@@ -23,7 +23,7 @@ from study.training.devices import default_device, provenance
 from study.training.examples import BlockArray
 from study.training.optimizers import Optimizer
 from study.training.recipe import Recipe
-from study.training.training import Training, measure, predict
+from study.training.training import Performance, Training, measure, predict
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12
@@ -67,27 +67,13 @@ def train(
     with training.generator:
         for running in training.epochs():
             tested = measure(network, test, test_rows, _EVALUATION_BATCH)
-            epochs.append(
-                {
-                    "epoch": len(epochs) + 1,
-                    "train_loss": running.loss,
-                    "train_error": 1 - running.accuracy,
-                    "test_loss": tested.loss,
-                    "test_error": 1 - tested.accuracy,
-                }
-            )
+            epochs.append({"epoch": len(epochs) + 1, **_errors(running, tested)})
             on_progress(epochs[-1])
         training.release()
         trained = measure(network, plain, train_rows, _EVALUATION_BATCH)
         status = _status(trained.loss, predict(network, test, test_rows, _EVALUATION_BATCH))
-        row: dict[str, Any] = {
-            "params": count_parameters(network),
-            "status": status.value,
-            "train_loss": trained.loss,
-            "train_error": 1 - trained.accuracy,
-            "test_loss": tested.loss,
-            "test_error": 1 - tested.accuracy,
-        }
+        row: dict[str, Any] = {"params": count_parameters(network), "status": status.value}
+        row |= _errors(trained, tested)
         curves: dict[str, Any] = {"epochs": by_epoch(epochs)}
         if status is Status.OK:
             labels = torch.tensor(data.test_labels, device=device)
@@ -102,6 +88,11 @@ def train(
             curves["samples"] = _samples(network, images, labels, steps[-1].examples)
     row |= provenance(device, started)
     return Result(row, curves, stored_weights(network) if status is Status.OK else {})
+
+
+def _errors(trained: Performance, tested: Performance) -> dict[str, float]:
+    training = {"train_loss": trained.loss, "train_error": 1 - trained.accuracy}
+    return training | {"test_loss": tested.loss, "test_error": 1 - tested.accuracy}
 
 
 def _status(loss: float, log_probs: Tensor) -> Status:

@@ -10,8 +10,9 @@ import torch
 from study.engine.contract import Jobs, Payload, Sized
 from study.records.damage import Damage
 from study.records.migration import Manifest
-from study.records.rows import EpochMetrics, K, R, Result
+from study.records.rows import K, R, Result
 from study.records.run import Run
+from study.records.tensorboard import Board
 from study.records.writer import RunWriter
 from study.runner.estimate import Estimate, Outlook
 
@@ -36,12 +37,6 @@ class Queue(Jobs[Any], Protocol):
     def outlook(self) -> Outlook: ...
 
 
-class StudyBoard(Protocol):
-    def add_epochs(self, key: Any, epochs: Sequence[EpochMetrics]) -> None: ...
-
-    def add_row(self, row: Any) -> None: ...
-
-
 class Study(ABC, Generic[K, R]):
     """A checked plan, and how its work is stored and described."""
 
@@ -50,6 +45,7 @@ class Study(ABC, Generic[K, R]):
     previous: Manifest
     """What study.json held when this was planned; empty for a new run."""
     spaces: Collection[str]
+    board: type[Board[K, R]]
 
     @cached_property
     def damage(self) -> Damage[K]:
@@ -68,9 +64,6 @@ class Study(ABC, Generic[K, R]):
 
     @abstractmethod
     def payload(self) -> Payload[Any]: ...
-
-    @abstractmethod
-    def open_board(self, stored: Collection[R]) -> StudyBoard: ...
 
     @abstractmethod
     def complete(self, job: Any, results: Sequence[Result]) -> Sequence[Result]:
@@ -93,3 +86,6 @@ class Study(ABC, Generic[K, R]):
     @abstractmethod
     def conclude(self, rows: Mapping[K, R]) -> object:
         """Once no work is left: writes the report, and returns it."""
+
+
+AnyStudy = Study[Any, Any]

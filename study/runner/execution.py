@@ -1,27 +1,21 @@
 """Carries a study out: the plan, the jobs, the report."""
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from study.commands import command
 from study.engine.contract import Ending
-from study.engine.resources import Limits
+from study.engine.resources import Limits, deadline_after
 from study.engine.startup import in_job, is_connected, is_private, ray_session
 from study.errors import InputError
-from study.records.rows import TRIALS, BaseRow, Status
-from study.records.writer import RunWriter, locked, migrate
-from study.runner.contract import PlanLines, Queue, Study
-from study.runner.estimate import Outlook
+from study.records.rows import BaseRow, Status
+from study.records.writer import locked, migrate
+from study.runner import machine
+from study.runner.contract import AnyStudy, PlanLines
 from study.runner.inline import run_inline
-from study.runner.machine import (
-    describe_hardware,
-    fitted_to_this_machine,
-    local_device,
-    local_workers,
-)
 from study.runner.progress import Observer
 from study.runner.recorder import Recorder
 from study.runner.request import Request
@@ -31,7 +25,7 @@ from study.words import counted
 
 @dataclass(frozen=True)
 class Outcome:
-    study: Study[Any, Any]
+    study: AnyStudy
     ending: Ending | None
     """None after a dry run."""
     message: str = ""
@@ -41,125 +35,81 @@ class Outcome:
     """What to tell of trainings that crashed: a sentence, and a few of their errors."""
 
 
-def execute(
-    request: Request, plan: Callable[[Request], Study[Any, Any]], observer: Observer
-) -> Outcome:
-    limits = Limits.starting_now(
-        request.workers, request.cpus_per_training, request.gpus_per_training, request.max_hours
-    )
-    if request.address and is_connected():
-        raise InputError(
-            "This process already has a Ray, which the study uses. Leave out --address."
-        )
+def execute(request: Request, plan: Callable[[Request], AnyStudy], observer: Observer) -> Outcome:
+    limits = _limits(request)
     if in_job() and not request.dry_run:
         _check_out_outlives_job(request.folder)
-    if request.inline or is_private(request.address):
-        limits = fitted_to_this_machine(limits)
     study = plan(request)
     if request.dry_run:
         outlook = study.queue().outlook()
-        observer.on_plan(_plan_lines(request, study, outlook, limits))
-        workers = 1 if request.inline else min(local_workers(limits), outlook.trainings or 1)
+        observer.on_plan(study.describe_plan(outlook) + _last_lines(request, study, limits))
+        workers = 1 if request.inline else min(machine.workers(limits), outlook.trainings or 1)
         with reproducible():
-            estimate = study.estimate(outlook, local_device(limits))
+            estimate = study.estimate(outlook, machine.device(limits))
         return Outcome(study, None, f"{estimate.text(workers)} Nothing was written.")
-    with locked(study.run):
-        if study.run.manifest() != study.previous:
-            raise InputError(
-                f"Another study has just changed {request.folder}. Repeat the command."
-            )
+    with locked(run := study.run):
+        if run.manifest() != study.previous:
+            raise InputError(f"Another study has just changed {run.folder}. Repeat the command.")
         queue = study.queue()
-        observer.on_plan(_plan_lines(request, study, queue.outlook(), limits))
-        migrate(study.run)
-        writer = study.open_writer()
-        if not study.run.has_events():
-            _restore_board(study, writer.rows)
-        ending = _work_off(request, study, queue, writer, limits, observer)
-        if ending is not Ending.FINISHED:
-            cause = "Interrupted" if ending is Ending.INTERRUPTED else "Stopped for --max-hours"
-            saved = counted(len(writer.rows), "result")
-            return Outcome(
-                study, ending, f"{cause}, with {saved} saved. Repeat the command to go on."
-            )
-        return Outcome(study, ending, "", study.conclude(writer.rows), _crashes(study, writer.rows))
+        observer.on_plan(study.describe_plan(queue.outlook()) + _last_lines(request, study, limits))
+        migrate(run)
+        recorder = Recorder(study, queue, observer)
+        ending, rows = _work_off(request, recorder, limits), recorder.writer.rows
+        if ending is Ending.FINISHED:
+            return Outcome(study, ending, "", study.conclude(rows), list(_crashes(study, rows)))
+    cause = "Interrupted" if ending is Ending.INTERRUPTED else "Stopped for --max-hours"
+    saved = counted(len(rows), "result")
+    return Outcome(study, ending, f"{cause}, with {saved} saved. Repeat the command to go on.")
 
 
-def _plan_lines(
-    request: Request, study: Study[Any, Any], outlook: Outlook, limits: Limits
-) -> PlanLines:
-    kept = (
-        f"The options that you left out are as in {request.folder}."
-        " For a new run, give another --out."
-    )
+def _limits(request: Request) -> Limits:
+    if request.address and is_connected():
+        raise InputError("The study uses the Ray that this process has. Leave out --address.")
+    shares = request.cpus_per_training, request.gpus_per_training
+    limits = Limits(request.workers, *shares, deadline_after(request.max_hours))
+    return machine.fitted(limits) if request.inline or is_private(request.address) else limits
+
+
+def _last_lines(request: Request, study: AnyStudy, limits: Limits) -> PlanLines:
+    kept = f"The options left out are as in {request.folder}. For a new run, give another --out."
     return [
-        *study.describe_plan(outlook),
         ("Kept", kept if request.folder != request.own_folder else ""),
         ("Mending", study.damage.summary()),
-        ("Hardware", describe_hardware(request, limits)),
+        ("Hardware", machine.describe(request, limits)),
         ("Watch", command("tensorboard", "--logdir", study.run.tensorboard_path)),
     ]
 
 
-def _restore_board(study: Study[Any, Any], rows: Mapping[Any, BaseRow]) -> None:
-    board = study.open_board([])
-    for key, row in rows.items():
-        if row["journal"] == TRIALS and (lists := study.run.curves(key).get("epochs")):
-            epochs = zip(*lists.values(), strict=True)
-            board.add_epochs(key, [dict(zip(lists, each, strict=True)) for each in epochs])
-        board.add_row(row)
+def _work_off(request: Request, recorder: Recorder, limits: Limits) -> Ending:
+    with ExitStack() as session, recorder.keeping_tables():
+        if recorder.queue.finished:
+            return Ending.FINISHED
+        payload = recorder.study.payload()
+        session.enter_context(recorder.observer.training())
+        if request.inline:
+            return run_inline(recorder, payload, limits)
+        from study.engine.tuner import run_work
+
+        # The tables come before Ray shuts down: `ray job stop` allows three seconds.
+        scratch = session.enter_context(ray_session(request.address, payload.nbytes, limits))
+        return run_work(recorder, payload, limits, scratch)
 
 
-def _work_off(
-    request: Request,
-    study: Study[Any, Any],
-    queue: Queue,
-    writer: RunWriter[Any, Any],
-    limits: Limits,
-    observer: Observer,
-) -> Ending:
-    with ExitStack() as stack:
-        ending, recorder = Ending.FINISHED, Recorder(study, queue, writer, observer)
-        try:
-            if not queue.finished:
-                payload = study.payload()
-                stack.enter_context(observer.training())
-                if request.inline:
-                    ending = run_inline(recorder, payload, limits)
-                else:
-                    from study.engine.tuner import run_work
-
-                    session = ray_session(request.address, payload.nbytes, limits)
-                    ending = run_work(recorder, payload, limits, stack.enter_context(session))
-        except BaseException:
-            with suppress(OSError):
-                writer.write_tables()
-            raise
-        # Before Ray shuts down: `ray job stop` allows three seconds.
-        writer.write_tables()
-    return ending
-
-
-def _crashes(study: Study[Any, Any], rows: Mapping[Any, BaseRow]) -> list[str]:
-    failed = [
-        r for r in rows.values() if r["space"] in study.spaces and r["status"] == Status.FAILED
-    ]
-    examples = list({row["error"]: row for row in failed}.values())[:3]
-    summary = (
-        f"{counted(len(failed), 'training')} crashed. Crashes are no part of any verdict, and"
-        " repeating the command retries them."
-    )
-    return (
-        [summary, *(f"  {study.describe(row)}: {row['error']}" for row in examples)]
-        if failed
-        else []
-    )
+def _crashes(study: AnyStudy, rows: Mapping[Any, BaseRow]) -> Iterator[str]:
+    own = (row for row in rows.values() if row["space"] in study.spaces)
+    if failed := [row for row in own if row["status"] == Status.FAILED]:
+        yield (
+            f"{counted(len(failed), 'training')} crashed. Crashes are no part of any verdict, and"
+            " repeating the command retries them."
+        )
+    for row in list({row["error"]: row for row in failed}.values())[:3]:
+        yield f"  {study.describe(row)}: {row['error']}"
 
 
 def _check_out_outlives_job(out: Path) -> None:
-    working = Path.cwd()
     is_temporary = "runtime_resources" in out.resolve().parts
     if not out.is_absolute() or is_temporary:
         raise InputError(
-            f"In a Ray job, --out {out} would land in the job's working directory ({working}), "
+            f"In a Ray job, --out {out} would land in the job's working directory ({Path.cwd()}), "
             "which Ray deletes. Give an absolute --out on a lasting disk of the driver's node."
         )

@@ -6,13 +6,13 @@ from study.engine.contract import Ending, Halt, J, Payload, Work, halting, until
 from study.engine.dispatch import Dispatcher
 from study.engine.messages import Message, attempt
 from study.engine.resources import Limits, Reservation, Sizing
-from study.runner.machine import local_device
+from study.runner import machine
 from study.training.examples import BlockArray
 
 
 def run_inline(work: Work[J], payload: Payload[J], limits: Limits) -> Ending:
     arrays = {name: BlockArray(list(read())) for name, read in payload.arrays.items()}
-    executor, device = payload.make_executor(arrays), local_device(limits)
+    executor, device = payload.make_executor(arrays), machine.device(limits)
     dispatcher = Dispatcher(work, Sizing((Reservation(1),), 1, None, 0), limits)
 
     def send(message: Message) -> None:

@@ -2,17 +2,16 @@
 
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
 
 from study.records.rows import TRIALS, BaseRow, EpochMetrics, Status
-from study.runner.contract import Job, PlanLines, Queue, Study
+from study.runner.contract import AnyStudy, Job, PlanLines, Queue
 
 _WARM_UP_SECONDS = 20.0
 """Of training, before the time left is worth showing."""
 
 
 class Progress:
-    def __init__(self, study: Study[Any, Any], queue: Queue, stored: Collection[BaseRow]) -> None:
+    def __init__(self, study: AnyStudy, queue: Queue, stored: Collection[BaseRow]) -> None:
         self.study, self._queue = study, queue
         own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
         self.done = sum(row["journal"] == TRIALS for row in own)

@@ -1,43 +1,66 @@
 """A study as the engine sees it: each result goes to the board, the journal and the observer."""
 
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 
 from study import __version__
-from study.records.rows import EpochMetrics, Result, Status
-from study.records.writer import RunWriter
-from study.runner.contract import Job, Queue, Study
+from study.records.rows import TRIALS, EpochMetrics, Result, Status
+from study.runner.contract import AnyStudy, Job, Queue
 from study.runner.progress import Observer, Progress
 
 _TABLE_SECONDS = 30.0
 
 
 class Recorder:
-    def __init__(
-        self, study: Study[Any, Any], queue: Queue, writer: RunWriter[Any, Any], observer: Observer
-    ) -> None:
-        self.queue, self._study, self._writer, self._observer = queue, study, writer, observer
-        self._board = study.open_board(writer.rows.values())
-        self._progress = Progress(study, queue, writer.rows.values())
+    """If the run has lost its TensorBoard events, it writes them again from the curves."""
+
+    def __init__(self, study: AnyStudy, queue: Queue, observer: Observer) -> None:
+        self.study, self.queue, self.observer, self.writer = (
+            study,
+            queue,
+            observer,
+            study.open_writer(),
+        )
+        rows, has_events = self.writer.rows, study.run.has_events()
+        self._board = study.board(study.run.tensorboard_path, rows.values() if has_events else ())
+        for key, row in () if has_events else rows.items():
+            if row["journal"] == TRIALS and (lists := study.run.curves(key).get("epochs")):
+                epochs = zip(*lists.values(), strict=True)
+                self._board.add_epochs(
+                    key, [dict(zip(lists, each, strict=True)) for each in epochs]
+                )
+            self._board.add_row(row)
+        self._progress = Progress(study, queue, rows.values())
         self._tables_written_at = -_TABLE_SECONDS
+
+    @contextmanager
+    def keeping_tables(self) -> Iterator[None]:
+        """However the work ends, the tables catch up with the journals."""
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):
+                self.writer.write_tables()
+            raise
+        self.writer.write_tables()
 
     def on_epochs(self, job: Job, epochs: Sequence[EpochMetrics]) -> None:
         self._board.add_epochs(job.key, epochs)
         self._progress.advance(job, epochs[-1])
 
     def on_results(self, job: Job, results: Sequence[Result]) -> None:
-        results = self._study.complete(job, results)
+        results = self.study.complete(job, results)
         for each in results:
             self._board.add_row(each.row)
-            self._writer.add(each)
+            self.writer.add(each)
         # Only now is it settled which weights are kept, and the queue reads them.
         for each in results:
             self.queue.record(each.row)
-        self._progress.record(job, row := self._writer.rows[job.key])
-        self._observer.on_row(self._progress, row)
+        self._progress.record(job, row := self.writer.rows[job.key])
+        self.observer.on_row(self._progress, row)
         if time.monotonic() - self._tables_written_at > _TABLE_SECONDS:
-            self._writer.write_tables()
+            self.writer.write_tables()
             self._tables_written_at = time.monotonic()
 
     def on_failure(self, job: Job, error: str) -> None:
@@ -46,4 +69,4 @@ class Recorder:
 
     def on_tick(self, workers: int) -> None:
         self._progress.workers = workers
-        self._observer.on_tick(self._progress)
+        self.observer.on_tick(self._progress)

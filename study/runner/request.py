@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from study.errors import InputError
-from study.options import DATA, PATH, SWITCH, InMemory, Options, Parser, in_range, items, option
+from study.options import InMemory, Options, Panel, items
 from study.records.manifest import MANIFEST, run_folder
 from study.words import listed
 
-_EITHER = "Either study"
-HARDWARE = "Hardware"
+_EITHER = Panel("Either study")
+HARDWARE = Panel("Hardware")
 _RUNS = Path("runs")
+_SPACE_HELP = (
+    "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
+    " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas."
+)
 
 NamePart = str | re.Pattern[str] | None
 """Of a run's default folder: a word, a pattern for an option that was left out, or nothing."""
@@ -32,51 +36,28 @@ def _address(flag: str, value: Any) -> str:
 
 @dataclass(frozen=True)
 class Request(Options, ABC):
-    space: tuple[str, ...] = option(
-        _EITHER,
-        Parser(items, "NAME,NAME…", list[str]),
-        "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
-        " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas.",
-    )
-    data: Path | InMemory | None = option(
-        _EITHER,
-        DATA,
+    space: tuple[str, ...] = _EITHER.option(items, "NAME,…", _SPACE_HELP, list[str])
+    data: Path | InMemory | None = _EITHER.path(
         "A file or folder of traces or images, or a public set such as ascad_variable. Without"
-        " it: simulated traces and a short protocol, or the space's public images.",
+        " it: simulated traces and a short protocol, or the space's public images."
     )
-    out: Path | None = option(_EITHER, PATH, "The run's folder. Default: under runs/.")
-    dry_run: bool = option(
-        _EITHER, SWITCH, "Print the plan and a measured time estimate, and stop.", False
+    out: Path | None = _EITHER.path("The run's folder. Default: under runs/.")
+    dry_run: bool | None = _EITHER.switch("Print the plan and a measured time estimate, and stop.")
+    epochs: int | None = _EITHER.number("Default: 200, or as a robustness space says.", 1)
+    repeats: int | None = _EITHER.number("Seeds per swept model or width. Default: 1.", 1, 100)
+    seed: int | None = _EITHER.number("Default: 0.", 0)
+    workers: int | None = HARDWARE.number("Trainings at a time. Default: as many as fit.", 1)
+    gpus_per_training: float | None = HARDWARE.number(
+        "A share of one GPU, or 0 for CPUs only. Default: by memory.", 0, 1, float
     )
-    epochs: int | None = option(
-        _EITHER, in_range(int, 1), "Default: 200, or as a robustness space says."
+    cpus_per_training: float | None = HARDWARE.number(
+        "To reserve. Default: 1.", 0.01, 10_000, float
     )
-    repeats: int | None = option(
-        _EITHER, in_range(int, 1, 100), "Seeds per swept model or width. Default: 1."
+    max_hours: float | None = HARDWARE.number("Stop cleanly within this time.", 0, 10**6, float)
+    address: str | None = HARDWARE.option(
+        _address, "HOST:PORT", "Join this Ray cluster (or auto) from one of its nodes."
     )
-    seed: int | None = option(_EITHER, in_range(int, 0), "Default: 0.")
-    workers: int | None = option(
-        HARDWARE, in_range(int, 1), "Trainings at a time. Default: as many as fit."
-    )
-    gpus_per_training: float | None = option(
-        HARDWARE,
-        in_range(float, 0, 1),
-        "A share of one GPU, or 0 for CPUs only. Default: by memory.",
-    )
-    cpus_per_training: float | None = option(
-        HARDWARE, in_range(float, 0.01, 10_000), "CPUs to reserve for each. Default: 1."
-    )
-    max_hours: float | None = option(
-        HARDWARE, in_range(float, 0, 1_000_000), "Stop cleanly within this time."
-    )
-    address: str | None = option(
-        HARDWARE,
-        Parser(_address, "HOST:PORT"),
-        "Join this Ray cluster (or auto) from one of its nodes.",
-    )
-    inline: bool = option(
-        HARDWARE, SWITCH, "Train in this process, one at a time, without Ray.", False
-    )
+    inline: bool | None = HARDWARE.switch("Train in this process, one at a time, without Ray.")
 
     kind: ClassVar[str]
 
@@ -116,19 +97,18 @@ class Request(Options, ABC):
 
     @property
     def seed_part(self) -> NamePart:
-        return (
-            re.compile(r"seed\d+")
-            if self.seed is None
-            else f"seed{self.seed}"
-            if self.seed
-            else None
-        )
+        return name_part(self.seed, f"seed{self.seed}" if self.seed else "", r"seed\d+")
 
 
 def data_stem(data: Path | InMemory | None) -> str | None:
     return data.resolve().stem if isinstance(data, Path) else data.name if data else None
 
 
-def choice_part(given: str | None, unusual: str) -> NamePart:
+def name_part(value: object, word: str, pattern: str) -> NamePart:
+    """`word` stands for the option's value, and `pattern` matches the word of any value."""
+    return re.compile(pattern) if value is None else word
+
+
+def choice_part(value: str | None, unusual: str) -> NamePart:
     """Of an option with two values, only one shows in the folder's name."""
-    return re.compile(unusual) if given is None else unusual if given == unusual else None
+    return name_part(value, unusual if value == unusual else "", unusual)

@@ -1,6 +1,6 @@
 """The side-channel study, as the runner takes it."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -42,13 +42,14 @@ from study.sca.verdict import Verdict, is_unchecked
 
 class SideChannelStudy(Study[RowKey, Row]):
     run: SideChannelRun
+    board = SideChannelBoard
 
     def __init__(self, request: SideChannelRequest) -> None:
         self.plan = plan = make_plan(request)
         self.run, self.manifest, self.previous = plan.run, plan.manifest, plan.previous
         self.spaces = [experiment.space.name for experiment in plan.experiments]
         self._experiments = {each.name: each for each in plan.all_experiments}
-        self._cuda_graphs = request.cuda_graphs
+        self._cuda_graphs = bool(request.cuda_graphs)
 
     @cached_property
     def _setup(self) -> WorkerSetup:
@@ -63,35 +64,28 @@ class SideChannelStudy(Study[RowKey, Row]):
             seed = plan.settings.seed
             guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.experiments}
         auxiliary = {
-            experiment.space.name: AuxiliarySchedule(
-                experiment,
-                [other for other in plan.others if other.space is experiment.space],
-                plan.settings,
-                self.run.model,
-            )
-            for experiment in plan.experiments
+            each.space.name: AuxiliarySchedule(each, plan.others, plan.settings, self.run.model)
+            for each in plan.experiments
         }
         rows = {} if plan.data.starts_again else self.run.all_rows()
         rows |= self._settled(rows)
         # A best epoch comes with its training, and only its curves show that there was one.
-        redo = {*self.damage.redo} | {
-            key
-            for key in rows
-            if (best := key.derived(Kind.BEST_EPOCH)) not in rows
-            and key == key.origin
-            and self.run.curves_path(best).exists()
-        }
+        best_epochs = {key.derived(Kind.BEST_EPOCH) for key in rows if key == key.origin}
+        lost = (key for key in best_epochs - rows.keys() if self.run.curves_path(key).exists())
+        redo = {*self.damage.redo, *(key.origin for key in lost)}
         return JobQueue(plan.experiments, plan.settings, rows.values(), guides, auxiliary, redo)
 
     def _settled(self, rows: Mapping[RowKey, Row]) -> dict[RowKey, Row]:
         """The rows of format 1 that lack `needs_control`, with it. Only the traces can tell."""
         return {
-            key: row
-            | {"needs_control": self._labelled(key).needs_control(key.profiling_size).value}
+            key: row | {"needs_control": self._needs_control(key)}
             for key, row in rows.items()
             if (key.space, key.byte) in self._experiments
             and is_unchecked(row, rows.get(key.derived(Kind.WRONG_KEY)))
         }
+
+    def _needs_control(self, key: RowKey) -> str:
+        return self._labelled(key).needs_control(key.profiling_size).value
 
     def _labelled(self, key: RowKey) -> Labelled:
         return self._setup.labels[key.space, key.byte].labelled
@@ -114,26 +108,19 @@ class SideChannelStudy(Study[RowKey, Row]):
                 write_atomically(self.run.snr_path(experiment.space.name), to_json(ratios))
         return writer
 
-    def open_board(self, stored: Collection[Row]) -> SideChannelBoard:
-        return SideChannelBoard(self.run.tensorboard_path, stored)
-
     def complete(self, job: Job, results: Sequence[Result]) -> list[Result]:
-        data, size = self.plan.data, job.key.profiling_size
-        experiment, labelled = (
-            self._experiments[job.key.space, job.key.byte],
-            self._labelled(job.key),
-        )
+        data, experiment = self.plan.data, self._experiments[job.key.space, job.key.byte]
         target, sets = experiment.target, data.stored.sets
         shared: Row = {
             "simulated": data.simulated,
             "leakage": str(target.leakage),
             "classes": target.classes,
-            "shared_key": labelled.shares_key(size),
+            "shared_key": self._labelled(job.key).shares_key(job.key.profiling_size),
         }
         known: Row = {
             "search": self.plan.settings.search.value,
             **shared,
-            "needs_control": labelled.needs_control(size).value,
+            "needs_control": self._needs_control(job.key),
             "attack_traces": sets.attack_traces,
             "attack_sets": sets.sets,
             "selection_sets": sets.selection_sets,

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError
-from study.options import DATA, InMemory, Options, Parser, as_text, in_range, option
+from study.options import InMemory, Options, Panel, as_text
 
-PANEL = "Traces"
+TRACES = Panel("Traces")
 
 
 def _window(flag: str, value: Any) -> tuple[int, int | None]:
@@ -18,11 +18,8 @@ def _window(flag: str, value: Any) -> tuple[int, int | None]:
     >>> [_window("--window", each) for each in (":250", "100:", (100, 250), slice(100, None))]
     [(0, 250), (100, None), (100, 250), (100, None)]
     """
-    ends = (
-        (value.start, value.stop)
-        if isinstance(value, slice | range) and value.step in (None, 1)
-        else value
-    )
+    is_span = isinstance(value, slice | range) and value.step in (None, 1)
+    ends = (value.start, value.stop) if is_span else value
     if isinstance(ends, list | tuple):
         ends = ":".join("" if end is None else as_text(end) for end in ends)
     if not (found := re.fullmatch(r"([0-9]*):([0-9]*)", str(ends).strip())):
@@ -57,19 +54,13 @@ def _roles(flag: str, value: Any) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class ReadOptions(Options):
-    attack_data: Path | InMemory | None = option(PANEL, DATA, "Attack traces from a second device.")
-    window: tuple[int, int | None] | None = option(
-        PANEL, Parser(_window, "START:STOP"), "Read only these samples, STOP excluded."
+    attack_data: Path | InMemory | None = TRACES.path("Attack traces from a second device.")
+    window: tuple[int, int | None] | None = TRACES.option(
+        _window, "START:STOP", "Read only these samples, STOP excluded."
     )
-    average: int | None = option(PANEL, in_range(int, 1), "Average this many samples into one.")
-    key: bytes | None = option(
-        PANEL, Parser(parse_key, "HEX"), "The master key, for a file that has none."
-    )
-    attack_key: bytes | None = option(
-        PANEL, Parser(parse_key, "HEX"), "The same, for separate attack traces."
-    )
-    field: Mapping[str, str] | None = option(
-        PANEL,
-        Parser(_roles, "ROLE=NAME", list[str]),
-        "Which array is the traces, plaintext, ciphertext or key. Repeatable.",
+    average: int | None = TRACES.number("Average this many samples into one.", 1)
+    key: bytes | None = TRACES.option(parse_key, "HEX", "The master key, for a file that has none.")
+    attack_key: bytes | None = TRACES.option(parse_key, "HEX", "That of separate attack traces.")
+    field: Mapping[str, str] | None = TRACES.option(
+        _roles, "ROLE=NAME", "Which array is the traces, plaintext, ciphertext or key.", list[str]
     )

@@ -26,6 +26,9 @@ class Performance:
     """Mean cross-entropy, without any penalty."""
     accuracy: float
 
+    def columns(self, prefix: str) -> dict[str, float]:
+        return {f"{prefix}_loss": self.loss, f"{prefix}_accuracy": self.accuracy}
+
 
 class Training:
     """A network that is being fitted to the first `count` examples, an epoch per `step`.
@@ -176,12 +179,8 @@ class _Tally:
     def add(self, mean_loss: Tensor, log_probs: Tensor, labels: Tensor) -> None:
         self._loss.add_(mean_loss, alpha=len(labels))
         # torch's argmax is not vectorised on a CPU.
-        guesses = (
-            torch.from_numpy(log_probs.numpy().argmax(1))
-            if log_probs.is_cpu
-            else log_probs.argmax(1)
-        )
-        self._correct.add_((guesses == labels).sum())
+        guesses = (log_probs.numpy() if log_probs.is_cpu else log_probs).argmax(1)
+        self._correct.add_((torch.as_tensor(guesses) == labels).sum())
 
     def collect(self, count: int) -> Performance:
         """Of the `count` examples since the last time. Zeroes in place, for a CUDA graph."""

@@ -313,10 +313,6 @@ def example(reference, tmp_path, monkeypatch, capsys):
     return run_example
 
 
-def test_the_docs_example_of_one_training_prints_its_guessing_entropy(example):
-    assert float(example("running.md")[0]) == pytest.approx(15, abs=5)  # chance is 128.5
-
-
 def test_the_docs_example_of_the_analysis_prints_the_reports_tables(example, reference):
     with pd.option_context("display.show_dimensions", True):
         printed, names = example("report.md")

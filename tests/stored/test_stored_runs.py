@@ -8,18 +8,24 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import study
 from study.analysis import verdict_table
 from study.attack import load_model
+from study.records.manifest import read_manifest
+from study.records.writer import migrate
 from study.robustness.records import RobustnessRun
 from study.robustness.report.spaces import load_spaces
 from study.robustness.study import RobustnessStudy
 from study.sca.aes import round_keys
 from study.sca.leakage import AesTarget, Leakage
+from study.sca.migration import MIGRATIONS
 from study.sca.records import SideChannelRun
+from study.sca.simulator import Device
 from study.studies import make_request
 from tests.commands import analyze, run_study
 
-VERSIONS = sorted(Path(__file__).parent.glob("format*"))
+HERE = Path(__file__).parent
+every_format = pytest.mark.parametrize("stored", ["format1", "format2"], indirect=True)
 STUDIES = {
     "side_channel": ("--space=tiny.toml --data=traces.npz", "--models=3", "byte 5: recovered"),
     "robustness": (
@@ -30,11 +36,16 @@ STUDIES = {
 }
 
 
-@pytest.fixture(params=VERSIONS, ids=lambda path: path.name, autouse=True)
+@pytest.fixture(autouse=True)
 def stored(request, tmp_path, monkeypatch):
-    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    """A later format's runs are of format 1's spaces and data."""
+    monkeypatch.chdir(tmp_path)
+    for path in filter(Path.is_file, (HERE / "format1").iterdir()):
+        shutil.copy(path, tmp_path)
+    shutil.copytree(HERE / getattr(request, "param", "format1"), tmp_path, dirs_exist_ok=True)
 
 
+@every_format
 @pytest.mark.parametrize("name", STUDIES)
 def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name):
     options, more, finding = STUDIES[name]
@@ -50,6 +61,7 @@ def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name):
     assert len(after) > len(before) and set(before) <= set(after)
 
 
+@every_format
 def test_its_models_predict_what_their_rows_say():
     stored, arrays = SideChannelRun(Path("side_channel")), dict(np.load("traces.npz"))
     selection = {name: values[400:600] for name, values in arrays.items()}
@@ -131,3 +143,51 @@ def test_a_robustness_run_names_a_damaged_model_and_queues_its_training():
     assert name in load_spaces([RobustnessRun(Path("robustness"))])[1][0]
     request = make_request(space="bars.toml", out="robustness", data="images.npz")
     assert [each.key.width for each in RobustnessStudy(request).queue().ready] == [4]
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", [*STUDIES, "simulated", "own_code", "two_keys", "replayed"])
+def test_reading_upgrades_in_memory_only(name):
+    before, run = files(name), study.open(name)
+    assert len(run.trials) == len(pd.read_parquet(f"{name}/trials.parquet")) == len(run.regimes)
+    assert len(run.verdicts) == 1 and run.report("elsewhere").exists()
+    assert files(name) == before
+
+
+def test_a_simulated_run_goes_on_with_its_own_device_whatever_the_defaults_become(monkeypatch):
+    before = SideChannelRun(Path("simulated")).rows()
+    Path("simulated/journal.jsonl").unlink()
+    monkeypatch.setattr(Device, "default_noise", 1.0)
+    run_study("--space=tiny.toml --out=simulated")
+    after = SideChannelRun(Path("simulated")).rows()
+    assert before.keys() == after.keys()
+    assert all(
+        after[k]["val_loss"] == pytest.approx(before[k]["val_loss"], rel=1e-3) for k in before
+    )
+    assert json.loads(Path("simulated/study.json").read_text())["format_version"] == 2
+
+
+def test_a_run_with_the_users_own_code_and_preprocessing_goes_on_and_attacks():
+    own = "--data=traces.npz --network=own.py:build --labels=own.py:labels"
+    before = analyze(f"attack own_code {own} --json")
+    (byte,) = json.loads(before)["secrets"][0]["bytes"]
+    assert byte["likeliest"][0] == round_keys(np.load("traces.npz")["key"])[-1][0, 5]
+    output = run_study(f"--space=own.toml {own} --out=own_code --models=2")
+    assert "samples 1:9, averaged by 2" in output and len(study.open("own_code").trials) == 2
+
+
+def test_a_migration_that_is_cut_short_is_done_again(monkeypatch):
+    def full_disk(*_):
+        raise OSError("No space left on device")
+
+    run, before = SideChannelRun(Path("side_channel")), files("side_channel")
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(run.__class__, "migrations", {1: MIGRATIONS[1]._replace(files=full_disk)})
+        migrate(run)
+    assert files("side_channel") == before
+    upgraded = run.manifest()
+    migrate(run)
+    assert read_manifest(run.folder) == run.manifest() == upgraded

@@ -8,6 +8,7 @@ from study.training.kernels import dense
 from study.training.kernels.dense import Dense
 from study.training.optimizers import Optimizer, make_optimizer, plain_optimizer
 from study.training.regularizers import REGULARIZERS
+from study.training.training import Training
 from tests.builders import fit, mlp
 
 CPU = torch.device("cpu")
@@ -110,3 +111,30 @@ def test_the_dense_layer_equals_torchs(batch, inputs, outputs, monkeypatch):
         for each in (ours, plain)
     ]
     torch.testing.assert_close([ours, *gradients[0]], [plain, *gradients[1]], rtol=1e-4, atol=1e-3)
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
+@pytest.mark.parametrize("name", ["dropout", "batch_norm", "input_noise", "early_stopping"])
+def test_a_training_is_the_same_alone_interleaved_or_restored(name, optimizer):
+    rng = np.random.default_rng(0)
+    examples = examples_of(rng.normal(size=(200, 8)), rng.integers(9, size=200))
+    configuration = mlp(REGULARIZERS[name](), optimizer=optimizer, batch_size=20, epochs=6)
+
+    def start(seed=0):
+        return Training(
+            lambda: configuration.build(8, 9), examples, 200, configuration.recipe, seed
+        )
+
+    alone, interleaved, neighbour = start(), start(), start(seed=1)
+    expected, steps = list(alone.epochs()), []
+    for _ in range(3):
+        steps.append(interleaved.step())
+        neighbour.step()
+        torch.rand(1)
+    saved, restored = interleaved.save(), start(seed=2)
+    assert steps + list(interleaved.epochs()) == expected != list(start(seed=1).epochs())
+    restored.restore(saved)
+    assert list(restored.epochs()) == expected[3:]
+    for other in (interleaved, restored):
+        states = other.network.state_dict(), alone.network.state_dict()
+        torch.testing.assert_close(*states, rtol=0, atol=0)

@@ -8,10 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from study.errors import InputError, reading
-from study.options import InMemory
-from study.records.continuation import check_same_space, incomparable, unchanged
-from study.records.fingerprints import package_versions
-from study.records.migration import FORMAT_VERSION, Manifest
+from study.options import InMemory, flag
+from study.records.continuation import (
+    check_same_data,
+    check_same_space,
+    keeping,
+    unchanged,
+)
+from study.records.migration import Manifest
 from study.records.writer import check_folder
 from study.robustness.design import Design
 from study.robustness.images.loading import ImageSplit, open_images
@@ -76,12 +80,8 @@ def make_plan(request: RobustnessRequest) -> Plan:
         )
         _check(experiment, settings, data.get(name))
         experiments.append(experiment)
-        design = dataclasses.asdict(experiment.design)
-        entries[name] = {
-            **design,
-            "widths": experiment.widths,
-            "file": space.model_dump(mode="json"),
-        }
+        own = {"widths": experiment.widths, "file": space.model_dump(mode="json")}
+        entries[name] = dataclasses.asdict(experiment.design) | own
         data[name] = {
             "name": experiment.data_name,
             "shape": experiment.input_shape,
@@ -89,14 +89,7 @@ def make_plan(request: RobustnessRequest) -> Plan:
             "notes": data.get(name, {}).get("notes", experiment.notes),
             "fingerprint": experiment.images.fingerprint,
         }
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "kind": RobustnessRun.kind,
-        "settings": dataclasses.asdict(settings),
-        "data": data,
-        "spaces": entries,
-        "versions": stored.get("versions") or package_versions("pyautoattack"),
-    }
+    manifest = run.new_manifest(settings, "pyautoattack", data=data, spaces=entries)
     return Plan(run, settings, tuple(experiments), manifest, stored)
 
 
@@ -104,7 +97,7 @@ def _settings(request: RobustnessRequest, stored: Mapping[str, Any]) -> Settings
     """Repeats and attacks only grow. PGD is always among them: the indicators need its path."""
     asked = {*stored.get("attacks", ()), *(request.attacks or ())} or set(AttackName)
     return Settings(
-        unchanged("--seed", request.seed, stored.get("seed"), 0),
+        keeping(request, stored)("seed", 0),
         max(stored.get("repeats", 1), request.repeats or 1),
         tuple(name for name in AttackName if name in asked or name is AttackName.PGD),
     )
@@ -118,27 +111,21 @@ def _experiment(
     source: ImageSource,
     path: Path,
 ) -> Experiment:
-    def kept(key: str, default: Any) -> Any:
-        return unchanged(
-            f"--{key.replace('_', '-')}", getattr(request, key), stored.get(key), default
-        )
+    kept, notes = keeping(request, stored), []
 
     def count(key: str, available: int) -> int:
         """A default shrinks to what there is. What the user asks for never does."""
         wanted: int = kept(key, min(getattr(space, key), available))
+        noun, usual = key.replace("_", " "), getattr(space, key)
         if not 0 < wanted <= available:
             raise InputError(
-                f"it has {max(available, 0):,} {key.replace('_', ' ')} to give, and {wanted or 1:,}"
-                f" are needed. Lower --{key.replace('_', '-')}."
+                f"it has {max(available, 0):,} {noun} to give, and {wanted or 1:,} are needed."
+                f" Lower {flag(key)}."
             )
-        if getattr(request, key) is None and wanted < getattr(space, key):
-            notes.append(
-                f"Only {wanted:,} {key.replace('_', ' ')}, where the space has"
-                f" {getattr(space, key):,}."
-            )
+        if getattr(request, key) is None and wanted < usual:
+            notes.append(f"Only {wanted:,} {noun}, where the space has {usual:,}.")
         return wanted
 
-    notes: list[str] = []
     with reading(str(path)):
         if source.test is None:
             spare = len(source.train) - 1 if request.test_images else len(source.train) // 4
@@ -150,6 +137,7 @@ def _experiment(
     norm = Norm(kept("norm", Norm.L2))
     own_budgets = space.l2_budgets if norm is Norm.L2 else space.linf_budgets
     asked_budgets = request.budgets and sorted(set(request.budgets))
+    budgets = unchanged("--budgets", asked_budgets, stored.get("budgets"), sorted(set(own_budgets)))
     design = Design(
         space.network,
         kept("epochs", space.epochs),
@@ -159,29 +147,22 @@ def _experiment(
         len(images.train),
         len(images.test),
         norm,
-        tuple(
-            unchanged("--budgets", asked_budgets, stored.get("budgets"), sorted(set(own_budgets)))
-        ),
+        tuple(budgets),
     )
     written = space.model_dump(mode="json")
     before = stored.get("file", written)
     check_same_space(name, before | {"widths": None}, written | {"widths": None})
     added = set(space.widths) - set(before["widths"])
     widths = {*stored.get("widths", ()), *(request.widths or ()), *added} or space.widths
-    return Experiment(
-        name, design, tuple(sorted(set(widths))), images, path.resolve().name, tuple(notes)
-    )
+    data_name = path.resolve().name
+    return Experiment(name, design, tuple(sorted(set(widths))), images, data_name, tuple(notes))
 
 
 def _check(
     experiment: Experiment, settings: Settings, stored_data: Mapping[str, Any] | None
 ) -> None:
     design, images = experiment.design, experiment.images
-    if stored_data and stored_data["fingerprint"] != images.fingerprint:
-        raise incomparable(
-            f"--data was {stored_data['name']} in this run, and the images of "
-            f"{experiment.data_name} differ"
-        )
+    check_same_data(stored_data, "images", experiment.data_name, images.fingerprint)
     side = min(images.train.pixels.shape[2:])
     if not SMALLEST_SIDE <= (design.crop or side) <= side:
         raise InputError(

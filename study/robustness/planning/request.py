@@ -6,11 +6,11 @@ from fractions import Fraction
 from typing import Any, Self
 
 from study.errors import InputError
-from study.options import Parser, as_text, choice, in_range, items, names, option, whole_numbers
+from study.options import Panel, as_text, items
 from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH, AttackName, Norm
 from study.runner.request import NamePart, Request, choice_part
 
-_PANEL = "Robustness"
+_PANEL = Panel("Robustness")
 
 
 def _budgets(flag: str, value: Any) -> tuple[float, ...]:
@@ -37,24 +37,16 @@ def _budgets(flag: str, value: Any) -> tuple[float, ...]:
 class RobustnessRequest(Request):
     kind = "robustness"
 
-    widths: tuple[int, ...] | None = option(
-        _PANEL, whole_numbers("1,4,30", MOST_WIDTH), "Such as 1,4,30. Default: the space's ten."
+    widths: tuple[int, ...] | None = _PANEL.numbers("Default: the space's.", "1,4,30", MOST_WIDTH)
+    attacks: tuple[str, ...] | None = _PANEL.names(
+        "attack", AttackName, "pgd, or autoattack as well, which is far slower. Default: both."
     )
-    attacks: tuple[str, ...] | None = option(
-        _PANEL,
-        names("attack", list(map(str, AttackName))),
-        "pgd, or autoattack as well, which is far slower. Default: both.",
+    norm: Norm | None = _PANEL.choice(Norm, "Default: l2.")
+    budgets: tuple[float, ...] | None = _PANEL.option(
+        _budgets, "NUMBER,…", "On pixels from 0 to 1, such as 0.5,1 or 8/255. Default: the space's."
     )
-    norm: Norm | None = option(_PANEL, choice(Norm), "Default: l2.")
-    budgets: tuple[float, ...] | None = option(
-        _PANEL,
-        Parser(_budgets, "NUMBER,…"),
-        "On pixels from 0 to 1, such as 0.5,1 or 8/255. Default: the space's.",
-    )
-    train_images: int | None = option(_PANEL, in_range(int, 2), "Default: the space's.")
-    test_images: int | None = option(
-        _PANEL, in_range(int, 10, 100_000), "Images to attack. Default: 1000."
-    )
+    train_images: int | None = _PANEL.number("Default: the space's.", 2)
+    test_images: int | None = _PANEL.number("Images to attack. Default: 1000.", 10, 100_000)
 
     @classmethod
     def of(cls, **values: Any) -> Self:

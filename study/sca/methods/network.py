@@ -2,6 +2,7 @@
 
 import copy
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +13,7 @@ from study.records.rows import Columns, EpochMetrics, Result, Status, by_epoch
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
 from study.sca.methods.method import Host, Method
-from study.sca.networks.blueprints import Blueprint, trained_blueprint
+from study.sca.networks.blueprints import trained_blueprint
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.cost import training_cost, training_memory
 from study.sca.rows import Kind
@@ -58,16 +59,8 @@ class Network(Method):
                 validation = evaluator.performance(log_probs)
                 with_ge = number % ge_every == 0 or number == recipe.epochs
                 ge = attack.first_set_ge(log_probs, evaluator.log_prior) if with_ge else None
-                epochs.append(
-                    {
-                        "epoch": number,
-                        "train_loss": running.loss,
-                        "train_accuracy": running.accuracy,
-                        "val_loss": validation.loss,
-                        "val_accuracy": validation.accuracy,
-                        "val_ge": ge,
-                    }
-                )
+                fits = running.columns("train") | validation.columns("val")
+                epochs.append({"epoch": number, **fits, "val_ge": ge})
                 host.on_epoch(epochs[-1])
                 if number < recipe.epochs and math.isfinite(validation.loss):
                     snapshots.offer(number, fit=-validation.loss, lead=attack.separation(log_probs))
@@ -82,12 +75,34 @@ class Network(Method):
                         break
             else:
                 training.release()
-                blueprint = trained_blueprint(self.configuration)
-                results = _evaluate(evaluator, network, snapshots, blueprint, training.trained)
+                results = self._evaluate(evaluator, training, snapshots.states)
         *earlier, last = results
         row = {**last.row, "running_accuracy": running.accuracy, "halfway_pi": halfway_pi}
         last = replace(last, row=row, curves={"epochs": by_epoch(epochs), **last.curves})
         return [replace(r, row={**r.row, "epochs_trained": len(epochs)}) for r in (*earlier, last)]
+
+    def _evaluate(
+        self, evaluator: Evaluator, training: Training, states: Mapping[int, Any]
+    ) -> list[Result]:
+        """The last epoch and, if one of the earlier `states` has more information, that one."""
+        network, blueprint = training.network, trained_blueprint(self.configuration)
+        last = evaluator.evaluate(network, blueprint, training.trained)
+
+        def information(state: Any = None) -> float:
+            if state:
+                network.load_state_dict(state)
+            attack = evaluator.attack
+            return attack.information(evaluator.predict(network, attack.sets.monitored)).bits
+
+        to_beat = max(information(), 0.0)
+        earlier = {epoch: information(state) for epoch, state in states.items()}
+        if max(earlier.values(), default=0.0) <= to_beat:
+            return [last]
+        epoch = max(earlier, key=earlier.__getitem__)
+        network.load_state_dict(states[epoch])
+        best = evaluator.evaluate(network, blueprint, training.trained)
+        row = {"method": Kind.BEST_EPOCH.value, "best_epoch": epoch, **best.row}
+        return [replace(best, row=row), last]
 
 
 class _Snapshots:
@@ -107,29 +122,3 @@ class _Snapshots:
     @property
     def states(self) -> dict[int, Any]:
         return {epoch: state for _, epoch, state in self._best.values()}
-
-
-def _evaluate(
-    evaluator: Evaluator,
-    network: nn.Module,
-    snapshots: _Snapshots,
-    blueprint: Blueprint,
-    trained: int,
-) -> list[Result]:
-    last = evaluator.evaluate(network, blueprint, trained)
-
-    def information(state: Any = None) -> float:
-        if state:
-            network.load_state_dict(state)
-        attack = evaluator.attack
-        return attack.information(evaluator.predict(network, attack.sets.monitored)).bits
-
-    to_beat, states = max(information(), 0.0), snapshots.states
-    earlier = {epoch: information(state) for epoch, state in states.items()}
-    if max(earlier.values(), default=0.0) <= to_beat:
-        return [last]
-    epoch = max(earlier, key=earlier.__getitem__)
-    network.load_state_dict(states[epoch])
-    best = evaluator.evaluate(network, blueprint, trained)
-    row = {"method": Kind.BEST_EPOCH.value, "best_epoch": epoch, **best.row}
-    return [replace(best, row=row), last]

@@ -1,15 +1,15 @@
 """The traces of a study, from a file or the simulator, and their split."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from study.errors import InputError, reading
 from study.options import InMemory
-from study.records.continuation import incomparable, unchanged
+from study.records.continuation import check_same_data, incomparable, unchanged
 from study.records.fingerprints import fingerprint
+from study.records.migration import Manifest
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.division import Division, as_acquired, by_input
 from study.sca.intake.inputs import input_numbers, is_first
@@ -25,7 +25,7 @@ from study.sca.planning.settings import Settings
 from study.sca.simulator import Device, Simulator
 from study.traces.options import ReadOptions
 from study.traces.preprocessing.pipeline import Preprocessing
-from study.traces.source import TraceGroup, TraceSource
+from study.traces.source import TraceSource
 
 _MOST_SIMULATED = 20_000_000
 
@@ -50,29 +50,39 @@ class StudyData:
     starts_again: bool = False
     """Whether the stored rows come from another split, which had inputs on both sides."""
 
+    def fitted(self, stored: Manifest, options: ReadOptions) -> Self:
+        """A new run fits its further preprocessing. One that goes on replays what it stored."""
+        if stored and not self.starts_again:
+            return replace(
+                self, preprocessing=Preprocessing.from_plain(stored["data"]["preprocessing"])
+            )
+        return replace(
+            self, preprocessing=self.preprocessing.fitted(self.stored.profiling, options)
+        )
+
     @property
     def measurements(self) -> Measurements:
         return self.stored.preprocessed(self.preprocessing)
 
 
 def simulated_data(
-    request: SideChannelRequest, stored: Mapping[str, Any], targets: Sequence[AesTarget]
+    request: SideChannelRequest, stored: Manifest, targets: Sequence[AesTarget]
 ) -> tuple[StudyData, Settings]:
     before = stored["data"]["simulator"] if stored else None
     if stored and not before:
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
     if any(getattr(request, name) for name in ReadOptions.options()):
         raise InputError("--attack-data, --window, --average, --key and --field need --data.")
-    settings = _settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
+    settings = defaults.resolve_settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
     devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
     if len(devices) > 1:
         raise InputError("hd spaces need another simulated device than hw and id. Run them apart.")
     ((device, byte),) = devices
     simulator = Simulator(device, byte, device.default_noise, seed=settings.seed)
     # A run keeps the settings that it stored, whatever the simulator's defaults have become.
-    own = {**(before or dataclasses.asdict(simulator)), "device": device, "byte": byte}
+    own = {**(before or asdict(simulator)), "device": device, "byte": byte}
     simulator, identity = Simulator(**own), fingerprint(own)
-    _check_same_data(stored, simulator.name, identity)
+    check_same_data(stored.get("data"), "traces", simulator.name, identity)
     count = request.attack_sets or defaults.SHORT_SETS
     traces = request.attack_traces or defaults.SHORT_ATTACK_TRACES
     _check_same_sets(request, stored)
@@ -81,37 +91,35 @@ def simulated_data(
     if largest + sets.total > _MOST_SIMULATED:
         raise InputError(f"A study simulates at most {_MOST_SIMULATED:,} traces. Ask for fewer.")
     profiling, attack = simulator.source(largest, sets.total).groups
-    steps = preprocessing_for(stored.get("data"), (0, simulator.samples), 1, profiling, request)
-    split = Measurements(profiling, attack, sets)
+    steps, split = (
+        Preprocessing.cutting((0, simulator.samples)),
+        Measurements(profiling, attack, sets),
+    )
     return StudyData(simulator.name, True, identity, split, steps, largest, simulator=own), settings
 
 
-def open_study_data(
-    data: Path | InMemory, options: ReadOptions, stored: Mapping[str, Any]
-) -> Opened:
+def open_study_data(data: Path | InMemory, options: ReadOptions, stored: Manifest) -> Opened:
     """A run that goes on keeps its window."""
     before = stored["data"] if stored and stored["data"]["from_file"] else {}
     if before and before["second_device"] != (options.attack_data is not None):
         raise incomparable("--attack-data must be given in every command of a run, or in none")
     average = unchanged("--average", options.average, before.get("average"), 1)
     window = options.window or (tuple(before["window"]) if before else None)
-    opened = open_data(data, dataclasses.replace(options, window=window, average=average))
-    if before and list(opened.preprocessing.window) != before["window"]:
-        was, now = (
-            "{}:{}".format(*each) for each in (before["window"], opened.preprocessing.window)
-        )
+    opened = open_data(data, replace(options, window=window, average=average))
+    if before and list(cut := opened.preprocessing.window) != before["window"]:
+        was, now = (f"{start}:{stop}" for start, stop in (before["window"], cut))
         raise incomparable(f"--window is {was} in this run, and is now {now}")
     return opened
 
 
 def measured_data(
-    request: SideChannelRequest, stored: Mapping[str, Any], opened: Opened
+    request: SideChannelRequest, stored: Manifest, opened: Opened
 ) -> tuple[StudyData, Settings]:
     with reading(opened.source.name):
         check_fits_in_memory(opened.source)
         content = cleaned(opened.source)
     source = content.source
-    _check_same_data(stored, source.name, content.fingerprint)
+    check_same_data(stored.get("data"), "traces", source.name, content.fingerprint)
     with reading(source.name):
         acquired, division = _divisions(request, stored, source)
     available = len(division.profiling)
@@ -121,34 +129,31 @@ def measured_data(
     if starts_again:
         # The sizes that the run had must fit its new split.
         fitting = sorted({min(size, available) for size in stored["settings"]["sizes"]})
-        resized = {
-            "sizes": fitting,
-            "screen_size": min(stored["settings"]["screen_size"], available),
+        screen = min(stored["settings"]["screen_size"], available)
+        stored = stored | {
+            "settings": stored["settings"] | {"sizes": fitting, "screen_size": screen}
         }
-        stored = {**stored, "settings": stored["settings"] | resized}
-    settings = _settings(request, stored, defaults.PAPER, sizes)
+    settings = defaults.resolve_settings(request, stored, defaults.PAPER, sizes)
     if settings.sizes[-1] > available:
-        fix = (
-            "Lower it."
-            if source.attack
-            else "The split is fixed when a run is created: lower it, or give another --out."
+        fixed = "The split is fixed when a run is created: lower it, or give another --out."
+        fix = " ".join(
+            [*(note.text for note in division.notes), "Lower it." if source.attack else fixed]
         )
         raise InputError(
-            f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are "
-            f"{available:,}. {' '.join([*(note.text for note in division.notes), fix])}"
+            f"--sizes asks for {settings.sizes[-1]:,} profiling traces, and there are"
+            f" {available:,}. {fix}"
         )
     with reading(source.name):
         # Copies of traces are a fault of the export, even where a split by input would part them.
         for each in [acquired] if division is acquired else [acquired, division]:
             check_split(content, each, settings.sizes[-1])
     split = division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1])
-    cut, before = opened.preprocessing, None if starts_again else stored.get("data")
     return StudyData(
         source.name,
         source.is_simulated,
         content.fingerprint,
         split,
-        preprocessing_for(before, cut.window, cut.average, split.profiling, request),
+        opened.preprocessing,
         available - division.fixed,
         attack_start=None if source.attack else available,
         notes=(*content.notes, *division.notes),
@@ -158,21 +163,8 @@ def measured_data(
     ), settings
 
 
-def preprocessing_for(
-    before: Mapping[str, Any] | None,
-    window: tuple[int, int],
-    average: int,
-    profiling: TraceGroup,
-    options: ReadOptions,
-) -> Preprocessing:
-    """A new run fits its steps. One that goes on replays those that it stored."""
-    if before:
-        return Preprocessing.from_plain(before["preprocessing"])
-    return Preprocessing.cutting(window, average).fitted(profiling, options)
-
-
 def _divisions(
-    request: SideChannelRequest, stored: Mapping[str, Any], source: TraceSource
+    request: SideChannelRequest, stored: Manifest, source: TraceSource
 ) -> tuple[Division, Division]:
     """The split in the order of acquisition, and the one to use. A run keeps its own, if sound."""
     count, split = source.profiling.count, stored.get("split")
@@ -203,22 +195,7 @@ def _divisions(
     return acquired, by_input(inputs, group_size, largest, as_stored)
 
 
-def _settings(
-    request: SideChannelRequest,
-    stored: Mapping[str, Any],
-    fallback: defaults.Defaults,
-    sizes: Sequence[int],
-) -> Settings:
-    settings = defaults.resolve_settings(request, stored.get("settings", {}), fallback, sizes)
-    if settings.sizes[0] < defaults.SMALLEST_SIZE:
-        raise InputError(
-            f"A profiling size of {settings.sizes[0]} is too small to train on. Give --sizes of "
-            f"{defaults.SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
-        )
-    return settings
-
-
-def _check_same_sets(request: SideChannelRequest, stored: Mapping[str, Any]) -> None:
+def _check_same_sets(request: SideChannelRequest, stored: Manifest) -> None:
     split = stored.get("split", {})
     unchanged("--attack-sets", request.attack_sets, split.get("sets"), 0)
     unchanged("--attack-traces", request.attack_traces, split.get("attack_traces"), 0)
@@ -226,10 +203,3 @@ def _check_same_sets(request: SideChannelRequest, stored: Mapping[str, Any]) -> 
 
 def _sets_of(split: Mapping[str, Any]) -> AttackSets:
     return AttackSets(split["sets"], split["set_size"], split["attack_traces"], split["attacks"])
-
-
-def _check_same_data(stored: Mapping[str, Any], name: str, identity: str) -> None:
-    if stored and stored["data"]["fingerprint"] != identity:
-        raise incomparable(
-            f"--data was {stored['data']['name']} in this run, and the traces of {name} differ"
-        )

@@ -1,16 +1,16 @@
 """Settings for a new run, and for one that goes on."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from study.errors import InputError
-from study.records.continuation import unchanged
+from study.records.continuation import keeping
+from study.records.migration import Manifest
 from study.sca.planning.request import REMEDIES, SideChannelRequest
 from study.sca.planning.settings import ProtocolName, Search, Settings
 from study.sca.tweaks import TWEAKS
 
-SMALLEST_SIZE = 10
+_SMALLEST_SIZE = 10
 
 
 @dataclass(frozen=True)
@@ -34,46 +34,41 @@ def quarters(count: int) -> tuple[int, ...]:
     >>> quarters(200_000), quarters(750)
     ((50000, 100000, 150000, 200000), (187, 375, 562, 750))
     """
-    return tuple(
-        sorted(
-            {
-                count * part // 4
-                for part in range(1, 5)
-                if part == 4 or count * part // 4 >= SMALLEST_SIZE
-            }
-        )
-    )
+    smaller = {size for part in (1, 2, 3) if (size := count * part // 4) >= _SMALLEST_SIZE}
+    return tuple(sorted({*smaller, count}))
 
 
 def resolve_settings(
-    request: SideChannelRequest,
-    stored: Mapping[str, Any],
-    defaults: Defaults,
-    default_sizes: Sequence[int],
+    request: SideChannelRequest, manifest: Manifest, defaults: Defaults, usual: Sequence[int]
 ) -> Settings:
-    """Models, sizes, repeats, remedies and bytes only grow. `stored` is empty for a new run."""
-    sizes = sorted({*stored.get("sizes", ()), *(request.sizes or ())} or default_sizes)
+    """Models, sizes, repeats, remedies and bytes only grow. `usual` are the default sizes."""
+    stored = manifest.get("settings", {})
+    kept = keeping(request, stored)
+    sizes = sorted({*stored.get("sizes", ()), *(request.sizes or ())} or usual)
     asked = request.remedies or ()
     remedies = {*stored.get("remedies", ()), *(REMEDIES if "all" in asked else asked)}
     if not stored and request.remedies is None:
         remedies = set(defaults.remedies)
     settings = Settings(
-        seed=unchanged("--seed", request.seed, stored.get("seed"), 0),
+        seed=kept("seed", 0),
         models=max(stored.get("models", 0), request.models or 0) or defaults.models,
-        epochs=unchanged("--epochs", request.epochs, stored.get("epochs"), defaults.epochs),
+        epochs=kept("epochs", defaults.epochs),
         sizes=tuple(sizes),
         screen_size=stored.get("screen_size", sizes[0]),
         repeats=max(stored.get("repeats", 1), request.repeats or 1),
         remedies=tuple(name for name in REMEDIES if name in remedies),
-        protocol=ProtocolName(
-            unchanged("--protocol", request.protocol, stored.get("protocol"), ProtocolName.STANDARD)
-        ),
-        search=Search(unchanged("--search", request.search, stored.get("search"), Search.RANDOM)),
-        prune=unchanged("--prune", request.prune, stored.get("prune"), False),
-        whole_key=request.byte.whole_key or stored.get("whole_key", False),
+        protocol=ProtocolName(kept("protocol", ProtocolName.STANDARD)),
+        search=Search(kept("search", Search.RANDOM)),
+        prune=kept("prune", False),
+        whole_key=request.whole_key or stored.get("whole_key", False),
     )
     if settings.prune and settings.search is not Search.OPTUNA:
         raise InputError("--prune needs --search optuna: a random sample is only fair in full.")
     if settings.protocol is ProtocolName.PAPER and settings.search is not Search.RANDOM:
         raise InputError("--protocol paper draws models at random. Leave out --search optuna.")
+    if sizes[0] < _SMALLEST_SIZE:
+        raise InputError(
+            f"A profiling size of {sizes[0]} is too small to train on. Give --sizes of "
+            f"{_SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
+        )
     return settings

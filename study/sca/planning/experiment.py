@@ -33,7 +33,10 @@ class Experiment:
     def configuration_of(self, row: Row) -> Configuration:
         """The one that a network's row was trained with."""
         plain = self.configuration(self.space.drawn_in(row), row["epochs"])
-        variant = RowKey.of(row).origin.variant
+        return self.regularized(plain, RowKey.of(row).origin.variant)
+
+    def regularized(self, plain: Configuration, variant: str) -> Configuration:
+        """As it is, unless the variant names a regularizer."""
         if variant not in REGULARIZERS:
             return plain
         return replace(plain, regularizer=self.regularizer(variant))

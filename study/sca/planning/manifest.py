@@ -6,13 +6,12 @@ from typing import Any
 
 from study.records.continuation import check_same_space, incomparable
 from study.records.fingerprints import fingerprint
-from study.records.migration import FORMAT_VERSION
+from study.records.rows import picked
 from study.sca.custom_target import CustomTarget
 from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plugins import Plugin
 from study.sca.planning.settings import Settings
-from study.sca.records import SideChannelRun
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.training.regularizers import REGULARIZERS
 
@@ -31,15 +30,12 @@ def space_entry(
         "byte": target.byte,
         "ranges": dict(space.ranges),
         "network_code": network and network.fingerprint,
-        "labels": fingerprint(target.probed_hypotheses[-256:].tolist())
-        if isinstance(target, CustomTarget)
-        else None,
+        "labels": None,
     }
-    strengths = {
-        name: experiment.regularizer(name).strength
-        for name in settings.remedies
-        if name in REGULARIZERS
-    }
+    if isinstance(target, CustomTarget):
+        definition["labels"] = fingerprint(target.probed_hypotheses[-256:].tolist())
+    regularizers = [name for name in settings.remedies if name in REGULARIZERS]
+    strengths = {name: experiment.regularizer(name).strength for name in regularizers}
     return {
         **definition,
         "fingerprint": fingerprint(definition),
@@ -62,50 +58,21 @@ def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]
             raise incomparable(f"{option} differs from what this run was made with")
 
     def flat(each: Mapping[str, Any]) -> dict[str, Any]:
-        strengths = {
-            f"remedies.{key}": each["remedies"][key]["strength"] for key in stored["remedies"]
-        }
-        return {
-            "network": each["network"],
-            "leakage": each["leakage"],
-            **each["ranges"],
-            **strengths,
-        }
+        strengths = {f"remedies.{k}": each["remedies"][k]["strength"] for k in stored["remedies"]}
+        return {**picked(each, "network", "leakage"), **each["ranges"], **strengths}
 
     check_same_space(name, flat(stored), flat(entry))
     return entry
 
 
-def make_manifest(
-    settings: Settings, data: StudyData, spaces: Mapping[str, Any], versions: Mapping[str, str]
-) -> dict[str, Any]:
-    measurements = data.measurements
-    return {
-        "format_version": FORMAT_VERSION,
-        "kind": SideChannelRun.kind,
-        "settings": dataclasses.asdict(settings),
-        "data": {
-            "name": data.name,
-            "simulated": data.simulated,
-            "from_file": data.simulator is None,
-            "simulator": data.simulator,
-            "samples": measurements.profiling.samples,
-            **_steps(data.preprocessing),
-            "second_device": data.second_device,
-            "notes": [note.text for note in data.notes],
-            "average": data.preprocessing.average,
-            "dtype": measurements.profiling.dtype.name,
-            "fingerprint": data.fingerprint,
-        },
-        "split": {
-            "attack_start": data.attack_start,
-            "by_input": data.by_input,
-            "profiling_available": data.profiling_available,
-            **dataclasses.asdict(measurements.sets),
-        },
-        "spaces": spaces,
-        "versions": versions,
-    }
+def data_sections(data: StudyData) -> dict[str, Any]:
+    traces, sets = data.measurements.profiling, data.stored.sets
+    own = picked(vars(data), "name", "simulated", "simulator", "second_device", "fingerprint")
+    own |= {"from_file": data.simulator is None, "notes": [note.text for note in data.notes]}
+    own |= {**_steps(data.preprocessing), "average": data.preprocessing.average}
+    own |= {"samples": traces.samples, "dtype": traces.dtype.name}
+    split = picked(vars(data), "attack_start", "by_input", "profiling_available")
+    return {"data": own, "split": split | dataclasses.asdict(sets)}
 
 
 def _steps(preprocessing: Preprocessing) -> dict[str, Any]:

@@ -1,16 +1,15 @@
 """From a request to everything that a study needs, with every mistake found before Ray starts."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any
 
 import torch
 
 from study.errors import InputError, reading
 from study.records.continuation import unchanged
-from study.records.fingerprints import fingerprint, package_versions
+from study.records.fingerprints import fingerprint
 from study.records.migration import Manifest
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget
@@ -21,7 +20,7 @@ from study.sca.leakage import AesTarget, Target
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.data import StudyData, measured_data, open_study_data, simulated_data
 from study.sca.planning.experiment import Experiment
-from study.sca.planning.manifest import continued, make_manifest, space_entry
+from study.sca.planning.manifest import continued, data_sections, space_entry
 from study.sca.planning.other_bytes import other_experiments
 from study.sca.planning.plugins import Plugin, load_plugin
 from study.sca.planning.request import SideChannelRequest
@@ -70,10 +69,9 @@ def make_plan(request: SideChannelRequest) -> Plan:
     experiments, others = [], []
     for space, each in zip(spaces, targets, strict=True):
         own = network if space.network == CUSTOM else None
+        build = own.function if own else None
         samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
-        experiment = Experiment(
-            space, each, data.preprocessing, samples, own.function if own else None
-        )
+        experiment = Experiment(space, each, data.preprocessing, samples, build)
         if own:
             _try_network(experiment, settings)
         placed = before["other_bytes"] if before else {}
@@ -82,9 +80,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
         entries[space.name] = continued(space.name, before, entry)
         experiments.append(experiment)
         others += rest
-    manifest = make_manifest(
-        settings, data, entries, stored.get("versions") or package_versions("optuna")
-    )
+    manifest = run.new_manifest(settings, "optuna", **data_sections(data), spaces=entries)
     modules = network.modules if network else ()
     return Plan(run, settings, data, tuple(experiments), tuple(others), manifest, stored, modules)
 
@@ -100,40 +96,29 @@ def _load_spaces(request: SideChannelRequest) -> Sequence[Space]:
 
 
 def _data_and_targets(
-    request: SideChannelRequest,
-    stored: Mapping[str, Any],
-    spaces: Sequence[Space],
-    labels: Plugin | None,
+    request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
 ) -> tuple[StudyData, Settings, Sequence[Target]]:
-    def aes_targets(default_byte: int | None) -> list[AesTarget]:
-        return [
-            AesTarget(
-                space.leakage,
-                unchanged(
-                    "--byte",
-                    request.byte.studied,
-                    stored.get("spaces", {}).get(space.name, {}).get("byte"),
-                    space.leakage.default_byte if default_byte is None else default_byte,
-                ),
-            )
-            for space in spaces
-        ]
+    def aes_targets(default_byte: int | None) -> Iterator[AesTarget]:
+        for space in spaces:
+            before = stored.get("spaces", {}).get(space.name, {}).get("byte")
+            usual = space.leakage.default_byte if default_byte is None else default_byte
+            yield AesTarget(space.leakage, unchanged("--byte", request.studied_byte, before, usual))
 
     targets: Sequence[Target]
     if request.data is None:
-        targets = simulated = aes_targets(None)
+        targets = simulated = list(aes_targets(None))
         data, settings = simulated_data(request, stored, simulated)
-        groups = [data.measurements.profiling, data.measurements.attack]
+        groups = [data.stored.profiling, data.stored.attack]
     else:
         opened = open_study_data(request.data, request, stored)
         groups, default_byte = opened.source.groups, opened.public.byte if opened.public else None
         if not labels:
             with reading(opened.source.name):
-                for target in aes_targets(None):
+                for target in list(aes_targets(None)):
                     check_aes_fields(opened.source, target)
                 stored_byte, *_ = [labelled_byte(group) for group in groups]
             default_byte = stored_byte if default_byte is None else default_byte
-        targets = aes_targets(default_byte)
+        targets = list(aes_targets(default_byte))
         data, settings = measured_data(request, stored, opened)
         notes = [] if labels else key_notes(opened.source)
         if default_byte is not None and any(target.byte != default_byte for target in targets):
@@ -145,17 +130,15 @@ def _data_and_targets(
         targets = [CustomTarget.probed(labels.function, target.byte, fields) for target in targets]
     with reading(data.name):
         for each in targets:
-            check_texts(data.measurements, each)
-    return data, settings, targets
+            check_texts(data.stored, each)
+    return data.fitted(stored, request), settings, targets
 
 
 def _try_network(experiment: Experiment, settings: Settings) -> None:
     drawn = experiment.space.draw_random(settings.seed, 0)
     wanted = (2, experiment.target.classes)
     try:
-        network = experiment.configuration(drawn, 1).build(
-            experiment.samples, experiment.target.classes
-        )
+        network = experiment.configuration(drawn, 1).build(experiment.samples, wanted[1])
         shape = tuple(network(torch.zeros(2, experiment.samples)).shape)
     except Exception as error:
         raise InputError(

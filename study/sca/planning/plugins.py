@@ -1,12 +1,12 @@
 """The user's own functions. Only an option leads here: no file or run causes an import."""
 
 import ast
-import importlib
 import inspect
 import sys
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -42,11 +42,8 @@ def load_plugin(option: str, reference: str | Plugin) -> Plugin:
     before = set(sys.modules)
     sys.path.insert(0, str(folder))
     try:
-        module = (
-            _import_file(Path(location), f"_own{option.replace('-', '_')}")
-            if is_file
-            else importlib.import_module(location)
-        )
+        own_name = f"_own{option.replace('-', '_')}"
+        module = _import_file(Path(location), own_name) if is_file else import_module(location)
         function = getattr(module, function_name)
         imported = _BROUGHT_IN[folder, location]
         imported |= {name for name in sys.modules.keys() - before if _is_in(folder, name)}

@@ -32,6 +32,7 @@ class AuxiliarySchedule:
         load: LoadModel,
     ) -> None:
         self._experiment, self._settings, self._load = experiment, settings, load
+        others = [each for each in others if each.space is experiment.space]
         self._experiments = {each.target.byte: each for each in (experiment, *others)}
         self.trainings_to_come = len(others) + len(settings.sizes)
         """The closing costs about this many: one per other byte, and an ensemble per size."""
@@ -53,11 +54,8 @@ class AuxiliarySchedule:
             for size in (sizes if experiment is self._experiment else sizes[-1:])
             for method in CLASSICAL
         ]
-        networks = [
-            self._network(self._experiments[row["byte"]], row)
-            for row in again
-            if Kind.of(row) is Kind.NETWORK
-        ]
+        trained = (row for row in again if Kind.of(row) is Kind.NETWORK)
+        networks = [self._network(self._experiments[row["byte"]], row) for row in trained]
         return self._new(classical + networks) + [a for row in done for a in self.record(row)]
 
     def record(self, row: Row) -> list[Job]:

@@ -1,6 +1,5 @@
 """One space's way through the protocol: screen, select, sweep, remedies."""
 
-import dataclasses
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -56,17 +55,14 @@ class SpaceSchedule:
     def screening(
         self, model: int, drawn: Mapping[str, Any], prune_below: float = -math.inf
     ) -> Job:
-        size, configuration = self._settings.screen_size, self._configuration(drawn)
-        return self._training(Stage.SCREEN, model, BASELINE, 0, size, configuration, prune_below)
+        key = self._key(model, BASELINE, 0, self._settings.screen_size)
+        return self._job(key, Stage.SCREEN, self._configuration(drawn), prune_below)
 
     def again(self, row: Row) -> Job:
         """The training that gave this row."""
-        key, configuration = RowKey.of(row), self.experiment.configuration_of(row)
         stage = Stage.SCREEN if row["screening"] else Stage.SWEEP
         bar = math.inf if row["status"] == Status.PRUNED else -math.inf
-        return self._training(
-            stage, key.model, key.variant, key.repeat, key.profiling_size, configuration, bar
-        )
+        return self._job(RowKey.of(row), stage, self.experiment.configuration_of(row), bar)
 
     def expected_sweeps(self) -> int:
         """How many more models the rest of the screen is likely to send on."""
@@ -74,26 +70,16 @@ class SpaceSchedule:
         if screened == models:
             return 0
         likely = round(len(self._swept) / (screened + 2) * models)
-        return max(
-            likely - len(self._swept),
-            sweep_quota(models, self._settings.protocol) - len(self._swept),
-            0,
-        )
+        return max(max(likely, sweep_quota(models, self._settings.protocol)) - len(self._swept), 0)
 
     def sweep_of(self, model: int, drawn: Mapping[str, Any]) -> list[Job]:
         """Every size and repeat, plain and with each regularizer, but for the screening row."""
         settings, baseline = self._settings, self._configuration(drawn)
-        variants = [(Stage.SWEEP, BASELINE, baseline)] + [
-            (
-                Stage.REGULARIZE,
-                name,
-                dataclasses.replace(baseline, regularizer=self.experiment.regularizer(name)),
-            )
-            for name in settings.remedies
-            if name != TWEAKS
-        ]
+        variants = [(Stage.SWEEP, BASELINE, baseline)]
+        for name in (name for name in settings.remedies if name != TWEAKS):
+            variants.append((Stage.REGULARIZE, name, self.experiment.regularized(baseline, name)))
         return [
-            self._training(stage, model, variant, repeat, size, configuration)
+            self._job(self._key(model, variant, repeat, size), stage, configuration)
             for stage, variant, configuration in variants
             for repeat in range(settings.repeats)
             for size in settings.sizes
@@ -108,18 +94,15 @@ class SpaceSchedule:
 
     def _tweaks(self, model: int) -> list[Job]:
         settings, baselines = self._settings, self._baselines[model]
-        if (
-            TWEAKS not in settings.remedies
-            or len(baselines) < len(settings.sizes) * settings.repeats
-        ):
-            return []
-        size = hurt_size(baselines.values(), settings.protocol)
-        if size is None:
+        is_due = (
+            TWEAKS in settings.remedies and len(baselines) >= len(settings.sizes) * settings.repeats
+        )
+        if not is_due or (size := hurt_size(baselines.values(), settings.protocol)) is None:
             return []
         baseline = self._configuration(self.experiment.space.drawn_in(self.screened[model]))
         return self._new(
-            self._training(
-                Stage.TWEAK, model, tweak.value, repeat, size, baseline.changed(**change)
+            self._job(
+                self._key(model, tweak.value, repeat, size), Stage.TWEAK, baseline.changed(**change)
             )
             for tweak, change in tweak_changes(baseline.hyperparameters).items()
             for repeat in range(settings.repeats)
@@ -128,18 +111,13 @@ class SpaceSchedule:
     def _configuration(self, drawn: Mapping[str, Any]) -> Configuration:
         return self.experiment.configuration(drawn, self._settings.epochs)
 
-    def _training(
-        self,
-        stage: Stage,
-        model: int,
-        variant: str,
-        repeat: int,
-        size: int,
-        configuration: Configuration,
-        prune_below: float = -math.inf,
+    def _key(self, model: int, variant: str, repeat: int, size: int) -> RowKey:
+        return RowKey(*self.experiment.name, model, variant, repeat, size)
+
+    def _job(
+        self, key: RowKey, stage: Stage, configuration: Configuration, bar: float = -math.inf
     ) -> Job:
-        key = RowKey(*self.experiment.name, model, variant, repeat, size)
-        network = Network(configuration, training_seed(self._settings.seed, key), prune_below)
+        network = Network(configuration, training_seed(self._settings.seed, key), prune_below=bar)
         return Job.of(self.experiment, key, stage, network)
 
     def _new(self, trainings: Iterable[Job]) -> list[Job]:
