@@ -1,8 +1,7 @@
 """The ratio of paired TNs when some are only known to exceed the budget."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,16 +19,15 @@ _RIDGE = 1e-3
 """Keeps the fit finite when one side never recovers the key."""
 
 
-@dataclass(frozen=True)
-class Ratio:
+class Ratio(NamedTuple):
     """Second over first; below 1, the second needs fewer traces. NaN where it cannot be known."""
 
-    value: float = math.nan
+    tn_ratio: float = math.nan
     low: float = math.nan
     high: float = math.nan
     p_value: float = math.nan
     bound: str = ""
-    """"≥" or "≤" if one side never recovered the key, so that `value` only bounds the ratio."""
+    """"≥" or "≤" if one side never recovered the key, so that `tn_ratio` only bounds the ratio."""
 
 
 def ratio_of(pairs: pd.DataFrame, suffix: str) -> Ratio:
@@ -48,7 +46,7 @@ def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[
     p-value is also at least that of a sign test on the pairs.
 
     >>> tn = np.array([100.0, 200, 400])
-    >>> round(paired_ratio(tn, tn / 2, np.full(3, 5000.0), np.arange(3)).value, 2)
+    >>> round(paired_ratio(tn, tn / 2, np.full(3, 5000.0), np.arange(3)).tn_ratio, 2)
     0.5
     """
     efforts = np.concatenate([first, second])
@@ -68,10 +66,8 @@ def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[
     error = math.sqrt((count - 1) * np.var(partial)) + 1e-9
     margin = min(stats.t.ppf(1 - ALPHA / 2, count - 1) * error, 50)
     # A pair is decided only where its smaller figure was observed.
-    (first_logs, second_logs), (first_seen, second_seen) = (
-        logs.reshape(2, -1),
-        ~censored.reshape(2, -1),
-    )
+    first_logs, second_logs = logs.reshape(2, -1)
+    first_seen, second_seen = ~censored.reshape(2, -1)
     better = int((second_seen & (second_logs < first_logs)).sum())
     worse = int((first_seen & (first_logs < second_logs)).sum())
     sign_test = 2 * stats.binom.cdf(worse if shift < 0 else better, better + worse, 0.5)

@@ -16,6 +16,8 @@ MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "–",
 _HEADER_WITHIN = 20
 _GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 """1,234 and 1.234 could each be a thousand or a fraction."""
+_WITH_DECIMALS = re.compile(r"-?(?:\d+|\d{1,3}(?:\D\d{3})+)?([.,])\d+(?:[eE][-+]?\d+)?\s?%?")
+"""Its group is the last point or comma."""
 _SPACES = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
 
 
@@ -35,18 +37,14 @@ def read_cells(path: Path) -> tuple[pd.DataFrame, str]:
         raise InputError('it is not UTF-8 text. Save it as "CSV UTF-8" or as Parquet.') from error
     try:
         delimiter, header_line = _find_header(text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN])
-        reader = csv.reader(
-            io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True
-        )
+        stream = io.StringIO(text)
+        reader = csv.reader(stream, delimiter=delimiter, skipinitialspace=True, strict=True)
         lines = dict(enumerate(([_plain(cell) for cell in row] for row in reader), start=1))
     except csv.Error as error:
         raise InputError(f"it cannot be read as CSV: {error}.") from error
     header = [column_name(cell) for cell in lines[header_line]]
-    rows = {
-        number: row
-        for number, row in lines.items()
-        if number > header_line and any(row) and row != lines[header_line]
-    }
+    below = {number: row for number, row in lines.items() if number > header_line}
+    rows = {number: row for number, row in below.items() if any(row) and row != lines[header_line]}
     width = max(index for index, name in enumerate(header) if name) + 1
     for number, row in rows.items():
         if any(row[len(header) :]):
@@ -61,17 +59,8 @@ def read_cells(path: Path) -> tuple[pd.DataFrame, str]:
 
 def decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
     """None if the file's numbers do not settle it."""
-    marks = {
-        found[1]
-        for number in numbers
-        if (
-            found := re.fullmatch(
-                r"-?(?:\d+|\d{1,3}(?:\D\d{3})+)?([.,])\d+(?:[eE][-+]?\d+)?\s?%?", number
-            )
-        )
-        and number.count(found[1]) == 1
-        and not _GROUPED.fullmatch(number)
-    }
+    matches = (_WITH_DECIMALS.fullmatch(each) for each in numbers if not _GROUPED.fullmatch(each))
+    marks = {found[1] for found in matches if found and found[0].count(found[1]) == 1}
     if not marks and delimiter == ",":
         return "."
     return marks.pop() if len(marks) == 1 else None
@@ -87,9 +76,8 @@ def parse_number(written: str, decimal: str | None, whole: bool) -> float:
         return float("nan")
     text = _SPACES.sub("", written.removesuffix("%").strip())
     if _GROUPED.fullmatch(text) and (decimal is None or (whole and decimal in text)):
-        raise ValueError(
-            "could be thousands or a fraction. Write numbers without thousands separators"
-        )
+        advice = "Write numbers without thousands separators"
+        raise ValueError(f"could be thousands or a fraction. {advice}")
     for mark in {".", ","} - {decimal}:
         if re.fullmatch(rf"[1-9]\d{{0,2}}(\{mark}\d{{3}})+([^\d{mark}]\d+)?", text):
             text = text.replace(mark, "")

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.outcomes import MODEL, column, outcomes
+from study.analysis.outcomes import MODEL, column, fair_baselines, outcomes
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.trends import REGRESSED, Trend, find_trends
 from study.reporting.terms import ALPHA
@@ -14,16 +14,7 @@ from study.sca.rows import BASELINE, TRIAL_COLUMNS
 _MOST_LEVELS = 6
 _BINS = 4
 _SHUFFLES = 20_000
-_COLUMNS = (
-    "space",
-    "outcome",
-    "hyperparameter",
-    "value",
-    "models",
-    "with_outcome",
-    "share",
-    "p_value",
-)
+_COLUMNS = ("space", "outcome", "hyperparameter", "value", "models", "with_outcome", "share")
 
 
 def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -49,22 +40,21 @@ def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE
             }
             guided = (column(own, "search") == "optuna").any()
             for name, count in counts.items():
-                p_value = np.nan if guided else min(_shuffle_test(count) * len(counts), 1)
+                p_value = np.nan if guided else min(_permutation_test(count) * len(counts), 1)
                 effects += [
                     (space, outcome, name, value, size, hits, hits / size, p_value)
                     for value, size, hits in count.itertuples()
                 ]
-    table = pd.DataFrame(effects, columns=_COLUMNS)
+    table = pd.DataFrame(effects, columns=[*_COLUMNS, "p_value"])
     return table.assign(significant=table["p_value"] <= ALPHA)
 
 
 def fair_regressions(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
     """Baseline trends without the screening rows, for the models that had a key to lose."""
-    trends = find_trends(trials[(trials["variant"] == BASELINE) & ~trials["screening"]], rule)
+    trends = find_trends(fair_baselines(trials), rule)
     trends = trends[trends["trend"] != Trend.NEVER_RECOVERED]
-    return trends.assign(regressed=trends["trend"].isin(REGRESSED)).astype(
-        {"model": trials["model"].dtype}
-    )
+    trends = trends.astype({"model": trials["model"].dtype})
+    return trends.assign(regressed=trends["trend"].isin(REGRESSED))
 
 
 def _levels(values: "pd.Series[Any]") -> "pd.Series[Any]":
@@ -73,27 +63,22 @@ def _levels(values: "pd.Series[Any]") -> "pd.Series[Any]":
         names = values.astype(str)
         return names if names.nunique() <= 2 * _MOST_LEVELS else names.where(names.isna())
     numbers = values.astype(float).where(np.isfinite(values.astype(float)))
-    bins = (
-        pd.qcut(numbers, _BINS, labels=False, duplicates="drop")
-        if numbers.nunique() > _MOST_LEVELS
-        else numbers
-    )
+    is_many = numbers.nunique() > _MOST_LEVELS
+    bins = pd.qcut(numbers, _BINS, labels=False, duplicates="drop") if is_many else numbers
     spans = numbers.groupby(bins).agg(["min", "max"])
     labels = {
         level: f"{low:,.10g}" if low == high else f"{low:,.10g} to {high:,.10g}"
         for level, low, high in spans.itertuples()
     }
-    return bins.map(labels).astype(
-        pd.CategoricalDtype(list(dict.fromkeys(labels.values())), ordered=True)
-    )
+    in_order = pd.CategoricalDtype(list(dict.fromkeys(labels.values())), ordered=True)
+    return bins.map(labels).astype(in_order)
 
 
-def _shuffle_test(count: pd.DataFrame) -> float:
+def _permutation_test(count: pd.DataFrame) -> float:
     sizes, hits = count["size"].to_numpy(), count["sum"].to_numpy()
     if hits.sum() in (0, sizes.sum()):
         return 1.0
-    shuffled = np.random.default_rng(0).multivariate_hypergeometric(
-        sizes, int(hits.sum()), _SHUFFLES
-    )
+    rng = np.random.default_rng(0)
+    shuffled = rng.multivariate_hypergeometric(sizes, int(hits.sum()), _SHUFFLES)
     as_uneven = (shuffled**2 / sizes).sum(axis=1) >= (hits**2 / sizes).sum() - 1e-9
     return float((as_uneven.sum() + 1) / (_SHUFFLES + 1))

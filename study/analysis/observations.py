@@ -7,19 +7,26 @@ import pandas as pd
 from scipy import stats
 
 from study.analysis.hyperparameters import fair_regressions
-from study.analysis.outcomes import MODEL, column, outcomes
-from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
+from study.analysis.outcomes import MODEL, column, fair_baselines
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
+from study.analysis.regularization import regularizer_pairs
 from study.analysis.sizes import FALSE_REGRESSION_RATE
 from study.analysis.trends import Regression
 from study.reporting.terms import ALPHA, Regime, Support
-from study.sca.rows import BASELINE
-from study.sca.tweaks import Tweak
 
 _FEWEST_TO_COMPARE = 3
 _FEWEST_TO_GENERALISE = 10
-
+_OBSERVATIONS = (
+    "More profiling traces do not always improve a model.",
+    "Under-parameterized models beat critical and over-parameterized ones.",
+    "Over-parameterized models need more traces, unless regularized.",
+    "Over-parameterized models are more prone to assumption error.",
+    "Models in the critical regime are fragile.",
+    "Hyperparameters matter more than the profiling size.",
+)
 
 Finding = tuple[Support, str]
+"""How an observation stands, and the numbers behind that."""
 
 
 def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -28,33 +35,22 @@ def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) ->
     Tests are on randomly drawn models that were swept, without their screening rows.
     """
     drawn = trials[column(trials, "search") != "optuna"]
-    rows = outcomes(drawn)
-    rows = rows.assign(regime=regime_of(rows, rule))
-    fair = rows[(rows["variant"] == BASELINE) & ~rows["screening"]]
-    models = fair_regressions(drawn, rule).merge(_models(fair), on=MODEL)
-    findings = {
-        "More profiling traces do not always improve a model.": _more_data(models),
-        "Under-parameterized models beat critical and over-parameterized ones.": _needs_fewer(
-            _models(fair), [Regime.CRITICAL, Regime.OVER]
-        ),
-        "Over-parameterized models need more traces, unless regularized.": _with_mended(
-            _needs_fewer(_models(fair), [Regime.OVER]), rows
-        ),
-        "Over-parameterized models are more prone to assumption error.": _regresses_more(
-            models, Regime.OVER, [Regime.UNDER]
-        ),
-        "Models in the critical regime are fragile.": _regresses_more(
-            models, Regime.CRITICAL, [Regime.UNDER, Regime.OVER]
-        ),
-        "Hyperparameters matter more than the profiling size.": _hyperparameters_matter(fair),
-    }
+    fair = fair_baselines(outcomes_with_regime(drawn, rule))
+    models = _models(fair)
+    swept = fair_regressions(drawn, rule).merge(models, on=MODEL)
+    findings = [
+        _more_data(swept),
+        _needs_fewer(models, [Regime.CRITICAL, Regime.OVER]),
+        _with_mended(_needs_fewer(models, [Regime.OVER]), regularizer_pairs(drawn, rule)),
+        _regresses_more(swept, Regime.OVER, [Regime.UNDER]),
+        _regresses_more(swept, Regime.CRITICAL, [Regime.UNDER, Regime.OVER]),
+        _hyperparameters_matter(fair),
+    ]
     if drawn.empty:
-        guided = (
-            Support.UNDECIDED,
-            "A guided sample does not support statements about random models.",
-        )
-        findings = dict.fromkeys(findings, guided)
-    table = [(claim, standing.value, numbers) for claim, (standing, numbers) in findings.items()]
+        reason = "A guided sample does not support statements about random models."
+        findings = [(Support.UNDECIDED, reason)] * len(findings)
+    judged = zip(_OBSERVATIONS, findings, strict=True)
+    table = [(claim, standing.value, numbers) for claim, (standing, numbers) in judged]
     return pd.DataFrame(table, columns=["observation", "standing", "evidence"])
 
 
@@ -62,18 +58,11 @@ def _models(fair: pd.DataFrame) -> pd.DataFrame:
     """Per model, its commonest regime and its mean percentile of TN within its space and size."""
     peers = fair.groupby(["space", "profiling_size"])["effort"]
     percentile = (peers.rank() - 0.5) / peers.transform("count")
-    regimes = (
-        fair.dropna(subset="regime")
-        .value_counts(["unit", "regime"])
-        .reset_index()
-        .drop_duplicates("unit")
-    )
-    models = fair.assign(
-        percentile=percentile.groupby(fair["unit"]).transform("mean")
-    ).drop_duplicates("unit")
-    return models[[*MODEL, "unit", "percentile"]].merge(
-        regimes[["unit", "regime"]], on="unit", how="left"
-    )
+    counts = fair.dropna(subset="regime").value_counts(["unit", "regime"]).reset_index()
+    commonest = counts.drop_duplicates("unit")[["unit", "regime"]]
+    mean = percentile.groupby(fair["unit"]).transform("mean")
+    models = fair[[*MODEL, "unit"]].assign(percentile=mean).drop_duplicates("unit")
+    return models.merge(commonest, on="unit", how="left")
 
 
 def _decide(p_value: float, agrees: bool) -> Support:
@@ -84,10 +73,8 @@ def _decide(p_value: float, agrees: bool) -> Support:
 
 def _more_data(models: pd.DataFrame) -> Finding:
     if models.empty:
-        return (
-            Support.UNDECIDED,
-            "No model recovered the key with two sizes to compare beyond the screen.",
-        )
+        reason = "No model recovered the key with two sizes to compare beyond the screen."
+        return Support.UNDECIDED, reason
     count, kinds = len(models), models["regression"]
     worse, real = int((kinds != Regression.NONE).sum()), int((kinds == Regression.REAL).sum())
     numbers = f"Beyond the screen, {worse} of {count} models did worse at a larger size"
@@ -100,101 +87,69 @@ def _more_data(models: pd.DataFrame) -> Finding:
     return Support.CONTRADICTED if none_worse else Support.UNDECIDED, numbers
 
 
-def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> Finding | None:
+def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> str | None:
+    """Why groups of these sizes cannot be compared, if they cannot."""
     if first + second == 0:
-        return (
-            Support.UNDECIDED,
-            "No swept model of these regimes has an attack result. Regimes need train_accuracy.",
-        )
-    if min(first, second) >= _FEWEST_TO_COMPARE:
-        return None
-    return (
-        Support.UNDECIDED,
-        f"Too few models to compare: {first} {name}, {second} {' or '.join(others)}.",
-    )
+        return "No swept model of these regimes has an attack result. Regimes need train_accuracy."
+    if min(first, second) < _FEWEST_TO_COMPARE:
+        return f"Too few models to compare: {first} {name}, {second} {' or '.join(others)}."
+    return None
 
 
 def _needs_fewer(models: pd.DataFrame, others: Sequence[Regime]) -> Finding:
     under = models.loc[models["regime"] == Regime.UNDER, "percentile"].dropna()
     rest = models.loc[models["regime"].isin(others), "percentile"].dropna()
     if too_few := _too_few(len(under), Regime.UNDER, len(rest), others):
-        return too_few
+        return Support.UNDECIDED, too_few
     test = stats.mannwhitneyu(rest, under)
     wins = float(test.statistic) / (len(under) * len(rest))
     p_value = float(np.nan_to_num(test.pvalue, nan=1))
-    return (
-        _decide(p_value, wins > 0.5),
-        (
-            f"Of {len(under)} under-parameterized and {len(rest)} {' or '.join(others)} models, the"
-            f" former needs fewer traces in {wins:.0%} of pairings (p = {p_value:.2g})."
-        ),
+    return _decide(p_value, wins > 0.5), (
+        f"Of {len(under)} under-parameterized and {len(rest)} {' or '.join(others)} models, the"
+        f" former needs fewer traces in {wins:.0%} of pairings (p = {p_value:.2g})."
     )
 
 
-def _with_mended(finding: Finding, rows: pd.DataFrame) -> Finding:
-    over = rows[(rows["variant"] == BASELINE) & (rows["regime"] == Regime.OVER)]
-    regularized = rows[~rows["variant"].isin([BASELINE, *Tweak])]
-    pairing = ["unit", "profiling_size", "repeat"]
-    pairs = over[pairing].merge(regularized[[*pairing, "recovered"]], on=pairing)
-    if pairs.empty:
-        return finding
-    mended = pairs.groupby("unit")["recovered"].any()
-    return (
-        finding[0],
-        (
-            f"{finding[1]} With a regularizer, {mended.sum()} of {len(mended)} over-parameterized"
-            " models recover the key."
-        ),
-    )
+def _with_mended(finding: Finding, pairs: pd.DataFrame) -> Finding:
+    """Adds how many over-parameterized models recover the key with some regularizer."""
+    standing, numbers = finding
+    mended = pairs[pairs["regime"] == Regime.OVER].groupby("unit")["recovered_remedy"].any()
+    if len(mended):
+        share = f"{mended.sum()} of {len(mended)}"
+        numbers += f" With a regularizer, {share} over-parameterized models recover the key."
+    return standing, numbers
 
 
 def _regresses_more(models: pd.DataFrame, regime: Regime, others: Sequence[Regime]) -> Finding:
     own = models.loc[models["regime"] == regime, "regressed"]
     rest = models.loc[models["regime"].isin(others), "regressed"]
     if too_few := _too_few(len(own), regime, len(rest), others):
-        return too_few
+        return Support.UNDECIDED, too_few
     counts = np.array([[each.sum(), (~each).sum()] for each in (own, rest)])
     p_value = float(stats.fisher_exact(counts).pvalue)
-    return (
-        _decide(p_value, own.mean() > rest.mean()),
-        (
-            f"Judged by getting worse with more data: {own.sum()} of {len(own)} {regime} models"
-            f" did, against {rest.sum()} of {len(rest)} {' or '.join(others)} (p = {p_value:.2g})."
-        ),
+    return _decide(p_value, own.mean() > rest.mean()), (
+        f"Judged by getting worse with more data: {own.sum()} of {len(own)} {regime} models"
+        f" did, against {rest.sum()} of {len(rest)} {' or '.join(others)} (p = {p_value:.2g})."
     )
 
 
 def _hyperparameters_matter(fair: pd.DataFrame) -> Finding:
     """Spreads of log TN. An unrecovered key counts at the budget, which can only narrow them."""
     logs = np.log(fair["effort"].where(fair["recovered"], fair["budget"]).astype(float))
-    cells = (
-        fair.assign(log=logs)
-        .groupby(["space", "unit", "profiling_size"])["log"]
-        .mean()
-        .dropna()
-        .reset_index()
-    )
+    seeds = fair.assign(log=logs).groupby(["space", "unit", "profiling_size"])["log"]
+    cells = seeds.mean().dropna().reset_index()
     peers = cells.groupby(["space", "profiling_size"])["log"]
     count = peers.transform("count")
     cells["between"] = (cells["log"] - peers.transform("mean")) ** 2 * count / (count - 1)
     spreads = cells.groupby("unit").agg(between=("between", "mean"), within=("log", "var")).dropna()
     if len(spreads) < _FEWEST_TO_GENERALISE or not spreads.to_numpy().any():
-        return (
-            Support.UNDECIDED,
-            (
-                f"It takes {_FEWEST_TO_GENERALISE} models whose TN varies at two sizes beyond the"
-                " screen."
-            ),
-        )
+        needed = f"{_FEWEST_TO_GENERALISE} models whose TN varies at two sizes beyond the screen"
+        return Support.UNDECIDED, f"It takes {needed}."
     differences = (spreads["between"] - spreads["within"]).to_numpy()
     resampled = np.random.default_rng(0).choice(differences, (2000, len(differences))).mean(axis=1)
     p_value = 2 * min((resampled <= 0).mean(), (resampled >= 0).mean())
     between, within = np.exp(np.sqrt(spreads.mean()))
-    return (
-        _decide(p_value, differences.mean() > 0),
-        (
-            f"Among {len(spreads)} swept models, TN typically varies by a factor of {between:.2f}"
-            f" between models and of {within:.2f} between sizes. The screen removed the worst"
-            " models."
-        ),
+    return _decide(p_value, differences.mean() > 0), (
+        f"Among {len(spreads)} swept models, TN typically varies by a factor of {between:.2f}"
+        f" between models and of {within:.2f} between sizes. The screen removed the worst models."
     )

@@ -8,6 +8,7 @@ import pandas as pd
 from study.errors import InputError
 from study.records.rows import Status
 from study.sca.metrics.scores import RECOVERED_BELOW, Score
+from study.sca.rows import BASELINE
 
 MODEL = ["space", "byte", "model"]
 """The columns that name a model."""
@@ -48,6 +49,11 @@ def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
         budget=column(rows, "attack_traces").fillna(largest_seen),
         at_least=recovered & (scored(rows, "sets_broken") < column(rows, "attack_sets")),
     )
+
+
+def fair_baselines(rows: pd.DataFrame) -> pd.DataFrame:
+    """The trainings without remedies, less the screening rows, which were chosen for being good."""
+    return rows[(rows["variant"] == BASELINE) & ~rows["screening"]]
 
 
 def tn_text(effort: float, at_least: bool = False) -> str:

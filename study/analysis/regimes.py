@@ -58,12 +58,17 @@ DEFAULT_RULE = RegimeRule()
 
 def regime_of(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
     """Null for a training that did not end well, or whose accuracy or classes are unknown."""
-    fit = _above_majority(trials, "train_accuracy")
+    fit = _fit(trials, "train_accuracy")
     is_small = column(trials, "params") < rule.over_ratio * trials["profiling_size"]
     regime = pd.Series(Regime.CRITICAL.value, index=trials.index)
     regime[fit < rule.under_fit] = Regime.UNDER.value
     regime[(fit >= rule.over_fit) & ~is_small] = Regime.OVER.value
     return regime.where(fit.notna())
+
+
+def outcomes_with_regime(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    rows = outcomes(trials)
+    return rows.assign(regime=regime_of(rows, rule))
 
 
 def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -72,16 +77,13 @@ def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> p
         status=trials["status"],
         params=column(trials, "params").astype("Int64"),
         train_accuracy=column(trials, "train_accuracy"),
-        fit=_above_majority(trials, "train_accuracy"),
+        fit=_fit(trials, "train_accuracy"),
         params_per_trace=column(trials, "params") / trials["profiling_size"],
         regime=regime_of(trials, rule),
     )
-    facts = zip(
-        table["status"], table["regime"], table["fit"], table["params_per_trace"], strict=True
-    )
-    return table.assign(
-        evidence=[_evidence(*each, rule) for each in facts], behaviour=_behaviours(trials, rule)
-    )
+    facts = table[["status", "regime", "fit", "params_per_trace"]].itertuples(index=False)
+    evidence = [_evidence(rule, *each) for each in facts]
+    return table.assign(evidence=evidence, behaviour=_behaviours(trials, rule))
 
 
 def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -91,10 +93,8 @@ def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
     smaller one tried. Larger models that do not fit, for their learning rate say, do not move it.
     """
     table = classify_regimes(trials, rule).dropna(subset=["fit", "params"])
-    points = []
-    for (space, size), rows in table[table["variant"] == BASELINE].groupby(
-        ["space", "profiling_size"]
-    ):
+    baselines, points = table[table["variant"] == BASELINE], []
+    for (space, size), rows in baselines.groupby(["space", "profiling_size"]):
         params = rows["params"].astype(float)
         smallest = params[rows["fit"] >= rule.over_fit].min()
         below = params[~(params >= smallest)].max()
@@ -104,22 +104,19 @@ def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
     return pd.DataFrame(points, columns=names)
 
 
-def _above_majority(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
+def _fit(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
     classes = trials["classes"]
-    majority = column(trials, "majority_rate").fillna(
-        (1 / classes).mask(classes == 9, _BYTE_WEIGHT_MAJORITY)
-    )
+    typical = (1 / classes).mask(classes == 9, _BYTE_WEIGHT_MAJORITY)
+    majority = column(trials, "majority_rate").fillna(typical)
     gained = (column(trials, accuracy) - majority) / (1 - majority)
     return gained.where((trials["status"] == Status.OK) & (majority < 1))
 
 
-def _evidence(status: str, regime: Any, fit: float, ratio: float, rule: RegimeRule) -> str:
+def _evidence(rule: RegimeRule, status: str, regime: Any, fit: float, ratio: float) -> str:
+    if status != Status.OK:
+        return f"{status}: no regime"
     if pd.isna(regime):
-        return (
-            "train_accuracy or classes is unknown"
-            if status == Status.OK
-            else f"{status}: no regime"
-        )
+        return "train_accuracy or classes is unknown"
     per_trace = f"{ratio:.2g}" if ratio < 10 else f"{ratio:,.0f}"
     size = "" if np.isnan(ratio) else f", with {per_trace} parameters per trace"
     if regime == Regime.UNDER:
@@ -132,8 +129,8 @@ def _evidence(status: str, regime: Any, fit: float, ratio: float, rule: RegimeRu
 
 def _behaviours(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
     rows = outcomes(trials)
-    fit = _above_majority(rows, "train_accuracy")
-    gap = fit - _above_majority(rows, "val_accuracy")
+    fit = _fit(rows, "train_accuracy")
+    gap = fit - _fit(rows, "val_accuracy")
     overfits = fit >= rule.over_fit
     tends = (gap >= rule.gap) | (gap.isna() & (fit >= rule.under_fit))
     recovered = rows["recovered"]

@@ -1,13 +1,13 @@
 """Each regularizer against its baseline, paired by model, size and seed."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from study.analysis.censored import ratio_of
-from study.analysis.outcomes import outcomes
-from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
 from study.reporting.terms import ALPHA, Regime
 from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
@@ -17,17 +17,8 @@ _OVERALL_SHARE = 0.8
 """Of the error rate; the rows by regime share the rest."""
 _COLUMNS = (
     *("space", "regime", "variant", "rank", "models", "pairs", "keys_gained", "keys_lost"),
-    *(
-        "keys_lost_at_screen",
-        "tested_pairs",
-        "tn_ratio",
-        "low",
-        "high",
-        "bound",
-        "p_value",
-        "effect",
-    ),
-    *("regime_down", "regime_up"),
+    *("keys_lost_at_screen", "tested_pairs", "tn_ratio", "low", "high", "bound", "p_value"),
+    *("effect", "regime_down", "regime_up"),
 )
 
 
@@ -38,19 +29,16 @@ def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
     `p_value` allows for every row of the table, so that without any true effect, at most 5% of
     tables report one.
     """
-    pairs = _pairs(trials, rule)
+    pairs = regularizer_pairs(trials, rule)
     scopes = list(pairs.groupby("space"))
     # Different sources may be different devices.
     if len(scopes) > 1 and trials["run"].nunique() == 1:
         scopes.insert(0, (ALL, pairs))
-    rows = [
-        {"space": space, "regime": str(regime), "variant": variant, **_compare(own)}
-        for space, scope in scopes
-        for regime in (ALL, *Regime)
-        for variant, own in (scope if regime == ALL else scope[scope["regime"] == regime]).groupby(
-            "variant_remedy"
-        )
-    ]
+    rows = []
+    for (space, scope), regime in product(scopes, (ALL, *Regime)):
+        in_regime = scope if regime == ALL else scope[scope["regime"] == regime]
+        for variant, own in in_regime.groupby("variant_remedy"):
+            rows.append({"space": space, "regime": str(regime), "variant": variant} | _compare(own))
     table = pd.DataFrame(rows, columns=_COLUMNS).astype({"p_value": float, "tn_ratio": float})
     overall = table["regime"] == ALL
     tests = table["p_value"].groupby(overall).transform("count")
@@ -64,9 +52,8 @@ def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
     return table.loc[order].reset_index(drop=True)
 
 
-def _pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
-    rows = outcomes(trials)
-    rows = rows.assign(regime=regime_of(rows, rule))
+def regularizer_pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    rows = outcomes_with_regime(trials, rule)
     pairing = ["space", "unit", "profiling_size", "repeat"]
     rows = rows[[*pairing, "variant", "screening", "regime", "recovered", "effort", "budget"]]
     remedies = rows[~rows["variant"].isin([BASELINE, *Tweak])]
@@ -76,7 +63,6 @@ def _pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
 def _compare(pairs: pd.DataFrame) -> dict[str, Any]:
     lost = pairs["recovered"] & ~pairs["recovered_remedy"]
     fair = pairs[~pairs["screening"]]
-    ratio = ratio_of(fair, "_remedy")
     capacity = {regime.value: index for index, regime in enumerate(Regime)}
     shift = pairs["regime_remedy"].map(capacity) - pairs["regime"].map(capacity)
     return {
@@ -86,11 +72,7 @@ def _compare(pairs: pd.DataFrame) -> dict[str, Any]:
         "keys_lost": lost.sum(),
         "keys_lost_at_screen": (lost & pairs["screening"]).sum(),
         "tested_pairs": len(fair),
-        "tn_ratio": ratio.value,
-        "low": ratio.low,
-        "high": ratio.high,
-        "bound": ratio.bound,
-        "p_value": ratio.p_value,
+        **ratio_of(fair, "_remedy")._asdict(),
         "regime_down": (shift < 0).sum(),
         "regime_up": (shift > 0).sum(),
     }

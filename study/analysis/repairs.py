@@ -28,30 +28,20 @@ def compare_tweaks(trials: pd.DataFrame) -> pd.DataFrame:
     is_tweak = trials["variant"].isin(list(Tweak))
     was_tweaked = is_tweak.groupby([trials[name] for name in MODEL], dropna=False).transform("any")
     rows = _on_confirmation_sets(trials[was_tweaked & (is_tweak | (trials["variant"] == BASELINE))])
-    settings = {
-        (row["space"], row["model"], row["variant"]): row
-        for row in rows.assign(**{name: column(rows, name) for name in _TWEAKED}).to_dict("records")
-    }
+    complete = rows.assign(**{name: column(rows, name) for name in _TWEAKED}).to_dict("records")
+    settings = {(row["space"], row["model"], row["variant"]): row for row in complete}
     repairs = []
     for (space, _, model), cells in size_summary(rows).groupby(MODEL, dropna=False):
-        tn = {
-            (cell["variant"], cell["profiling_size"]): cell["tn"]
-            for cell in cells.to_dict("records")
-        }
-        for cell in (
-            cells[cells["variant"] != BASELINE]
-            .sort_values(["profiling_size", "tn"])
-            .to_dict("records")
-        ):
+        tn: dict[Any, float] = cells.set_index(["variant", "profiling_size"])["tn"].to_dict()
+        baseline = settings.get((space, model, BASELINE))
+        tweaked = cells[cells["variant"] != BASELINE].sort_values(["profiling_size", "tn"])
+        for cell in tweaked.to_dict("records"):
             size = cell["profiling_size"]
-            before = min(
-                (tn[key] for key in tn if key[0] == BASELINE and key[1] < size), default=math.nan
-            )
+            smaller = [tn[variant, at] for variant, at in tn if variant == BASELINE and at < size]
+            before = min(smaller, default=math.nan)
             control = tn.get((Tweak.CONTROL, size), math.nan)
             cell |= {
-                "change": _change(
-                    settings.get((space, model, BASELINE)), settings[space, model, cell["variant"]]
-                ),
+                "change": _change(baseline, settings[space, model, cell["variant"]]),
                 "tn_before": before,
                 "tn_baseline": tn.get((BASELINE, size), math.nan),
                 "tn_control": control,

@@ -30,10 +30,9 @@ _FLAGS = columns_of_type(bool)
 # A plain table may give its models names.
 _TEXT = ("model", *columns_of_type(str, str | None))
 _NUMBERS = [name for name in TRIAL_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
+_SHARES = ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior")
 _RANGES = {
-    **dict.fromkeys(
-        ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior"), (0, 1)
-    ),
+    **dict.fromkeys(_SHARES, (0, 1)),
     **dict.fromkeys(("profiling_size", "params", "attack_traces", "tn", "tn_posterior"), (1, 1e15)),
     **dict.fromkeys(("ge", "ge_posterior", "pooled_rank", "pooled_rank_posterior"), (1, 256)),
     "classes": (2, 1e6),
@@ -86,7 +85,7 @@ def normalised(table: pd.DataFrame) -> pd.DataFrame:
     table["status"] = _convert(table["status"].str.lower(), _parse_status)
     if "needs_control" in table:
         is_known = table["needs_control"].fillna("").isin(["", *Control])
-        _refuse(table, "needs_control", ~is_known, f"is none of {listed(Control)}")
+        _refuse_value(table["needs_control"], ~is_known, f"is none of {listed(Control)}")
     table["repeat"] = table["repeat"].fillna(0) if "repeat" in table else 0
     table["byte"] = table.get("byte", np.nan)
     table = table.astype({"byte": "Int64", "repeat": int, "profiling_size": int})
@@ -102,9 +101,8 @@ def normalised(table: pd.DataFrame) -> pd.DataFrame:
     if "attack_traces" in table:
         # A sheet often states a space's budget once.
         budgets = table.groupby("space")["attack_traces"]
-        table["attack_traces"] = table["attack_traces"].fillna(
-            budgets.transform("max").where(budgets.transform("nunique") == 1)
-        )
+        stated = budgets.transform("max").where(budgets.transform("nunique") == 1)
+        table["attack_traces"] = table["attack_traces"].fillna(stated)
     for score in Score:
         _censor(table, score)
     _check_verdict_columns(table)
@@ -135,20 +133,10 @@ def _check_verdict_columns(table: pd.DataFrame) -> None:
     if attacked["lead"].isna().all():
         return
     for name in VERDICT_COLUMNS:
-        _refuse(
-            attacked.assign(**{name: None}),
-            name,
-            attacked[name].isna(),
-            "is empty, and the verdict needs it",
-        )
+        _refuse_line(attacked[name].isna(), f"{name} is empty, and the verdict needs it")
         if name in LISTS:
             is_short = attacked[name].map(len) != attacked["attack_sets"]
-            _refuse(
-                attacked.assign(**{name: None}),
-                name,
-                is_short,
-                "needs one value for each of attack_sets",
-            )
+            _refuse_line(is_short, f"{name} needs one value for each of attack_sets")
 
 
 def _check_numbers(table: pd.DataFrame) -> None:
@@ -158,14 +146,10 @@ def _check_numbers(table: pd.DataFrame) -> None:
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must hold numbers.") from error
         low, high = _RANGES.get(name, (-np.inf, np.inf))
-        _refuse(table, name, (values < low) | (values > high), _range_advice(name, low, high))
-        _refuse(table, name, (values % 1 > 0) & (name in _WHOLE), "is not a whole number")
-    _refuse(
-        table,
-        "profiling_size",
-        table["profiling_size"].isna(),
-        "is empty. Fill it in, or remove the line",
-    )
+        _refuse_value(table[name], (values < low) | (values > high), _range_advice(name, low, high))
+        _refuse_value(table[name], (values % 1 > 0) & (name in _WHOLE), "is not a whole number")
+    lacks_size = table["profiling_size"].isna()
+    _refuse_line(lacks_size, "profiling_size is empty. Fill it in, or remove the line")
 
 
 def _range_advice(name: str, low: float, high: float) -> str:
@@ -176,12 +160,14 @@ def _range_advice(name: str, low: float, high: float) -> str:
     return f"is out of range. It must be finite and {low:g} or more, or empty"
 
 
-def _refuse(table: pd.DataFrame, name: str, is_bad: "pd.Series[bool]", reason: str) -> None:
+def _refuse_value(cells: "pd.Series[Any]", is_bad: "pd.Series[bool]", reason: str) -> None:
     if is_bad.any():
-        line = is_bad.idxmax()
-        cell = table.loc[is_bad, name].iloc[0]
-        value = "" if pd.isna(cell) else f" {cell}"
-        raise InputError(f"line {line}: {name}{value} {reason}.")
+        _refuse_line(is_bad, f"{cells.name} {cells[is_bad].iloc[0]} {reason}")
+
+
+def _refuse_line(is_bad: "pd.Series[bool]", problem: str) -> None:
+    if is_bad.any():
+        raise InputError(f"line {is_bad.idxmax()}: {problem}.")
 
 
 def _check_unique(table: pd.DataFrame) -> None:
@@ -196,7 +182,7 @@ def _labels(table: pd.DataFrame, name: str, default: str | None) -> "pd.Series[s
     if name not in table:
         return pd.Series(default, index=table.index, dtype=str)
     labels = table[name].astype(str).fillna("").str.strip()
-    _refuse(table.assign(**{name: None}), name, labels == "", "is empty. Fill it in on every line")
+    _refuse_line(labels == "", f"{name} is empty. Fill it in on every line")
     # One name in two letter cases would split a model in two.
     return labels.groupby(labels.str.lower()).transform("first")
 
@@ -212,9 +198,8 @@ def _convert(cells: "pd.Series[Any]", parse: Callable[..., Any]) -> "pd.Series[A
         try:
             parsed[cell] = parse(cell)
         except ValueError as error:
-            raise InputError(
-                f"line {(cells == cell).idxmax()}: {cells.name} {cell!r} {error}."
-            ) from error
+            line = (cells == cell).idxmax()
+            raise InputError(f"line {line}: {cells.name} {cell!r} {error}.") from error
     return pd.Series([parsed[cell] for cell in cells], index=cells.index)
 
 

@@ -1,18 +1,18 @@
 """Each model at each profiling size, summed up over its seeds."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from statistics import fmean, geometric_mean, median
+from statistics import fmean, geometric_mean, median, mode
 from typing import Any
 
 import pandas as pd
 from scipy import stats
 
-from study.analysis.outcomes import MODEL, column, outcomes
-from study.analysis.regimes import DEFAULT_RULE, RegimeRule, regime_of
+from study.analysis.outcomes import MODEL, column
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
 from study.records.rows import Status
 from study.reporting.terms import ALPHA, Regime
 
@@ -49,29 +49,17 @@ def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Da
 
 def size_series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, Any], list[Cell]]]:
     """Per model and variant: the columns that name it, and its cells from small to large."""
-    rows = outcomes(trials)
-    rows = rows.assign(regime=regime_of(rows, rule), params=column(rows, "params"))
-    needed = [
-        *MODEL,
-        "unit",
-        "variant",
-        "params",
-        "profiling_size",
-        "screening",
-        "status",
-        "regime",
-    ]
-    needed += ["recovered", "effort", "budget", "at_least", "final_ge"]
+    rows = outcomes_with_regime(trials, rule).assign(params=lambda rows: column(rows, "params"))
+    needed = [*MODEL, "unit", "variant", "params", "profiling_size", "screening", "status"]
+    needed += ["regime", "recovered", "effort", "budget", "at_least", "final_ge"]
     grouped: dict[Any, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
     for row in rows[needed].itertuples():
         grouped[row.unit, row.variant][int(str(row.profiling_size))].append(row)
     series = []
     for by_size in grouped.values():
         # The screening row was lucky, so it stands only where no other seed does.
-        seeds = [
-            [row for row in by_size[size] if not row.screening] or by_size[size]
-            for size in sorted(by_size)
-        ]
+        in_order = [by_size[size] for size in sorted(by_size)]
+        seeds = [[row for row in own if not row.screening] or own for own in in_order]
         key = {name: getattr(seeds[0][0], name) for name in (*MODEL, "variant", "params")}
         series.append((key, _with_intervals([_cell(each) for each in seeds], seeds)))
     return series
@@ -79,26 +67,23 @@ def size_series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, 
 
 def _cell(seeds: Sequence[Any]) -> Cell:
     recovered = sum(row.recovered for row in seeds)
-    regimes = Counter(Regime(row.regime) for row in seeds if isinstance(row.regime, str))
+    regimes = [Regime(row.regime) for row in seeds if isinstance(row.regime, str)]
     mostly = 2 * recovered >= len(seeds)
+    if mostly:
+        tn = seeds[0].effort if len(seeds) == 1 else geometric_mean(map(_capped, seeds))
+        status = Status.OK.value
+    else:
+        tn, status = math.inf, mode(row.status for row in seeds if not row.recovered)
     return Cell(
         profiling_size=seeds[0].profiling_size,
         seeds=len(seeds),
         seeds_recovered=recovered,
-        tn=(
-            (seeds[0].effort if len(seeds) == 1 else geometric_mean(map(_capped, seeds)))
-            if mostly
-            else math.inf
-        ),
+        tn=tn,
         at_least=mostly and any(row.at_least or not row.recovered for row in seeds),
         best_tn=min(row.effort for row in seeds),
         ge=median(row.final_ge for row in seeds),
-        status=(
-            Status.OK.value
-            if mostly
-            else Counter(row.status for row in seeds if not row.recovered).most_common(1)[0][0]
-        ),
-        regime=regimes.most_common(1)[0][0] if regimes else None,
+        status=status,
+        regime=mode(regimes) if regimes else None,
         screening=seeds[0].screening,
     )
 
@@ -127,7 +112,6 @@ def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[C
 @cache
 def _t_quantile(freedom: int, sizes: int) -> float:
     """For 95% intervals, widened where many sizes would let two be disjoint by chance."""
-    any_pair = stats.t.isf(
-        FALSE_REGRESSION_RATE / max(math.comb(sizes, 2), 1), freedom
-    ) / math.sqrt(2)
+    pairs = max(math.comb(sizes, 2), 1)
+    any_pair = stats.t.isf(FALSE_REGRESSION_RATE / pairs, freedom) / math.sqrt(2)
     return float(max(stats.t.isf(ALPHA / 2, freedom), any_pair))

@@ -42,10 +42,8 @@ class Source:
     @property
     def is_unfinished(self) -> bool:
         rows, spaces = self.trials["space"].value_counts(), self.manifest.get("spaces", {})
-        lacks_rows = any(
-            rows.get(name, 0) != each["finished_rows"] for name, each in spaces.items()
-        )
-        return lacks_rows or bool(self.damage.cut_short)
+        is_done = (rows.get(name, 0) == each["finished_rows"] for name, each in spaces.items())
+        return not all(is_done) or bool(self.damage.cut_short)
 
     @property
     def is_simulated(self) -> bool:
@@ -82,9 +80,8 @@ def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame
         for space, own in source.trials.groupby("space"):
             label = str(space) if spaces[space] == 1 else f"{source.name}/{space}"
             # Attacks on different bytes are no repeats of each other.
-            labels = (
-                label + " byte " + own["byte"].astype(str) if own["byte"].nunique() > 1 else label
-            )
+            several = own["byte"].nunique() > 1
+            labels = label + " byte " + own["byte"].astype(str) if several else label
             frames.append(own.assign(space=labels, run=source.name, score=_score(own, preferred)))
     if len({frame["model"].dtype for frame in frames}) > 1:
         frames = [frame.astype({"model": str}) for frame in frames]
@@ -104,9 +101,8 @@ def _load(path: Path, name: str) -> Source:
     if path.is_dir():
         run = SideChannelRun(path)
         if not run.exists():
-            raise InputError(
-                f"{path} is no run: it has no study.json. Name a run's folder or a table."
-            )
+            advice = "Name a run's folder or a table."
+            raise InputError(f"{path} is no run: it has no study.json. {advice}")
         manifest, rows = run.manifest(), run.rows()
         if not rows:
             raise InputError(f"{path} has no finished training yet. Try again when it has.")

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
 from enum import StrEnum
 from itertools import combinations, groupby, pairwise
 from typing import Any
@@ -10,14 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.censored import ratio_of
-from study.analysis.outcomes import MODEL, outcomes, tn_text
+from study.analysis.censored import Ratio, ratio_of
+from study.analysis.outcomes import MODEL, fair_baselines, outcomes, tn_text
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.sizes import Cell, size_series
 from study.records.rows import Status
 from study.reporting.terms import Regime
 from study.sca.metrics.scores import NOTABLE_RATIO
-from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 
 
@@ -41,14 +39,17 @@ class Regression(StrEnum):
 
 REGRESSED = (Trend.HURT, Trend.LOST_KEY, Trend.COLLAPSED, Trend.DIVERGED)
 
+_COLUMNS = (
+    *(*MODEL, "variant", "params", "trend", "regression", "tn_rose", "key_lost", "worst_size"),
+    *("ends_better", "saturates_at", "seeds_measured", "sizes", "tn_path", "regime_path"),
+    "explanation",
+)
+# The numbers are those of the steps in the paper's section 3.2.
 _HELPED = {
-    Regime.UNDER: (
-        "8a: under-parameterized and short of traces, so more of them cut its estimation error."
-    ),
-    Regime.OVER: (
-        "8b: over-parameterized with sound hyperparameters, so more traces cut its estimation"
-        " error."
-    ),
+    Regime.UNDER: "8a: under-parameterized and short of traces, so more of them cut its"
+    " estimation error.",
+    Regime.OVER: "8b: over-parameterized with sound hyperparameters, so more traces cut its"
+    " estimation error.",
     Regime.CRITICAL: "8c: critical, but more traces cut its estimation error without upsetting it.",
     None: "8: more traces cut its estimation error.",
 }
@@ -60,93 +61,51 @@ _OTHER_SETBACK = (
 
 def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
     """A row per model and variant that was trained at two sizes or more."""
-    names = [
-        *MODEL,
-        "variant",
-        "params",
-        "trend",
-        "regression",
-        "tn_rose",
-        "key_lost",
-        "worst_size",
-    ]
-    names += [
-        "ends_better",
-        "saturates_at",
-        "seeds_measured",
-        "sizes",
-        "tn_path",
-        "regime_path",
-        "explanation",
-    ]
     rows = [
         {**key, **_trend(cells)}
         for key, cells in size_series(trials, rule)
         if len(cells) > 1 and key["variant"] not in list(Tweak)
     ]
-    table = pd.DataFrame(rows, columns=names)
+    table = pd.DataFrame(rows, columns=_COLUMNS)
     return table.astype(dict.fromkeys(("byte", "params", "worst_size", "saturates_at"), "Int64"))
 
 
 def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
     """Per space, the baselines' TN at the largest size over that at the smallest without luck."""
-    rows = outcomes(trials)
     effects = []
-    for space, fair in rows[(rows["variant"] == BASELINE) & ~rows["screening"]].groupby("space"):
+    for space, fair in fair_baselines(outcomes(trials)).groupby("space"):
         smallest, largest = fair["profiling_size"].min(), fair["profiling_size"].max()
         first, last = (fair[fair["profiling_size"] == size] for size in (smallest, largest))
         pairs = first.merge(last, on=["unit", "repeat"], suffixes=("", "_last"))
         if smallest < largest and len(pairs):
-            ratio = ratio_of(pairs, "_last")
-            effects.append(
-                (space, smallest, largest, pairs["unit"].nunique(), *asdict(ratio).values())
-            )
-    names = [
-        "space",
-        "from_size",
-        "to_size",
-        "models",
-        "tn_ratio",
-        "low",
-        "high",
-        "p_value",
-        "bound",
-    ]
-    return pd.DataFrame(effects, columns=names)
+            models = pairs["unit"].nunique()
+            effects.append((space, smallest, largest, models, *ratio_of(pairs, "_last")))
+    return pd.DataFrame(
+        effects, columns=["space", "from_size", "to_size", "models", *Ratio._fields]
+    )
 
 
 def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
-    setbacks = [
-        (small, large) for small, large in combinations(cells, 2) if _is_setback(small, large)
-    ]
+    setbacks = [pair for pair in combinations(cells, 2) if _is_setback(*pair)]
     real = [(small, large) for small, large in setbacks if large.tn_low > small.tn_high]
     details: dict[str, Any]
     if setbacks:
-        before, worst = max(
-            real or setbacks,
-            key=lambda pair: (
-                pair[1].tn / pair[0].tn,
-                pair[1].profiling_size,
-                not pair[0].screening,
-            ),
-        )
+        before, worst = max(real or setbacks, key=_severity)
         regression = Regression.REAL if real else Regression.WITHIN_NOISE
         if math.isnan(before.tn_low + worst.tn_low):
             regression = Regression.UNMEASURED
-        trend, explanation = _explain_setback(
-            before, worst, regression, math.isinf(worst.tn) and not math.isinf(cells[-1].tn)
-        )
+        recovers_later = math.isinf(worst.tn) and not math.isinf(cells[-1].tn)
+        trend, explanation = _explain_setback(before, worst, regression, recovers_later)
         details = {"regression": regression.value, "worst_size": worst.profiling_size}
     else:
         trend, explanation, saturates_at = _explain_progress(cells)
         details = {"regression": Regression.NONE.value, "saturates_at": saturates_at}
+    steps = pairwise(cells)
     regimes = [regime for regime, _ in groupby(cell.regime for cell in cells if cell.regime)]
     return {
         **details,
         "trend": trend.value,
-        "tn_rose": any(
-            large.tn > small.tn or _is_setback(small, large) for small, large in pairwise(cells)
-        ),
+        "tn_rose": any(large.tn > small.tn or _is_setback(small, large) for small, large in steps),
         "key_lost": any(math.isinf(large.tn) for _, large in setbacks),
         "ends_better": NOTABLE_RATIO * cells[-1].tn < cells[0].tn,
         "seeds_measured": any(not math.isnan(cell.tn_low) for cell in cells),
@@ -158,9 +117,14 @@ def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
 
 
 def _is_setback(small: Cell, large: Cell) -> bool:
-    return not math.isinf(small.tn) and (
-        math.isinf(large.tn) or large.tn > NOTABLE_RATIO * small.tn
-    )
+    is_worse = math.isinf(large.tn) or large.tn > NOTABLE_RATIO * small.tn
+    return is_worse and not math.isinf(small.tn)
+
+
+def _severity(setback: tuple[Cell, Cell]) -> tuple[float, int, bool]:
+    """The rise in TN. Ties go to the larger size, then to a start that is no screening run."""
+    small, large = setback
+    return large.tn / small.tn, large.profiling_size, not small.screening
 
 
 def _explain_setback(
@@ -172,9 +136,8 @@ def _explain_setback(
         return Trend(worst.status), f"The training {worst.status} {where}. {advice}"
     if regression is Regression.WITHIN_NOISE:
         return Trend.INCONCLUSIVE, f"It did worse {where}, but no more than its seeds differ."
-    reason = (
-        _CRITICAL_SETBACK if Regime.CRITICAL in (before.regime, worst.regime) else _OTHER_SETBACK
-    )
+    is_critical = Regime.CRITICAL in (before.regime, worst.regime)
+    reason = _CRITICAL_SETBACK if is_critical else _OTHER_SETBACK
     if recovers_later:
         reason += " A still larger size recovers the key again."
     if before.screening:
@@ -194,16 +157,12 @@ def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
         return Trend.NEVER_RECOVERED, f"No size recovered the key{reason}.", None
     if np.isnan(efforts[0]):
         return Trend.INCONCLUSIVE, "Every size recovered the key, and the table has no TN.", None
-    settled = [
-        index
-        for index, tn in enumerate(efforts[:-1])
-        if tn <= NOTABLE_RATIO * efforts[index:].min()
-    ]
+    # The sizes that no larger one notably improves on.
+    settled = [at for at, tn in enumerate(efforts[:-1]) if tn <= NOTABLE_RATIO * efforts[at:].min()]
     size = cells[settled[0]].profiling_size if settled else None
     if settled and 2 * settled[0] < len(cells):
-        return (
-            Trend.SATURATED,
-            f"Beyond {size:,} traces, more gave it little: its limit is the model or the noise.",
-            size,
+        reason = (
+            f"Beyond {size:,} traces, more gave it little: its limit is the model or the noise."
         )
+        return Trend.SATURATED, reason, size
     return Trend.HELPED, _HELPED[cells[0].regime], size

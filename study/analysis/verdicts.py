@@ -31,9 +31,8 @@ def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
         if set(VERDICT_COLUMNS) <= set(source.trials):
             trials = source.trials.drop(columns=["method", "journal"], errors="ignore")
             rows = trials.dropna(subset=list(VERDICT_COLUMNS)).to_dict("records")
-        found += [
-            (source.name, each) for each in decide_per_target([*rows, *source.auxiliary_rows])
-        ]
+        decided = decide_per_target([*rows, *source.auxiliary_rows])
+        found += [(source.name, verdict) for verdict in decided]
     return found
 
 
@@ -42,23 +41,17 @@ def attack_table(named: NamedVerdicts) -> pd.DataFrame:
     rows = []
     for name, verdict in named:
         for size, best in strongest_by_size(verdict).items():
-            for method, row in best.items():
-                sets, score = quoted_sets(row), better_score(row)
-                low, high = tn_interval(row, score) or (None, None)
-                rows.append(
-                    {"run": name, "target": verdict.target, "profiling_size": size}
-                    | {
-                        "method": method,
-                        **picked(row, "space", "model", "variant"),
-                    }
-                    | {
-                        "score": score.value,
-                        "tn": sets.tn,
-                        "tn_low": low,
-                        "tn_high": high,
-                        "ge": sets.ge,
-                    }
-                )
+            for method, attack in best.items():
+                sets, score = quoted_sets(attack), better_score(attack)
+                low, high = tn_interval(attack, score) or (None, None)
+                row: dict[str, Any] = {
+                    "run": name,
+                    "target": verdict.target,
+                    "profiling_size": size,
+                }
+                row |= {"method": method, **picked(attack, "space", "model", "variant")}
+                row |= {"score": score.value, "tn": sets.tn, "tn_low": low, "tn_high": high}
+                rows.append(row | {"ge": sets.ge})
     return pd.DataFrame(rows)
 
 
@@ -67,30 +60,18 @@ def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
     rows, by_name = [], {source.name: source for source in sources}
     for name, verdict in named:
         attack = verdict.attack
-        row: dict[str, Any] = {
-            "run": name,
-            "target": verdict.target,
-            "verdict": verdict.label,
-            "score": verdict.score.value,
-            "method": method_of(attack),
-        }
+        row: dict[str, Any] = {"run": name, "target": verdict.target, "verdict": verdict.label}
+        row |= {"score": verdict.score.value, "method": method_of(attack)}
         row |= picked(attack, "space", "model", "variant", "repeat", "profiling_size")
-        figures: dict[str, Any] = {"luck": verdict.luck, "bits_left": verdict.bits_left}
-        figures["tn_low"], figures["tn_high"] = tn_interval(attack, verdict.score) or (None, None)
+        row |= {"luck": verdict.luck, "bits_left": verdict.bits_left}
+        row["tn_low"], row["tn_high"] = tn_interval(attack, verdict.score) or (None, None)
         for score in Score:
             sets = confirmation_sets(attack, score)
-            values = {
-                "tn": sets.tn,
-                "at_least": sets.broken < len(sets.set_tn),
-                "ge": sets.ge,
-                "sets_broken": sets.broken,
-            }
-            figures |= {score.column(key): value for key, value in values.items()}
-        figures |= {
-            "sets": len(verdict.confirmation.set_tn),
-            "simulated": by_name[name].is_simulated,
-            "unfinished": by_name[name].is_unfinished,
-            "explanation": " ".join(explain(verdict)),
-        }
-        rows.append(row | figures)
+            row[score.column("tn")] = sets.tn
+            row[score.column("at_least")] = sets.broken < len(sets.set_tn)
+            row[score.column("ge")] = sets.ge
+            row[score.column("sets_broken")] = sets.broken
+        row["sets"] = len(verdict.confirmation.set_tn)
+        row |= {"simulated": by_name[name].is_simulated, "unfinished": by_name[name].is_unfinished}
+        rows.append(row | {"explanation": " ".join(explain(verdict))})
     return pd.DataFrame(rows)

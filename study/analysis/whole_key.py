@@ -30,18 +30,13 @@ class WholeKey:
 
     def lines(self) -> list[list[str]]:
         """A header, and a line per byte."""
-        return [["Byte", "TN", "Verdict", "95% interval", "Strongest"]] + [
-            [
-                str(each.attack["byte"]),
-                each.confirmation.text(),
-                each.label,
-                interval_text(each.attack, each.score),
-                method_name(method_of(each.attack)).lower()
-                if each.finding is not Finding.NO_EVIDENCE
-                else "",
-            ]
-            for each in self.verdicts
-        ]
+        lines = [["Byte", "TN", "Verdict", "95% interval", "Strongest"]]
+        for each in self.verdicts:
+            byte, interval = str(each.attack["byte"]), interval_text(each.attack, each.score)
+            method = method_name(method_of(each.attack)).lower()
+            strongest = "" if each.finding is Finding.NO_EVIDENCE else method
+            lines.append([byte, each.confirmation.text(), each.label, interval, strongest])
+        return lines
 
     def summary(self) -> str:
         found = sum(each.is_recovered for each in self.verdicts)
@@ -50,17 +45,15 @@ class WholeKey:
             return f"{text} The key's rank as a whole needs a saved model for each of 16 bytes."
         last = self.ranks.iloc[-1]
         if last["high"] == 0:
-            needed = self._holds_from(0)
-            text += f" The whole key ranks first from {needed:,} attack traces on"
+            text += f" The whole key ranks first from {self._holds_from(0):,} attack traces on"
         else:
             text += (
                 f" After {last['traces']:,.0f} attack traces the whole key's rank lies between"
                 f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^128"
             )
         if last["high"] <= _SEARCHABLE_BITS:
-            text += (
-                f", and is below 2^{_SEARCHABLE_BITS} from {self._holds_from(_SEARCHABLE_BITS):,}"
-            )
+            needed = self._holds_from(_SEARCHABLE_BITS)
+            text += f", and is below 2^{_SEARCHABLE_BITS} from {needed:,}"
         text += ", in the order of acquisition."
         if any(each.unconfirmed for each in self.verdicts):
             text += " That counts the unconfirmed bytes, and may owe to leakage of the text alone."

@@ -1,6 +1,6 @@
 """Tables as cells of plain text, which the templates escape."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,32 +31,38 @@ class Table:
         return bool(self.rows)
 
     def frame(self) -> pd.DataFrame:
-        return pd.DataFrame(
-            [[cell.text for cell in row] for row in self.rows],
-            columns=[cell.text for cell in self.header],
-        )
+        texts = [[cell.text for cell in row] for row in self.rows]
+        return pd.DataFrame(texts, columns=[cell.text for cell in self.header])
 
 
 def make_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
     """A plain string stands for a cell without style."""
     cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
-    is_right = [any("right" in row[index].style for row in cells) for index in range(len(header))]
-    heads = [
-        Cell(text, "right" if flag else "") for text, flag in zip(header, is_right, strict=True)
-    ]
+    right_aligned = {at for row in cells for at, cell in enumerate(row) if "right" in cell.style}
+    heads = [right(text) if at in right_aligned else Cell(text) for at, text in enumerate(header)]
     return Table(heads, cells)
+
+
+def headed_table(rows: Iterable[Mapping[str, Any]]) -> Table:
+    """From rows that each map the same headings to cells."""
+    lines = list(rows)
+    return make_table(list(lines[0]) if lines else [], [list(line.values()) for line in lines])
 
 
 def text_table(lines: Sequence[Sequence[str]]) -> Table:
     """From a header and its lines, as the terminal shows them: the third column is a word."""
     header, *rows = lines
-    return make_table(
-        header, [[*map(right, row[:2]), row[2], *map(right, row[3:])] for row in rows]
-    )
+    cells = [[*map(right, row[:2]), row[2], *map(right, row[3:])] for row in rows]
+    return make_table(header, cells)
 
 
 def records(table: pd.DataFrame) -> Iterable[Any]:
     return table.to_dict("records")
+
+
+def tag(word: str) -> Cell:
+    """A word that the style sheet colours by its meaning, such as a regime."""
+    return Cell(word, word)
 
 
 def right(text: str) -> Cell:

@@ -13,17 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-# Told apart under colour blindness (Okabe and Ito).
-BLUE, ORANGE, PURPLE, GREEN, RED, GREY = (
-    "#0072b2",
-    "#e69f00",
-    "#cc79a7",
-    "#009e73",
-    "#d55e00",
-    "#8a919c",
-)
-REGIME_COLOURS = {"under": BLUE, "critical": ORANGE, "over": PURPLE}
-
 _WIDTH = 10.0
 _STYLE: Any = {
     "font.size": 9,
@@ -74,10 +63,14 @@ def strips(count: int) -> tuple[Figure, list[Axes]]:
     height = 0.6 + 1.7 * count
     figure = Figure(figsize=(_WIDTH, height))
     layout = {"left": 0.07, "right": 0.93, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
-    axes = figure.subplots(
-        count, 1, sharex=True, squeeze=False, gridspec_kw=layout | {"hspace": 0.3}
-    )
+    layout["hspace"] = 0.3
+    axes = figure.subplots(count, 1, sharex=True, squeeze=False, gridspec_kw=layout)
     return figure, list(axes[:, 0])
+
+
+def legend_above(axes: Axes, **options: Any) -> None:
+    """Outside the plot, at its top right corner."""
+    axes.legend(loc="lower right", bbox_to_anchor=(1, 1), **options)
 
 
 def log_scale(axes: Axes, which: str) -> None:

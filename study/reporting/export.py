@@ -40,14 +40,10 @@ def to_csv(table: pd.DataFrame) -> str:
 
 def to_latex(table: pd.DataFrame) -> str:
     """A longtable, which needs the packages longtable and booktabs."""
-    numeric = set(table.select_dtypes("number"))
-    layout = "".join(
-        "r" if name in numeric else "p{6cm}" if name in _PROSE else "l" for name in table
-    )
-    header, *rows = (
-        " & ".join(map(_latex_cell, row)) + r" \\"
-        for row in (tuple(table.columns), *table.itertuples(index=False, name=None))
-    )
+    kinds = dict.fromkeys(_PROSE, "p{6cm}") | dict.fromkeys(table.select_dtypes("number"), "r")
+    layout = "".join(kinds.get(name, "l") for name in table.columns)
+    lines = (tuple(table.columns), *table.itertuples(index=False, name=None))
+    header, *rows = (" & ".join(map(_latex_cell, line)) + r" \\" for line in lines)
     opening = [rf"\begin{{longtable}}{{{layout}}}", r"\toprule", header, r"\midrule", r"\endhead"]
     return "\n".join([*opening, *rows, r"\bottomrule", r"\end{longtable}", ""])
 

@@ -1,7 +1,7 @@
 """What both studies' reports are made of: a page, tables and pictures."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jinja2
@@ -24,23 +24,28 @@ def render(package: str, **values: Any) -> str:
     return environment.get_template("page.html").render(version=__version__, **values)
 
 
-def table_files(tables: Mapping[str, pd.DataFrame], latex: Mapping[str, str]) -> dict[str, bytes]:
-    """`latex` names the columns that fit on a page, for the tables that have more."""
-    files = {}
+def report_files(
+    page: str,
+    methods: Iterable[str],
+    tables: Mapping[str, pd.DataFrame],
+    latex: Mapping[str, str],
+    pictures: Mapping[str, Picture | None],
+) -> dict[str, bytes]:
+    """The content of a report's folder, by relative path.
+
+    `methods` are paragraphs, and `tables` and `pictures` go by file name. `latex` names the columns
+    that fit on a page, for the tables that have more.
+    """
+    files = {"index.html": page.encode()}
+    files["methods.txt"] = "".join(f"{paragraph}\n" for paragraph in methods).encode()
     for name, table in tables.items():
         files[f"{name}.csv"] = to_csv(table).encode()
         columns = latex.get(name, "").split() or table.columns
         files[f"latex/{name}.tex"] = to_latex(table[columns]).encode()
+    for name, picture in pictures.items():
+        if picture:
+            files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
     return files
-
-
-def picture_files(pictures: Mapping[str, Picture | None]) -> dict[str, bytes]:
-    return {
-        f"figures/{name}.{ending}": content
-        for name, picture in pictures.items()
-        if picture
-        for ending, content in (("png", picture.png), ("pdf", picture.pdf))
-    }
 
 
 def file_name(text: str) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,6 +14,9 @@ from study.records.rows import picked
 from study.reporting.terms import ALPHA, Regime, Support
 from study.robustness.curves import WORST, area, broken, epsilons, unresolved
 from study.robustness.rows import Row
+
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 INTERPOLATES_BELOW = 0.005
 """A training error this low counts as none: Adam's last epoch leaves a few images wrong."""
@@ -29,7 +32,7 @@ class Difference:
     low: float
     high: float
     images: int
-    hinges_on_failures: bool
+    hinges_on_failures: bool = False
     """The sign is in doubt if the images on which an indicator still fires can be broken."""
 
     @property
@@ -66,12 +69,11 @@ class Capacity:
     @cached_property
     def attacks(self) -> list[str]:
         """Those that every row has."""
-        return [
-            name for name in self.rows[0]["attacks"] if all(name in r["attacks"] for r in self.rows)
-        ]
+        first = self.rows[0]["attacks"]
+        return [name for name in first if all(name in row["attacks"] for row in self.rows)]
 
     @cached_property
-    def always_correct(self) -> NDArray[np.bool_]:
+    def always_correct(self) -> Mask:
         """The test images that every width and seed gets right."""
         return np.asarray(~np.any([broken(row, WORST)[0] for row in self.rows], axis=0))
 
@@ -83,13 +85,8 @@ class Capacity:
             record = picked(row, "space", "width", "params", "train_error", "test_error")
             record |= {f"area_{name}": area(row, broken(row, name)).mean() for name in self.attacks}
             areas = self._areas(row)
-            records.append(
-                record
-                | {
-                    "area": areas.mean(),
-                    "area_among_correct": _mean(areas[self.always_correct]),
-                }
-            )
+            among_correct = _mean(areas[self.always_correct])
+            records.append(record | {"area": areas.mean(), "area_among_correct": among_correct})
         table = _over_seeds(pd.DataFrame(records), ["space", "width", "params"])
         fits = table["train_error"] <= INTERPOLATES_BELOW
         regimes = np.where(fits, Regime.OVER.value, Regime.UNDER.value).astype(object)
@@ -111,17 +108,11 @@ class Capacity:
         for row in self.rows:
             for name in (*self.attacks, WORST):
                 is_broken, doubted = self._broken(row, name), unresolved(row, name).any(axis=(0, 2))
-                records += [
-                    {
-                        **picked(row, "space", "width", "params"),
-                        "attack": name,
-                        "epsilon": epsilon,
-                        "error_rate": is_broken[step].mean(),
-                        "error_among_correct": _mean(is_broken[step, self.always_correct]),
-                        "unreliable_seeds": np.asarray(doubted)[step],
-                    }
-                    for step, epsilon in enumerate(epsilons(row))
-                ]
+                for step, epsilon in enumerate(epsilons(row)):
+                    point = picked(row, "space", "width", "params") | {"attack": name}
+                    point |= {"epsilon": epsilon, "error_rate": is_broken[step].mean()}
+                    point["error_among_correct"] = _mean(is_broken[step, self.always_correct])
+                    records.append(point | {"unreliable_seeds": np.asarray(doubted)[step]})
         keys, frame = ["space", "width", "params", "attack", "epsilon"], pd.DataFrame(records)
         doubts = frame.groupby(keys)["unreliable_seeds"].sum().reset_index()
         return _over_seeds(frame.drop(columns="unreliable_seeds"), keys).merge(doubts)
@@ -129,78 +120,71 @@ class Capacity:
     @cached_property
     def claim(self) -> CapacityClaim | None:
         """None with a single width."""
-        widths = self.widths["width"].tolist()
-        narrow, wide = (
-            self.widths.loc[self.widths["regime"] == regime, "width"].tolist()
-            for regime in (Regime.UNDER, Regime.OVER)
-        )
+        widths, regimes = self.widths["width"], self.widths["regime"]
+        under, wide = (widths[regimes == each].tolist() for each in (Regime.UNDER, Regime.OVER))
         # A wide network that happens not to fit is no small one.
-        narrow = [width for width in narrow if width < min(wide, default=0)]
+        narrow = [width for width in under if width < min(wide, default=0)]
         by_regime = bool(narrow and wide)
         if not by_regime:
-            narrow, wide = widths[:1], widths[-1:]
+            narrow, wide = widths.head(1).tolist(), widths.tail(1).tolist()
         if narrow == wide:
             return None
-        groups = [[row for row in self.rows if row["width"] in each] for each in (narrow, wide)]
-        seeds = max(sum(row["width"] == width for row in self.rows) for width in narrow + wide)
-        overall, among_correct = (
-            self._difference(groups, images)
-            for images in (np.ones_like(self.always_correct), self.always_correct)
-        )
+        seeds = max(len(self._seeds(width)) for width in narrow + wide)
+        overall = self._difference(narrow, wide, np.ones_like(self.always_correct))
+        among_correct = self._difference(narrow, wide, self.always_correct)
         return CapacityClaim(narrow, wide, by_regime, seeds, overall, among_correct)
 
-    def _broken(self, row: Row, name: str) -> NDArray[np.bool_]:
+    @property
+    def standing(self) -> Support:
+        """How the paper's claim stands. One width leaves it undecided."""
+        return self.claim.standing if self.claim else Support.UNDECIDED
+
+    def _seeds(self, width: int) -> list[Row]:
+        return [row for row in self.rows if row["width"] == width]
+
+    def _broken(self, row: Row, name: str) -> Mask:
         """While a run gains an attack, some rows have it already. They must not look weaker."""
         return broken({**row, "attacks": self.attacks}, name)
 
-    def _areas(self, row: Row, with_doubted: bool = False) -> NDArray[np.float64]:
+    def _areas(self, row: Row, with_doubted: bool = False) -> Floats:
         is_broken = self._broken(row, WORST)
         if with_doubted:
             is_broken |= np.logical_or.accumulate(unresolved(row, WORST).any(axis=0))
         return area(row, is_broken)
 
-    def _difference(self, groups: Sequence[Sequence[Row]], images: NDArray[np.bool_]) -> Difference:
-        """Images are paired across the groups. With several seeds, their variance is added."""
-        count = int(images.sum())
-        if count < 2:
-            return Difference(math.nan, math.nan, -math.inf, math.inf, count, False)
+    def _difference(self, narrow: list[int], wide: list[int], images: Mask) -> Difference:
+        if (count := int(images.sum())) < 2:
+            return Difference(math.nan, math.nan, -math.inf, math.inf, count)
 
-        def per_width(rows: Sequence[Row], with_doubted: bool) -> list[NDArray[np.float64]]:
-            """Each shaped (seeds, images)."""
+        def areas(widths: list[int], with_doubted: bool = False) -> list[Floats]:
             return [
-                np.array(
-                    [self._areas(r, with_doubted)[images] for r in rows if r["width"] == width]
-                )
-                for width in sorted({row["width"] for row in rows})
+                np.array([self._areas(row, with_doubted)[images] for row in self._seeds(width)])
+                for width in widths
             ]
 
-        def interval(doubt_narrow: bool, doubt_wide: bool) -> tuple[float, float, float, float]:
-            sides = per_width(groups[0], doubt_narrow), per_width(groups[1], doubt_wide)
-            narrow, wide = (np.mean([each.mean(axis=0) for each in side], axis=0) for side in sides)
-            parts = [((wide - narrow).var(ddof=1) / count, count - 1)]
-            scatter = [each.mean(axis=1).var(ddof=1) for s in sides for each in s if len(each) > 1]
+        found = _compare(areas(narrow), areas(wide))
+        hinges = found.high < 0 <= _compare(areas(narrow), areas(wide, with_doubted=True)).high
+        hinges |= found.low > 0 >= _compare(areas(narrow, with_doubted=True), areas(wide)).low
+        return replace(found, hinges_on_failures=hinges)
+
+
+def _compare(narrow_areas: list[Floats], wide_areas: list[Floats]) -> Difference:
+    sides = narrow_areas, wide_areas
+    narrow, wide = (np.mean([width.mean(axis=0) for width in side], axis=0) for side in sides)
+    # Each part is a variance and its degrees of freedom.
+    parts = [((wide - narrow).var(ddof=1) / len(wide), len(wide) - 1)]
+    by_seed = [(width.mean(axis=1), len(side)) for side in sides for width in side]
+    if scatter := [means.var(ddof=1) for means, _ in by_seed if len(means) > 1]:
+        for means, widths in by_seed:
             # A width that has lost its other seeds is taken to vary as the worst of the rest.
-            parts += [
-                (
-                    (each.mean(axis=1).var(ddof=1) if len(each) > 1 else max(scatter))
-                    / len(each)
-                    / len(side) ** 2,
-                    max(len(each) - 1, 1),
-                )
-                for side in sides
-                for each in side
-                if scatter
-            ]
-            variance = sum(part for part, _ in parts)
-            # Welch and Satterthwaite's degrees of freedom.
-            freedom = variance**2 / sum(part**2 / own for part, own in parts) if variance else 1
-            reach = stats.t.isf(ALPHA / 2, freedom) * math.sqrt(variance)
-            middle = wide.mean() - narrow.mean()
-            return narrow.mean(), wide.mean(), middle - reach, middle + reach
-
-        narrow, wide, low, high = interval(False, False)
-        hinges = (high < 0 <= interval(False, True)[3]) or (low > 0 >= interval(True, False)[2])
-        return Difference(narrow, wide, low, high, count, hinges)
+            spread = means.var(ddof=1) if len(means) > 1 else max(scatter)
+            parts.append((spread / len(means) / widths**2, max(len(means) - 1, 1)))
+    variance = sum(part for part, _ in parts)
+    # Welch and Satterthwaite's degrees of freedom.
+    freedom = variance**2 / sum(part**2 / own for part, own in parts) if variance else 1
+    reach = stats.t.isf(ALPHA / 2, freedom) * math.sqrt(variance)
+    middle = wide.mean() - narrow.mean()
+    return Difference(narrow.mean(), wide.mean(), middle - reach, middle + reach, len(wide))
 
 
 def _mean(values: NDArray[np.generic]) -> float:

@@ -71,21 +71,15 @@ def curve_table(rows: Collection[Row]) -> pd.DataFrame:
 
 def _points(row: Row) -> Iterator[dict[str, Any]]:
     model = picked(row, "space", "width", "params", "repeat", "norm")
+    model["images"] = row["test_images"]
     worst = broken(row, WORST).mean(axis=1)
     for attack in row["attacks"]:
         errors, flags = broken(row, attack).mean(axis=1), unresolved(row, attack)
         for budget, epsilon in enumerate(epsilons(row)):
             doubted = int(flags[:, budget].any(axis=0).sum())
-            point = {
-                **model,
-                "attack": str(attack),
-                "epsilon": epsilon,
-                "images": row["test_images"],
-                "error_rate": errors[budget],
-                "worst_error_rate": worst[budget],
-                "reliable": not doubted,
-                "unresolved": doubted,
-            }
+            point = model | {"attack": str(attack), "epsilon": epsilon}
+            point |= {"error_rate": errors[budget], "worst_error_rate": worst[budget]}
+            point |= {"reliable": not doubted, "unresolved": doubted}
             for position, indicator in enumerate(Indicator):
                 point[indicator] = int(flags[position, budget].sum())
                 point[f"{indicator}_fired"] = fired(row, indicator)[budget]

@@ -27,9 +27,8 @@ def test_the_censored_fit_equals_a_naive_one(seed):
 
     first, second = np.where(logs < limit, np.exp(logs), np.inf)
     expected = np.exp(optimize.minimize(deviance, [8, 0, 0]).x[1])
-    assert paired_ratio(first, second, np.full(60, 5000.0), np.arange(60)).value == pytest.approx(
-        expected, rel=1e-3
-    )
+    ratio = paired_ratio(first, second, np.full(60, 5000.0), np.arange(60))
+    assert ratio.tn_ratio == pytest.approx(expected, rel=1e-3)
 
 
 def test_known_effects_are_found_and_ranked_through_heavy_censoring():

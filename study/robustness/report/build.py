@@ -1,5 +1,6 @@
 """Builds the report of some robustness runs."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ import pandas as pd
 
 from study.reporting.drawing import report_style
 from study.reporting.folder import write_report_files
-from study.reporting.page import file_name, picture_files, render, table_files
+from study.reporting.page import file_name, render, report_files
 from study.robustness.capacity import INTERPOLATES_BELOW
 from study.robustness.curves import curve_table
 from study.robustness.records import RobustnessRun
@@ -48,29 +49,22 @@ def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
         tables=tables,
         tolerance=f"{INTERPOLATES_BELOW:.1%}",
     )
-    files = {"index.html": page.encode()}
-    files["methods.txt"] = "".join(f"{wording.methods(space)}\n" for space in spaces).encode()
-    files |= table_files(report_tables(spaces), _LATEX_COLUMNS)
+    figures = {}
     for number, (name, own) in enumerate(pictures.items(), start=1):
-        files |= picture_files({f"{number}-{file_name(name)}-{kind}": own[kind] for kind in own})
+        figures |= {f"{number}-{file_name(name)}-{kind}": own[kind] for kind in own}
+    methods = map(wording.methods, spaces)
+    files = report_files(page, methods, report_tables(spaces), _LATEX_COLUMNS, figures)
     write_report_files(out, files, folders)
     return Report(out / "index.html", spaces, notices)
 
 
 def report_tables(spaces: Sequence[Space]) -> dict[str, pd.DataFrame]:
     """By file name."""
-    parts = [
-        {
-            "regimes": space.capacity.widths,
-            "security": space.capacity.curves,
-            "curves": curve_table(space.capacity.rows),
-            "verdicts": tables.verdict_frame(space.capacity),
-        }
-        for space in spaces
-    ]
-    return {
-        name: pd.concat(
-            own[name].assign(space=s.name) for own, s in zip(parts, spaces, strict=True)
-        )
-        for name in (_LATEX_COLUMNS if spaces else ())
-    }
+    parts = defaultdict(list)
+    for space in spaces:
+        capacity = space.capacity
+        own = {"regimes": capacity.widths, "security": capacity.curves}
+        own |= {"curves": curve_table(capacity.rows), "verdicts": tables.verdict_frame(capacity)}
+        for name, table in own.items():
+            parts[name].append(table.assign(space=space.name))
+    return {name: pd.concat(frames) for name, frames in parts.items()}

@@ -9,23 +9,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from study.reporting.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    RED,
-    REGIME_COLOURS,
-    Picture,
-    log_scale,
-    panels,
-    saved,
-    short,
-)
+from study.reporting.colours import BLUE, GREEN, GREY, ORANGE, RED, REGIME_COLOURS
+from study.reporting.drawing import Picture, log_scale, panels, saved, short
 from study.robustness.capacity import Capacity
 from study.robustness.curves import WORST, broken, epsilons
 from study.robustness.report.spaces import Space
-from study.robustness.report.wording import ATTACKS, NORMS
+from study.robustness.report.wording import ATTACKS, norm_name
 from study.robustness.rows import WidthKey
 
 
@@ -45,9 +34,8 @@ def _capacity_figure(capacity: Capacity) -> Picture:
     _against_parameters(axes, capacity, "Clean error")
     point = capacity.interpolation_point
     where = f"at {point:,.0f} parameters" if point else "not among these widths"
-    return saved(
-        figure, f"Training and test error. The interpolation point is {where}.{_bands(capacity)}"
-    )
+    caption = f"Training and test error. The interpolation point is {where}.{_bands(capacity)}"
+    return saved(figure, caption)
 
 
 def _curve_figure(capacity: Capacity) -> Picture:
@@ -62,9 +50,7 @@ def _curve_figure(capacity: Capacity) -> Picture:
             _line(axes, own, "epsilon", column, colour, f"{width} ({short(own['params'].iloc[0])})")
         doubted = points[points["unreliable_seeds"] > 0]
         axes.plot(doubted["epsilon"], doubted[column], "x", color=RED, markersize=7)
-        axes.set(
-            title=title, xlabel=f"{NORMS[capacity.rows[0]['norm']]} budget", ylim=(-0.02, 1.02)
-        )
+        axes.set(title=title, xlabel=f"{norm_name(capacity)} budget", ylim=(-0.02, 1.02))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.tick_params(labelleft=axes is all_axes[0])
     all_axes[0].set_ylabel("Error")
@@ -93,13 +79,13 @@ def _area_figure(capacity: Capacity) -> Picture:
 def _sample_figure(space: Space) -> Picture | None:
     first, last = space.capacity.rows[0], space.capacity.rows[-1]
     rows = [first] if first["width"] == last["width"] else [first, last]
-    samples = [space.run.curves(WidthKey.of(row)).get("samples") for row in rows]
+    samples: list[Any] = [space.run.curves(WidthKey.of(row)).get("samples") for row in rows]
     if not all(samples):
         return None
-    shown: list[Any] = samples
     names = space.manifest["data"][first["space"]]["class_names"]
-    lines = [("Original", shown[0]["images"], [str(names[each]) for each in shown[0]["labels"]])]
-    for row, own in zip(rows, shown, strict=True):
+    labels = [str(names[each]) for each in samples[0]["labels"]]
+    lines = [("Original", samples[0]["images"], labels)]
+    for row, own in zip(rows, samples, strict=True):
         steps = (~broken(row, WORST)).sum(axis=0)
         titles = [
             f"{names[label]} at {epsilons(row)[step]:g}" if step < len(epsilons(row)) else "stands"
@@ -107,13 +93,8 @@ def _sample_figure(space: Space) -> Picture | None:
         ]
         lines.append((f"Width {row['width']}", own["examples"], titles))
     figure = Figure(figsize=(10, 1.08 * len(lines)))
-    margins = {
-        "left": 0.03,
-        "right": 0.995,
-        "bottom": 0.02,
-        "top": 1 - 0.2 / len(lines),
-        "hspace": 0.35,
-    }
+    margins = {"left": 0.03, "right": 0.995, "bottom": 0.02, "top": 1 - 0.2 / len(lines)}
+    margins["hspace"] = 0.35
     grid = figure.subplots(len(lines), len(lines[0][1]), squeeze=False, gridspec_kw=margins)
     for line_axes, (name, images, titles) in zip(grid, lines, strict=True):
         for axes, image, title in zip(line_axes, images, titles, strict=True):
@@ -130,9 +111,8 @@ def _sample_figure(space: Space) -> Picture | None:
 
 def _line(axes: Axes, table: pd.DataFrame, x: str, y: str, colour: Any, label: str) -> None:
     axes.plot(table[x], table[y], "o-", color=colour, label=label, markersize=3, linewidth=1.3)
-    axes.fill_between(
-        table[x], table[f"{y}_low"], table[f"{y}_high"], color=colour, alpha=0.13, lw=0
-    )
+    low, high = table[f"{y}_low"], table[f"{y}_high"]
+    axes.fill_between(table[x], low, high, color=colour, alpha=0.13, lw=0)
 
 
 def _against_parameters(axes: Axes, capacity: Capacity, label: str) -> None:

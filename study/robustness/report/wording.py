@@ -11,11 +11,11 @@ from study.words import counted, listed
 
 ATTACKS = {"pgd": "PGD", "autoattack": "AutoAttack", WORST: "Worst case per image"}
 NORMS = {"l2": "L2", "linf": "L∞"}
+_AUTOATTACK_PARTS = "APGD-CE, targeted APGD, targeted FAB and Square"
 
 
 def headline(capacity: Capacity) -> str:
-    claim = capacity.claim
-    standing = claim.standing if claim else Support.UNDECIDED
+    claim, standing = capacity.claim, capacity.standing
     one_seed = standing is not Support.UNDECIDED and claim and claim.seeds == 1
     return f"the paper's claim is {standing}{', on one seed' if one_seed else ''}"
 
@@ -27,10 +27,8 @@ def evidence(capacity: Capacity) -> str:
     narrow, wide = name_widths(claim.narrow), name_widths(claim.wide)
     sentences = []
     if claim.by_regime:
-        narrow, wide = (
-            f"the under-parameterized ({narrow})",
-            f"over-parameterized networks ({wide})",
-        )
+        narrow = f"the under-parameterized ({narrow})"
+        wide = f"over-parameterized networks ({wide})"
     else:
         sentences.append(
             "These widths do not lie on both sides of the interpolation point, so the narrowest and"
@@ -39,18 +37,16 @@ def evidence(capacity: Capacity) -> str:
     if claim.overall.images < FEWEST_IMAGES:
         sentences.append(f"A comparison takes {FEWEST_IMAGES} test images.")
     else:
-        sentences.append(
-            f"Under attack, the error of {wide} is {_relation(claim.overall)} that of {narrow}."
-        )
+        relation = _relation(claim.overall)
+        sentences.append(f"Under attack, the error of {wide} is {relation} that of {narrow}.")
         correct = f"{claim.among_correct.images:,} images that every width gets right"
-        sentences.append(
-            f"The {correct} are too few to set clean accuracy aside."
-            if claim.among_correct.images < FEWEST_IMAGES
-            else (
+        if claim.among_correct.images < FEWEST_IMAGES:
+            sentences.append(f"The {correct} are too few to set clean accuracy aside.")
+        else:
+            sentences.append(
                 f"On the {correct}, which sets clean accuracy aside, the wider networks' error is"
                 f" {_relation(claim.among_correct)} the narrower ones'."
             )
-        )
     if claim.overall.hinges_on_failures or claim.among_correct.hinges_on_failures:
         sentences.append("The difference could be due to images on which the attack is unreliable.")
     if claim.seeds == 1:
@@ -60,36 +56,28 @@ def evidence(capacity: Capacity) -> str:
 
 def reliability(capacity: Capacity) -> str:
     worst = capacity.curves[(capacity.curves["attack"] == WORST) & (capacity.curves["epsilon"] > 0)]
-    doubted = int((worst["unreliable_seeds"] > 0).sum())
-    sentences = [
-        f"{doubted} of {len(worst)} points are unreliable: an indicator of attack failure still"
-        " fires there, and the true error may be higher."
-        if doubted
-        else (
-            f"After mitigation, no indicator of attack failure fires at any of {len(worst)} points."
+    text = f"After mitigation, no indicator of attack failure fires at any of {len(worst)} points."
+    if doubted := int((worst["unreliable_seeds"] > 0).sum()):
+        text = (
+            f"{doubted} of {len(worst)} points are unreliable: an indicator of attack failure still"
+            " fires there, and the true error may be higher."
         )
-    ]
     if AttackName.AUTOATTACK not in capacity.attacks:
-        sentences.append("Only PGD has run on every width; AutoAttack may break more images.")
+        text += " Only PGD has run on every width; AutoAttack may break more images."
     if rejected := sum(row["rejected"] for row in capacity.rows):
-        sentences.append(f"{counted(rejected, 'example')} from AutoAttack failed the check.")
-    return " ".join(sentences)
+        text += f" {counted(rejected, 'example')} from AutoAttack failed the check."
+    return text
 
 
 def methods(space: Space) -> str:
     row, manifest = space.capacity.rows[0], space.manifest
     data = manifest["data"][row["space"]]
-    crop = (
-        f" Training used random, flipped crops of {row['crop']} pixels, and test images were"
-        " resized."
-        if row["crop"]
-        else ""
-    )
-    suite = (
-        ", and with the standard AutoAttack (APGD-CE, targeted APGD, targeted FAB and Square)"
-        if AttackName.AUTOATTACK in space.capacity.attacks
-        else ""
-    )
+    crop = suite = ""
+    if pixels := row["crop"]:
+        crops = f"random, flipped crops of {pixels} pixels"
+        crop = f" Training used {crops}, and test images were resized."
+    if AttackName.AUTOATTACK in space.capacity.attacks:
+        suite = f", and with the standard AutoAttack ({_AUTOATTACK_PARTS})"
     versions = ", ".join(f"{name} {version}" for name, version in manifest["versions"].items())
     return (
         f"{space.name}: {row['network']} networks of"
@@ -103,6 +91,10 @@ def methods(space: Space) -> str:
         f" iterate){suite}. Every example was checked again for its norm, range and label."
         f" Software: {versions}."
     )
+
+
+def norm_name(capacity: Capacity) -> str:
+    return NORMS[capacity.rows[0]["norm"]]
 
 
 def name_widths(widths: Sequence[int]) -> str:

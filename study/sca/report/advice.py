@@ -20,23 +20,17 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
     if any(verdict.unchecked for verdict in verdicts):
         yield Advice("Confirm", "Repeat the study's command before you rely on this.")
     elif any(verdict.unconfirmed for verdict in verdicts):
-        yield Advice(
-            "Confirm", "Profile with a fresh random key and text per trace before you rely on this."
-        )
+        text = "Profile with a fresh random key and text per trace before you rely on this."
+        yield Advice("Confirm", text)
     if recovered and not any(source.is_simulated for source in findings.sources):
-        yield Advice(
-            "Broken",
-            "Treat the recovered byte as broken: a better attack may need fewer traces still.",
-        )
+        text = "Treat the recovered byte as broken: a better attack may need fewer traces still."
+        yield Advice("Broken", text)
         if manifest and not manifest["settings"]["whole_key"]:
-            choice = f"{recovered[0].attack['byte']:g},all" if len(verdicts) == 1 else "all"
-            yield Advice(
-                "All bytes", f"For the whole key, repeat the command with --byte {choice}."
-            )
+            byte = f"{recovered[0].attack['byte']:g},all" if len(verdicts) == 1 else "all"
+            yield Advice("All bytes", f"For the whole key, repeat the command with --byte {byte}.")
     if any(verdict.label == Finding.LEAKS for verdict in verdicts):
-        yield Advice(
-            "Leaks", "Do not call the device safe. More attack traces may finish the recovery."
-        )
+        text = "Do not call the device safe. More attack traces may finish the recovery."
+        yield Advice("Leaks", text)
     if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
         yield from _searching_further(manifest)
     has_trends = (findings.tables["trends"]["trend"] != Trend.NEVER_RECOVERED).any()
@@ -45,19 +39,15 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
     elif recovered and findings.trials["variant"].nunique() < 4:
         yield Advice("Next", "Add --remedies all to look for a stronger attack.")
     if any(verdict.single_set for verdict in verdicts):
-        yield Advice(
-            "Sets",
-            "A new run with --attack-sets 2 gives figures that no choice of model has flattered.",
-        )
+        text = "A new run with --attack-sets 2 gives figures that no choice of model has flattered."
+        yield Advice("Sets", text)
 
 
 def _searching_further(manifest: Mapping[str, Any]) -> Iterator[Advice]:
     """The figures come from the manifest, which several sources or a plain table do not have."""
     settings = manifest.get("settings", {})
-    models, epochs = (
-        f"--{name} {2 * settings[name]}" if settings else f"more --{name}"
-        for name in ("models", "epochs")
-    )
+    models = f"--models {2 * settings['models']}" if settings else "more --models"
+    epochs = f"--epochs {2 * settings['epochs']}" if settings else "more --epochs"
     guided = " or --search optuna" if settings.get("search") == "random" else ""
     yield Advice("Try", f"Repeat the command with {models} and --remedies all.")
     yield Advice("Or", f"Try {epochs}{guided}, with another --out.")

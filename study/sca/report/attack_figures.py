@@ -5,20 +5,8 @@ import numpy as np
 from study.analysis.sources import Source
 from study.analysis.whole_key import WholeKey
 from study.records.rows import StoredModel
-from study.reporting.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    PURPLE,
-    RED,
-    Picture,
-    log_scale,
-    panels,
-    saved,
-    short,
-    strips,
-)
+from study.reporting.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, RED
+from study.reporting.drawing import Picture, legend_above, log_scale, panels, saved, short, strips
 from study.sca.comparison import method_name, methods_among, quoted_sets, strongest_by_size
 from study.sca.explanation import describe_attack
 from study.sca.migration import upgraded_description
@@ -53,17 +41,14 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     for method in methods_among(by_size):
         needed = [quoted_sets(b[method]).tn if method in b else None for b in by_size.values()]
         if any(needed):
-            values = np.array(needed, float)
-            axes.plot(
-                list(by_size), values, "o-", color=_COLOURS.get(method), label=method_name(method)
-            )
+            values, colour = np.array(needed, float), _COLOURS.get(method)
+            axes.plot(list(by_size), values, "o-", color=colour, label=method_name(method))
     log_scale(axes, "y")
     axes.set_xticks(list(by_size), map(short, by_size))
     axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(_COLOURS), frameon=False)
-    return saved(
-        figure, "The best attack of each kind. One that fails at a size has no point there."
-    )
+    caption = "The best attack of each kind. One that fails at a size has no point there."
+    return saved(figure, caption)
 
 
 def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
@@ -77,22 +62,18 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         behind, ratios = axes.twinx(), source.run.snr(row["space"])
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
-            behind.fill_between(
-                samples, np.maximum(values, 0), alpha=0.5, color=colour, label=label
-            )
+            heights = np.maximum(values, 0)
+            behind.fill_between(samples, heights, alpha=0.5, color=colour, label=label)
         axes.plot(samples, parts / (parts.max() or 1), color=BLUE, linewidth=0.9)
         axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
         axes.patch.set_visible(False)
         behind.set(ylabel="SNR", ylim=(0, None))
         behind.grid(False)
         if ratios and axes is all_axes[0]:
-            behind.legend(
-                loc="lower right", bbox_to_anchor=(1, 1), ncols=len(ratios), frameon=False
-            )
+            legend_above(behind, ncols=len(ratios), frameon=False)
     all_axes[-1].set_xlabel("Sample")
-    blind = (
-        " This one found nothing, so it shows noise." if best[0][0]["lead"] < _WORKING_LEAD else ""
-    )
+    found_nothing = best[0][0]["lead"] < _WORKING_LEAD
+    blind = " This one found nothing, so it shows noise." if found_nothing else ""
     return saved(
         figure,
         "Which samples the best networks use (blue, as a share of the peak): each one's part in the"
@@ -119,10 +100,8 @@ def key_rank_figure(whole: WholeKey) -> Picture | None:
     traces, low, high = (whole.ranks[name] for name in ("traces", "low", "high"))
     axes.fill_between(traces, low, high, color=BLUE, alpha=0.3, linewidth=0)
     axes.plot(traces, high, "o-", color=BLUE, markersize=3)
-    axes.set(
-        xlabel="Attack traces", ylabel="log2 of the rank", ylim=(-3, 131), yticks=range(0, 129, 32)
-    )
+    axes.set(xlabel="Attack traces", ylabel="log2 of the rank")
+    axes.set(ylim=(-3, 131), yticks=range(0, 129, 32))
     log_scale(axes, "x")
-    return saved(
-        figure, f"Bounds on the rank of the whole {whole.secret}, by histogram convolution."
-    )
+    caption = f"Bounds on the rank of the whole {whole.secret}, by histogram convolution."
+    return saved(figure, caption)

@@ -11,22 +11,16 @@ from study.reporting.cells import text_table
 from study.reporting.drawing import report_style
 from study.reporting.export import to_csv
 from study.reporting.folder import write_report_files
-from study.reporting.page import file_name, picture_files, render, table_files
+from study.reporting.page import file_name, render, report_files
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
 from study.sca.metrics.scores import NOTABLE_RATIO
-from study.sca.report import page_tables, wording
+from study.sca.report import page_tables, population_figures, wording
 from study.sca.report.advice import next_steps
 from study.sca.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
-from study.sca.report.findings import Findings
+from study.sca.report.findings import Findings, select
 from study.sca.report.methods import methods
 from study.sca.report.model_figures import example_figures, ge_figure
-from study.sca.report.population_figures import (
-    descent_figure,
-    regime_figure,
-    remedy_figure,
-    size_figure,
-)
 from study.sca.report.tn_table import tn_tables
 from study.sca.verdict import Verdict
 
@@ -56,28 +50,31 @@ def build_report(
 ) -> Report:
     """Without `out`, a single run's report goes into its folder, and any other into ./report."""
     sources = load_sources(paths)
-    out = out or (
-        sources[0].run.report_path if len(sources) == 1 and sources[0].run else Path("report")
-    )
+    only_run = sources[0].run if len(sources) == 1 else None
+    out = out or (only_run.report_path if only_run else Path("report"))
     findings = Findings.of(sources, rule, score)
     with report_style():
         spaces = [_space_section(findings, space) for space in findings.spaces]
-        remedies = remedy_figure(findings)
+        remedies = population_figures.remedy_figure(findings)
         targets = [_target_section(findings, *named) for named in findings.verdicts]
         key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
-    page = _render(
-        findings,
+    page = render(
+        "study.sca.report",
+        findings=findings,
         spaces=spaces,
         targets=targets,
         key_ranks=key_ranks,
         remedy_figure=remedies,
         both_scores=not findings.other_score_sizes.empty,
+        text_table=text_table,
+        side_by_side_note=SIDE_BY_SIDE_NOTE,
+        wording=wording,
+        advice=" ".join(step.text for step in next_steps(findings)),
+        methods=methods,
+        tables=page_tables,
+        explain=explain,
+        tolerance=f"{NOTABLE_RATIO - 1:.0%}",
     )
-    files = {"index.html": page.encode()}
-    files["methods.txt"] = "".join(f"{methods(source, rule)}\n" for source in sources).encode()
-    files["trials.csv"] = to_csv(
-        findings.trials.drop(columns=["regime", "fit", "run", "score"])
-    ).encode()
     tables = {name: table for name, table in findings.tables.items() if len(table)}
     pictures = {"remedies": remedies}
     pictures |= {f"key-rank-{number}": each for number, each in enumerate(key_ranks, start=1)}
@@ -85,23 +82,22 @@ def build_report(
         pictures |= {f"{kind}-{number}": section[kind] for kind in ("attacks", "attribution")}
     for number, section in enumerate(spaces, start=1):
         stem = f"{number}-{file_name(section['name'])}"
-        pictures |= {
-            f"{stem}-{kind}": section[kind] for kind in ("sizes", "regimes", "descent", "ge")
-        }
-        pictures |= {
-            f"{stem}-model{index}": each for index, each in enumerate(section["examples"], start=1)
-        }
-        tables |= {
-            f"tn/{stem}-{index}-{file_name(variant)}": table.frame()
-            for index, (variant, table) in enumerate(section["tn"].items(), start=1)
-        }
-    files |= table_files(tables, _LATEX_COLUMNS) | picture_files(pictures)
+        for kind in ("sizes", "regimes", "descent", "ge"):
+            pictures[f"{stem}-{kind}"] = section[kind]
+        for index, example in enumerate(section["examples"], start=1):
+            pictures[f"{stem}-model{index}"] = example
+        for index, (variant, table) in enumerate(section["tn"].items(), start=1):
+            tables[f"tn/{stem}-{index}-{file_name(variant)}"] = table.frame()
+    paragraphs = [methods(source, rule) for source in sources]
+    files = report_files(page, paragraphs, tables, _LATEX_COLUMNS, pictures)
+    as_loaded = findings.trials.drop(columns=["regime", "fit", "run", "score"])
+    files["trials.csv"] = to_csv(as_loaded).encode()
     write_report_files(out, files, paths)
     return Report(out / "index.html", findings)
 
 
 def _space_section(findings: Findings, space: str) -> dict[str, Any]:
-    own = findings.trials[findings.trials["space"] == space]
+    own = select(findings.trials, space=space)
     return {
         "name": space,
         "score": own["score"].iloc[0],
@@ -112,9 +108,9 @@ def _space_section(findings: Findings, space: str) -> dict[str, Any]:
         "evidence": page_tables.regime_table(findings, space),
         "good": page_tables.hyperparameter_table(findings, space, "good"),
         "regressed": page_tables.hyperparameter_table(findings, space, "regressed"),
-        "sizes": size_figure(findings, space),
-        "regimes": regime_figure(findings, space),
-        "descent": descent_figure(findings, space),
+        "sizes": population_figures.size_figure(findings, space),
+        "regimes": population_figures.regime_figure(findings, space),
+        "descent": population_figures.descent_figure(findings, space),
         "ge": ge_figure(findings, space),
         "examples": example_figures(findings, space),
     }
@@ -127,19 +123,3 @@ def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str
         "attacks": methods_figure(verdict),
         "attribution": attribution_figure(findings.source(name), verdict),
     }
-
-
-def _render(findings: Findings, **sections: Any) -> str:
-    return render(
-        "study.sca.report",
-        findings=findings,
-        **sections,
-        text_table=text_table,
-        side_by_side_note=SIDE_BY_SIDE_NOTE,
-        wording=wording,
-        advice=" ".join(step.text for step in next_steps(findings)),
-        methods=methods,
-        tables=page_tables,
-        explain=explain,
-        tolerance=f"{NOTABLE_RATIO - 1:.0%}",
-    )

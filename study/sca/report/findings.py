@@ -16,7 +16,7 @@ from study.analysis.whole_key import WholeKey, whole_keys
 from study.sca.metrics.scores import Score
 
 
-def select(table: pd.DataFrame, **values: str) -> pd.DataFrame:
+def select(table: pd.DataFrame, **values: object) -> pd.DataFrame:
     """The rows that have these values."""
     for name, value in values.items():
         table = table[table[name] == value]
@@ -79,15 +79,10 @@ class Findings:
     @cached_property
     def other_score_sizes(self) -> pd.DataFrame:
         """The size summary under the other score, where the source has both."""
-        trials = self.trials
-        swapped = trials.assign(
-            score=trials["score"].map({each: each.other.value for each in Score})
-        )
-        has_other = (
-            (scored(swapped, "tn").notna() | scored(swapped, "ge").notna())
-            .groupby(trials["space"])
-            .transform("any")
-        )
+        other = self.trials["score"].map({each: each.other.value for each in Score})
+        swapped = self.trials.assign(score=other)
+        has_result = scored(swapped, "tn").notna() | scored(swapped, "ge").notna()
+        has_other = has_result.groupby(swapped["space"]).transform("any")
         return analysis.size_summary(swapped[has_other], self.rule)
 
     @property

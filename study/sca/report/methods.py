@@ -17,64 +17,40 @@ _GATES = {
 
 def methods(source: Source, rule: RegimeRule) -> str:
     if not source.manifest:
-        return (
-            f"{source.name} is a plain table, and how it was measured is not recorded."
-            f" {rule.describe()}"
-        )
-    settings, split, data, spaces, versions = (
-        source.manifest[key] for key in ("settings", "split", "data", "spaces", "versions")
-    )
+        unknown = f"{source.name} is a plain table, and how it was measured is not recorded."
+        return f"{unknown} {rule.describe()}"
+    settings, split, data = (source.manifest[key] for key in ("settings", "split", "data"))
+    spaces, versions = source.manifest["spaces"], source.manifest["versions"]
     search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
     origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
-    strengths = {
-        f"{name} ({each['strength']:g})"
-        for space in spaces.values()
-        for name, each in space["remedies"].items()
-    }
-    tweaks = (
-        ["small changes to the models that more data hurt"]
-        if "tweaks" in settings["remedies"]
-        else []
-    )
+    regularizers = [pair for space in spaces.values() for pair in space["remedies"].items()]
+    remedies = sorted({f"{name} ({each['strength']:g})" for name, each in regularizers})
+    if "tweaks" in settings["remedies"]:
+        remedies.append("small changes to the models that more data hurt")
     roles = "for both selection and confirmation"
     if split["sets"] > 1:
         roles = f"the first {split['sets'] // 2} for selection and the rest for confirmation"
     steps = Preprocessing.from_plain(data["preprocessing"]).describe()
-    sentences = [
-        (
-            f"The traces are those of {data['name']} ({steps}; fingerprint {data['fingerprint']}),"
-            " clipped at gross outliers and standardised per sample on each profiling set."
-        ),
-        f"Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}.",
-        (
-            f"From {origin}, {settings['models']:,} models were {search} (seed {settings['seed']})"
-            f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
-        ),
-        (
-            f"Models {_GATES[settings['protocol']]} were retrained from the same initial weights on"
-            f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
-            f" {counted(settings['repeats'], 'seed')} each."
-        ),
-        f"Their remedies: {listed([*sorted(strengths), *tweaks]) or 'none'}.",
-        (
-            f"Attack traces, disjoint from these, form {counted(split['sets'], 'set')} of"
-            f" {split['set_size']:,}, {roles}."
-        ),
-        (
-            f"Each set was attacked {split['attacks']} times with {split['attack_traces']:,} traces"
-            " drawn without replacement, the same for every model."
-        ),
-        "GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2.",
-        (
-            "The verdict also weighs a Gaussian template after LDA, a correlation attack, each"
-            " network's best epoch and, given several sets, an ensemble."
-        ),
-        (
-            "A verdict needs a lead over the wrong guesses that luck gives in at most"
-            f" {FALSE_CLAIM_RATE:.0%} of studies. Unless each profiling trace has a fresh key, a"
-            " control must also show that leakage of the text does not explain it."
-        ),
-        rule.describe(),
-        f"Software: {', '.join(f'{name} {version}' for name, version in versions.items())}.",
-    ]
-    return " ".join(sentences)
+    return (
+        f"The traces are those of {data['name']} ({steps}; fingerprint {data['fingerprint']}),"
+        " clipped at gross outliers and standardised per sample on each profiling set."
+        f" Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}."
+        f" From {origin}, {settings['models']:,} models were {search} (seed {settings['seed']})"
+        f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
+        f" Models {_GATES[settings['protocol']]} were retrained from the same initial weights on"
+        f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
+        f" {counted(settings['repeats'], 'seed')} each."
+        f" Their remedies: {listed(remedies) or 'none'}."
+        f" Attack traces, disjoint from these, form {counted(split['sets'], 'set')} of"
+        f" {split['set_size']:,}, {roles}."
+        f" Each set was attacked {split['attacks']} times with {split['attack_traces']:,} traces"
+        " drawn without replacement, the same for every model."
+        " GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2."
+        " The verdict also weighs a Gaussian template after LDA, a correlation attack, each"
+        " network's best epoch and, given several sets, an ensemble."
+        " A verdict needs a lead over the wrong guesses that luck gives in at most"
+        f" {FALSE_CLAIM_RATE:.0%} of studies. Unless each profiling trace has a fresh key, a"
+        " control must also show that leakage of the text does not explain it."
+        f" {rule.describe()}"
+        f" Software: {', '.join(f'{name} {version}' for name, version in versions.items())}."
+    )

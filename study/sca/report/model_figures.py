@@ -3,45 +3,36 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from study.analysis.trends import REGRESSED, Trend
-from study.reporting.drawing import BLUE, GREY, ORANGE, Picture, log_scale, panels, saved, short
+from study.reporting.cells import records
+from study.reporting.colours import BLUE, GREY, ORANGE
+from study.reporting.drawing import Picture, log_scale, panels, saved, short
 from study.sca.explanation import describe_attack
-from study.sca.metrics.scores import (
-    CHANCE_RANK,
-    RECOVERED_BELOW,
-    Score,
-    SetResults,
-    all_sets,
-    is_attacked,
-    selection_merit,
-)
+from study.sca.metrics import scores
+from study.sca.metrics.scores import CHANCE_RANK, RECOVERED_BELOW, Score, selection_merit
 from study.sca.report.findings import Findings, select
 from study.sca.report.population_figures import size_axis, size_colours
 from study.sca.rows import BASELINE, RowKey
 
 _MOST_CURVES = 5
+_SCORE_COLOURS = {Score.LIKELIHOOD: BLUE, Score.POSTERIOR: ORANGE}
 
 
 def example_figures(findings: Findings, space: str) -> list[Picture]:
     """The paper's Figures 4 and 5: a model that more data served, and one that it did not."""
-    rows = [
-        row
-        for row in _stored_rows(findings, space)
-        if row["variant"] == BASELINE and row["repeat"] == 0
-    ]
+    rows = _stored_rows(findings, space, variant=BASELINE, repeat=0)
     trends = select(findings.tables["trends"], space=space, variant=BASELINE)
     trend_of = dict(zip(trends["model"], trends["trend"], strict=True))
     models = [row["model"] for row in sorted(rows, key=selection_merit) if row["model"] in trend_of]
-    kinds = ((Trend.HELPED, Trend.SATURATED), REGRESSED)
-    chosen = [
-        model for kind in kinds for model in [each for each in models if trend_of[each] in kind][:1]
-    ]
+    served = [model for model in models if trend_of[model] in (Trend.HELPED, Trend.SATURATED)]
+    hurt = [model for model in models if trend_of[model] in REGRESSED]
     return [
         _example(findings, [row for row in rows if row["model"] == model], trend_of[model])
-        for model in chosen or models[:1]
+        for model in (served[:1] + hurt[:1]) or models[:1]
     ]
 
 
@@ -49,17 +40,15 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
     best: dict[Any, Any] = {}
     for row in sorted(_stored_rows(findings, space), key=selection_merit):
         best.setdefault(row["model"], row)
-    curves = [
-        (row, _curves(findings, row).get("attack")) for row in list(best.values())[:_MOST_CURVES]
-    ]
-    if not any(curve for _, curve in curves):
+    shown = list(best.values())[:_MOST_CURVES]
+    curves = [(row, curve) for row in shown if (curve := _curves(findings, row).get("attack"))]
+    if not curves:
         return None
     figure, all_axes = panels(2)
     for axes, score in zip(all_axes, Score, strict=True):
         for row, curve in curves:
-            if curve:
-                label = describe_attack(row | {"space": ""}).strip().removesuffix(" traces")
-                axes.plot(curve["traces"], curve[score.column("ge")], label=label)
+            label = describe_attack(row | {"space": ""}).strip().removesuffix(" traces")
+            axes.plot(curve["traces"], curve[score.column("ge")], label=label)
         axes.axhline(RECOVERED_BELOW, color=GREY, linestyle=":", linewidth=1)
         axes.set(title=f"{score.capitalize()} score", xlabel="Attack traces", ylim=(0.9, 280))
         log_scale(axes, "x")
@@ -79,38 +68,18 @@ def _example(findings: Findings, rows: list[Any], trend: str) -> Picture:
     colours = size_colours(sizes)
     for row in rows:
         if epochs := _curves(findings, row).get("epochs"):
-            style = {
-                "color": colours[row["profiling_size"]],
-                "marker": "." if len(epochs["epoch"]) == 1 else "",
-            }
-            accuracy.plot(
-                epochs["epoch"],
-                epochs["train_accuracy"],
-                label=short(row["profiling_size"]),
-                **style,
-            )
-            accuracy.plot(
-                epochs["epoch"], epochs["val_accuracy"], linestyle="--", linewidth=1, **style
-            )
+            numbers, size = epochs["epoch"], row["profiling_size"]
+            style = {"color": colours[size], "marker": "." if len(numbers) == 1 else ""}
+            accuracy.plot(numbers, epochs["train_accuracy"], label=short(size), **style)
+            accuracy.plot(numbers, epochs["val_accuracy"], linestyle="--", linewidth=1, **style)
     accuracy.set(title="Accuracy: training, validation (dashed)", xlabel="Epoch")
     accuracy.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     if accuracy.lines:
         accuracy.legend(ncols=1 + len(sizes) // 5)
-    for score, colour in zip(Score, (BLUE, ORANGE), strict=True):
-        results = [all_sets(row, score) for row in rows]
-        for axes, means, per_set in (
-            (
-                needed,
-                [np.nan if each.tn is None else each.tn for each in results],
-                [_broken(each) for each in results],
-            ),
-            (entropy, [each.ge for each in results], [each.set_ge for each in results]),
-        ):
-            axes.plot(sizes, means, "-o", color=colour, markersize=4)
-            xs = [size for size, values in zip(sizes, per_set, strict=True) for _ in values]
-            axes.plot(
-                xs, [value for values in per_set for value in values], "_", color=colour, alpha=0.6
-            )
+    for score, colour in _SCORE_COLOURS.items():
+        results = [scores.all_sets(row, score) for row in rows]
+        _means_and_sets(needed, sizes, [(each.tn, each.set_tn) for each in results], colour)
+        _means_and_sets(entropy, sizes, [(each.ge, each.set_ge) for each in results], colour)
     budget = rows[0]["attack_traces"]
     needed.set(title="Attack traces needed", ylim=(0, budget * 1.05))
     entropy.set(title=f"Guessing entropy after {budget:,.0f} traces", ylim=(0.8, 2.2 * CHANCE_RANK))
@@ -118,12 +87,8 @@ def _example(findings: Findings, rows: list[Any], trend: str) -> Picture:
     needed.set_xlim(entropy.get_xlim())
     for axes in (needed, entropy):
         size_axis(axes, sizes)
-    entropy.legend(
-        handles=[
-            Line2D([], [], color=colour, label=score)
-            for score, colour in zip(Score, (BLUE, ORANGE), strict=True)
-        ]
-    )
+    handles = [Line2D([], [], color=each, label=score) for score, each in _SCORE_COLOURS.items()]
+    entropy.legend(handles=handles)
     return saved(
         figure,
         f"Model {rows[0]['model']}, {rows[0]['params']:,.0f} parameters, first seed. Trend:"
@@ -131,17 +96,21 @@ def _example(findings: Findings, rows: list[Any], trend: str) -> Picture:
     )
 
 
-def _broken(results: SetResults) -> list[int]:
-    return [tn for tn in results.set_tn if tn is not None]
+def _means_and_sets(axes: Axes, sizes: list[int], results: list[Any], colour: str) -> None:
+    """`results` has a mean and a value per attack set for each size. None is not drawn."""
+    means, per_set = zip(*results, strict=True)
+    axes.plot(sizes, np.array(means, float), "-o", color=colour, markersize=4)
+    by_size = zip(sizes, per_set, strict=True)
+    dashes = [(size, value) for size, values in by_size for value in values if value is not None]
+    axes.plot([size for size, _ in dashes], [y for _, y in dashes], "_", color=colour, alpha=0.6)
 
 
-def _stored_rows(findings: Findings, space: str) -> list[Any]:
-    """None of a plain table, which has no curves."""
-    own = findings.trials[findings.trials["space"] == space]
+def _stored_rows(findings: Findings, space: str, **values: Any) -> list[Any]:
+    """The attacked trainings with these values. None of a plain table, which has no curves."""
+    own = select(findings.trials, space=space)
     if findings.source(own["run"].iloc[0]).run is None:
         return []
-    rows: list[Any] = own.to_dict("records")
-    return list(filter(is_attacked, rows))
+    return list(filter(scores.is_attacked, records(select(own, **values))))
 
 
 def _curves(findings: Findings, row: Any) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 from study.analysis.outcomes import tn_text
 from study.analysis.regimes import Behaviour
 from study.analysis.regularization import ALL
-from study.reporting.cells import Cell, Table, make_table, number, records, right
+from study.reporting.cells import Cell, Table, headed_table, make_table, number, records, right, tag
 from study.sca.metrics.scores import Score, confirmation_sets
 from study.sca.report.findings import Findings, select
 from study.sca.report.tn_table import trend_cell
@@ -22,67 +22,43 @@ def verdict_figures(verdict: Verdict) -> Table:
         sets = confirmation_sets(verdict.attack, score)
         name = "likelihood" if score is Score.LIKELIHOOD else "posterior (the paper's)"
         pooled = score.of(verdict.attack, "pooled_rank")
-        rows.append(
-            [
-                name,
-                right(sets.tn_text()),
-                number(sets.ge, 1),
-                right(f"{sets.broken} of {len(sets.set_tn)}"),
-                right(f"{pooled:g}"),
-            ]
-        )
+        broken = right(f"{sets.broken} of {len(sets.set_tn)}")
+        rows.append([name, right(sets.tn_text()), number(sets.ge, 1), broken, right(f"{pooled:g}")])
     budget = f"GE after {verdict.confirmation.budget:,}"
     return make_table(["Score", "Traces needed", budget, "Sets broken", "Rank, sets pooled"], rows)
 
 
 def trend_table(findings: Findings, space: str) -> Table:
-    rows = select(findings.tables["trends"], space=space, variant=BASELINE).sort_values(
-        ["params", "model"]
-    )
-    lines = [
-        [
-            right(str(row["model"])),
-            trend_cell(row),
-            Cell(row["regime_path"], "tight"),
-            row["explanation"],
-        ]
-        for row in records(rows)
-    ]
-    return make_table(
-        [
-            "Model",
-            "More data",
-            "Regime as data grows",
-            "The paper's explanation (its steps 8 and 9)",
-        ],
-        lines,
+    rows = select(findings.tables["trends"], space=space, variant=BASELINE)
+    return headed_table(
+        {
+            "Model": right(str(row["model"])),
+            "More data": trend_cell(row),
+            "Regime as data grows": Cell(row["regime_path"], "tight"),
+            "The paper's explanation (its steps 8 and 9)": row["explanation"],
+        }
+        for row in records(rows.sort_values(["params", "model"]))
     )
 
 
 def remedy_table(findings: Findings, overall: bool) -> Table:
+    """The regularizers over all regimes, or else by their baseline's regime."""
     table = findings.tables["regularization"]
     several = table["space"].nunique() > 1
-    lines = [
-        [
-            *([row["space"]] if several else []),
-            *([] if overall else [Cell(row["regime"], row["regime"])]),
-            row["variant"],
-            *(number(row[name]) for name in ("models", "pairs", "keys_gained", "keys_lost")),
-            right(ratio_text(row)),
-            Cell(row["effect"], row["effect"]),
-            right(f"{row['regime_down']} down, {row['regime_up']} up"),
-        ]
+    return headed_table(
+        {
+            **({"Space": row["space"]} if several else {}),
+            **({} if overall else {"Baseline's regime": tag(row["regime"])}),
+            "Remedy": row["variant"],
+            "Models": number(row["models"]),
+            "Pairs": number(row["pairs"]),
+            "Keys gained": number(row["keys_gained"]),
+            "Keys lost": number(row["keys_lost"]),
+            "TN ratio (95%)": right(ratio_text(row)),
+            "Effect": tag(row["effect"]),
+            "Regime shifts": right(f"{row['regime_down']} down, {row['regime_up']} up"),
+        }
         for row in records(table[(table["regime"] == ALL) == overall])
-    ]
-    header = [
-        *(["Space"] if several else []),
-        *([] if overall else ["Baseline's regime"]),
-        "Remedy",
-        "Models",
-        "Pairs",
-    ]
-    return make_table(
-        [*header, "Keys gained", "Keys lost", "TN ratio (95%)", "Effect", "Regime shifts"], lines
     )
 
 
@@ -109,34 +85,24 @@ def tweak_table(findings: Findings) -> Table:
 
 
 def regime_table(findings: Findings, space: str) -> Table:
-    rows = select(findings.tables["regimes"], space=space, variant=BASELINE).sort_values(
-        ["params", "model", "profiling_size"]
-    )
+    rows = select(findings.tables["regimes"], space=space, variant=BASELINE)
+    rows = rows.sort_values(["params", "model", "profiling_size"])
     rows = rows.drop_duplicates(["model", "profiling_size"]).fillna({"regime": "", "behaviour": ""})
-    lines = [
-        [
-            right(str(row["model"])),
-            number(row["params"]),
-            number(row["profiling_size"]),
-            Cell(row["regime"], row["regime"]),
-            row["evidence"],
-            row["behaviour"],
-        ]
-        for row in records(rows)
-    ]
+    lines = []
+    for row in records(rows):
+        model = right(str(row["model"])), number(row["params"]), number(row["profiling_size"])
+        lines.append([*model, tag(row["regime"]), row["evidence"], row["behaviour"]])
     return make_table(["Model", "Parameters", "Size", "Regime", "Evidence", "Behaviour"], lines)
 
 
 def interpolation_table(findings: Findings) -> Table:
     def estimate(row: Any) -> str:
-        if math.isnan(row["smallest_fitting"]):
-            return f"none fits, up to {row['largest_below']:,.0f} parameters"
+        below, fitting = row["largest_below"], row["smallest_fitting"]
+        if math.isnan(fitting):
+            return f"none fits, up to {below:,.0f} parameters"
         if math.isnan(row["estimate"]):
-            return f"at most {row['smallest_fitting']:,.0f} parameters"
-        return (
-            f"about {row['estimate']:,.0f} parameters ({row['largest_below']:,.0f} to"
-            f" {row['smallest_fitting']:,.0f})"
-        )
+            return f"at most {fitting:,.0f} parameters"
+        return f"about {row['estimate']:,.0f} parameters ({below:,.0f} to {fitting:,.0f})"
 
     lines = [
         [row["space"], number(row["profiling_size"]), number(row["models"]), estimate(row)]
@@ -159,38 +125,22 @@ def behaviour_table(findings: Findings) -> Table:
 
 def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
     rows = select(findings.tables["hyperparameters"], space=space, outcome=outcome)
-    varies = 0 < rows["with_outcome"].sum() < rows["models"].sum()
-    lines = []
-    for name, own in (
-        rows.sort_values("p_value", kind="stable").groupby("hyperparameter", sort=False)
-        if varies
-        else ()
-    ):
-        shares = " · ".join(
-            f"{row['value']}: {row['with_outcome']}/{row['models']}" for row in records(own)
-        )
+    if not 0 < rows["with_outcome"].sum() < rows["models"].sum():
+        return make_table([], [])
+    by_evidence, lines = rows.sort_values("p_value", kind="stable"), []
+    for name, own in by_evidence.groupby("hyperparameter", sort=False):
+        shares = [f"{row['value']}: {row['with_outcome']}/{row['models']}" for row in records(own)]
         p_value = own["p_value"].iloc[0]
-        lines.append(
-            [
-                str(name),
-                shares,
-                Cell(
-                    "" if math.isnan(p_value) else f"{p_value:.2g}",
-                    "right helps" if own["significant"].iloc[0] else "right muted",
-                ),
-            ]
-        )
-    return make_table(
-        ["Hyperparameter", f"{outcome.capitalize()} models, out of those with each value", "p"],
-        lines,
-    )
+        style = "right helps" if own["significant"].iloc[0] else "right muted"
+        test = Cell("" if math.isnan(p_value) else f"{p_value:.2g}", style)
+        lines.append([str(name), " · ".join(shares), test])
+    heading = f"{outcome.capitalize()} models, out of those with each value"
+    return make_table(["Hyperparameter", heading, "p"], lines)
 
 
 def observation_table(findings: Findings) -> Table:
-    lines = [
-        [row["observation"], Cell(row["standing"], row["standing"]), row["evidence"]]
-        for row in records(findings.tables["observations"])
-    ]
+    rows = records(findings.tables["observations"])
+    lines = [[row["observation"], tag(row["standing"]), row["evidence"]] for row in rows]
     return make_table(["The paper observes", "Here", "Numbers"], lines)
 
 

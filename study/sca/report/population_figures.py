@@ -1,5 +1,6 @@
 """Figures that show all models of a space, or all remedies."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,18 +13,8 @@ from matplotlib.lines import Line2D
 from study.analysis.outcomes import column
 from study.analysis.trends import REGRESSED, Trend
 from study.records.rows import Status
-from study.reporting.drawing import (
-    BLUE,
-    GREEN,
-    GREY,
-    RED,
-    REGIME_COLOURS,
-    Picture,
-    log_scale,
-    panels,
-    saved,
-    short,
-)
+from study.reporting.colours import BLUE, GREEN, GREY, RED, REGIME_COLOURS
+from study.reporting.drawing import Picture, legend_above, log_scale, panels, saved, short
 from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE
 
@@ -34,42 +25,36 @@ _MOST_BINS = 8
 _MEDIAN_FROM = 20
 _MOST_REMEDIES = 40
 _FEWEST_PER_BIN = 3
+_TREND_GROUPS = {
+    "helped or saturated": ((Trend.HELPED, Trend.SATURATED), BLUE),
+    "worse at some size": (REGRESSED, RED),
+    "neither": ((Trend.INCONCLUSIVE, Trend.NEVER_RECOVERED), GREY),
+}
 
 
 def size_figure(findings: Findings, space: str) -> Picture | None:
     cells, trends = (_baselines(findings.tables[name], space) for name in ("sizes", "trends"))
-    cells = cells.merge(
-        trends[["model", "trend"]].astype({"model": cells["model"].dtype}), on="model"
-    )
+    trend_by_model = trends[["model", "trend"]].astype({"model": cells["model"].dtype})
+    cells = cells.merge(trend_by_model, on="model")
     budget = _baselines(findings.attacked, space)["budget"].max()
     if not np.isfinite(cells["tn"].astype(float)).any():
         return None
     figure, (axes,) = panels(1)
     cells["shown"] = cells["tn"].clip(upper=budget * _OFF_SCALE)
-    kinds = {
-        "helped or saturated": ([Trend.HELPED, Trend.SATURATED], BLUE),
-        "worse at some size": (REGRESSED, RED),
-    }
-    kinds["neither"] = ([Trend.INCONCLUSIVE, Trend.NEVER_RECOVERED], GREY)
-    opacity = _opacity(len(trends))
-    handles = []
-    for label, (members, colour) in kinds.items():
+    opacity, handles = _opacity(len(trends)), []
+    for label, (members, colour) in _TREND_GROUPS.items():
         own = cells[cells["trend"].isin(members)]
-        lines = [
-            rows.to_numpy(float) for _, rows in own.groupby("model")[["profiling_size", "shown"]]
-        ]
-        if lines:
+        points = own[["profiling_size", "shown"]].astype(float)
+        if lines := [rows.to_numpy() for _, rows in points.groupby(own["model"])]:
             axes.add_collection(LineCollection(lines, colors=colour, alpha=opacity, linewidths=1.3))
-            axes.plot(
-                own["profiling_size"], own["shown"], "o", color=colour, alpha=opacity, markersize=3
-            )
+            axes.plot(*points.to_numpy().T, "o", color=colour, alpha=opacity, markersize=3)
             handles.append(Line2D([], [], color=colour, label=f"{label} ({len(lines)})"))
     if len(trends) >= _MEDIAN_FROM:
         medians = cells.groupby("profiling_size")["shown"].quantile(0.5, interpolation="higher")
         handles += axes.plot(medians, color="black", linewidth=2.5, label="median")
     _tn_axis(axes, budget)
     size_axis(axes, cells["profiling_size"])
-    axes.legend(handles=handles, ncols=4, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    legend_above(axes, handles=handles, ncols=4, borderaxespad=0)
     return saved(
         figure,
         "Attack traces needed against profiling traces, a line per swept model, without remedies.",
@@ -78,54 +63,39 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
 
 def regime_figure(findings: Findings, space: str) -> Picture | None:
     rows = _baselines(findings.trials, space).assign(recovered=findings.attacked["recovered"])
-    rows = rows[rows["regime"].notna() & column(rows, "params").notna()].drop_duplicates(
-        ["model", "profiling_size"]
-    )
+    rows = rows[rows["regime"].notna() & column(rows, "params").notna()]
+    rows = rows.drop_duplicates(["model", "profiling_size"])
     if rows.empty:
         return None
     figure, (axes,) = panels(1)
     sizes = np.sort(rows["profiling_size"].unique())
     levels = np.arange(len(sizes))
+    rows["level"] = np.searchsorted(sizes, rows["profiling_size"])
     # Many models at one size would hide each other on a single line.
-    spread = np.random.default_rng(0).uniform(-0.22, 0.22, len(rows)) * (
-        rows["model"].nunique() > 30
-    )
-    rows["level"] = np.searchsorted(sizes, rows["profiling_size"]) + spread
+    if rows["model"].nunique() > 30:
+        rows["level"] += np.random.default_rng(0).uniform(-0.22, 0.22, len(rows))
+    dots: Any = {"marker": "o", "linestyle": "", "markersize": 7 if len(rows) < 150 else 3.5}
     for (regime, failed), own in rows.groupby(["regime", rows["recovered"].eq(False)]):
         colour = REGIME_COLOURS[str(regime)]
         face = "none" if failed else colour
-        axes.plot(
-            own["params"],
-            own["level"],
-            "o",
-            color=colour,
-            markerfacecolor=face,
-            markersize=7 if len(rows) < 150 else 3.5,
-        )
+        axes.plot(own["params"], own["level"], color=colour, markerfacecolor=face, **dots)
     handles = [
         Line2D([], [], marker="o", linestyle="", color=colour, label=name)
         for name, colour in REGIME_COLOURS.items()
     ]
-    handles += axes.plot(
-        sizes, levels, ":|", color=GREY, markersize=14, label="one parameter per trace"
-    )
+    label = "one parameter per trace"
+    handles += axes.plot(sizes, levels, ":|", color=GREY, markersize=14, label=label)
     points = select(findings.tables["interpolation"], space=space).dropna(subset="estimate")
     if len(points):
         heights = np.searchsorted(sizes, points["profiling_size"])
-        handles += axes.plot(
-            points["estimate"],
-            heights,
-            "--D",
-            color="black",
-            markersize=4,
-            linewidth=1,
-            label="interpolation point",
-        )
+        style: Any = {"color": "black", "markersize": 4, "linewidth": 1}
+        label = "interpolation point"
+        handles += axes.plot(points["estimate"], heights, "--D", label=label, **style)
     log_scale(axes, "x")
-    step = -(-len(sizes) // _MOST_TICKS)
+    step = math.ceil(len(sizes) / _MOST_TICKS)
     axes.set_yticks(levels[::step], [short(size) for size in sizes[::step]])
     axes.set(xlabel="Parameters", ylabel="Profiling traces", ylim=(-0.5, len(sizes) - 0.5))
-    axes.legend(handles=handles, ncols=5, loc="lower right", bbox_to_anchor=(1, 1), borderaxespad=0)
+    legend_above(axes, handles=handles, ncols=5, borderaxespad=0)
     return saved(
         figure,
         "The regime of each model at each size, without remedies. A hollow point did not recover"
@@ -140,12 +110,9 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
     measures = {
         "Training error": 1 - column(rows, "train_accuracy"),
         "Validation loss": column(rows, "val_loss"),
-        "Attack traces needed": (
-            effort.clip(upper=budget * _OFF_SCALE).where(
-                effort.notna() & bool(effort.lt(np.inf).any())
-            )
-        ),
     }
+    if effort.lt(np.inf).any():
+        measures["Attack traces needed"] = effort.clip(upper=budget * _OFF_SCALE)
     measures = {title: values for title, values in measures.items() if values.notna().any()}
     if not measures or column(rows, "params").nunique() < 2:
         return None
@@ -164,9 +131,8 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
             axes.set_ylim(-0.03, 1.03)
         axes.set(title=title, xlabel="Parameters", ylabel="")
     handles = [Line2D([], [], color=colour, label=short(size)) for size, colour in colours.items()]
-    all_axes[0].legend(
-        handles=handles, title="Profiling traces", title_fontsize=8, ncols=1 + len(colours) // 5
-    )
+    columns = 1 + len(colours) // 5
+    all_axes[0].legend(handles=handles, title="Profiling traces", title_fontsize=8, ncols=columns)
     return saved(
         figure,
         "Points are trainings without remedies, and lines their medians by parameter count. Larger"
@@ -179,9 +145,8 @@ def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
     axes.plot(points["params"], points["value"], "o", color=colour, markersize=3.5, alpha=opacity)
     count = min(_MOST_BINS, points["params"].nunique() // _FEWEST_PER_BIN)
     if count > 1:
-        bins = pd.qcut(
-            points["params"].rank(method="dense"), count, labels=False, duplicates="drop"
-        )
+        ranks = points["params"].rank(method="dense")
+        bins = pd.qcut(ranks, count, labels=False, duplicates="drop")
         # Never between two values, since one may stand for an unrecovered key.
         medians = points.groupby(bins)[["params", "value"]].quantile(0.5, interpolation="higher")
         axes.plot(medians["params"], medians["value"], color=colour)
@@ -217,14 +182,13 @@ def remedy_figure(findings: Findings) -> Picture | None:
 def size_colours(sizes: Any) -> dict[Any, Any]:
     """Darker for more traces."""
     ordered = sorted(set(sizes))
-    return dict(
-        zip(ordered, colormaps["viridis"](np.linspace(0.8, 0.05, len(ordered))), strict=True)
-    )
+    shades = colormaps["viridis"](np.linspace(0.8, 0.05, len(ordered)))
+    return dict(zip(ordered, shades, strict=True))
 
 
 def size_axis(axes: Axes, sizes: Any) -> None:
     ordered = sorted(set(sizes))
-    ticks = ordered[:: -(-len(ordered) // _MOST_TICKS)]
+    ticks = ordered[:: math.ceil(len(ordered) / _MOST_TICKS)]
     axes.set_xticks(ticks, [short(size) for size in ticks])
     axes.set_xlabel("Profiling traces")
 
@@ -235,15 +199,8 @@ def _tn_axis(axes: Axes, budget: float) -> None:
     log_scale(axes, "y")
     axes.axhspan(budget * 1.05, budget * _OFF_SCALE**1.6, color="#f1f2f4", zorder=0.8)
     axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= budget])
-    axes.text(
-        0.01,
-        0.995,
-        "key not recovered",
-        transform=axes.transAxes,
-        va="top",
-        color="#5b6472",
-        fontsize=7.5,
-    )
+    style: Any = {"va": "top", "color": "#5b6472", "fontsize": 7.5}
+    axes.text(0.01, 0.995, "key not recovered", transform=axes.transAxes, **style)
     axes.set_ylabel("Attack traces needed (TN)")
 
 

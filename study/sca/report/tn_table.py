@@ -37,9 +37,8 @@ def tn_tables(findings: Findings, space: str) -> dict[str, Table]:
     sizes, lines = _lines(findings, space, is_brief=False)
     rows = defaultdict(list)
     for line in sorted(lines, key=lambda line: line.variant != BASELINE):
-        rows[line.variant].append(
-            [right(str(line.model)), number(line.params), *line.cells, line.trend]
-        )
+        model = right(str(line.model)), number(line.params)
+        rows[line.variant].append([*model, *line.cells, line.trend])
     header = ["Model", "Parameters", *sizes, "More data"]
     return {variant: make_table(header, own) for variant, own in rows.items()}
 
@@ -57,10 +56,8 @@ def brief_tn_table(findings: Findings, space: str) -> tuple[list[list[str]], str
     trials = select(findings.trials, space=space)
     screen, swept = trials[trials["screening"]], trials.loc[~trials["screening"], "model"].nunique()
     statuses = screen.loc[screen["status"] != Status.OK, "status"].value_counts()
-    facts = [
-        f"{counted(len(screen), 'model')} screened",
-        *(f"{n} {s}" for s, n in statuses.items()),
-    ]
+    facts = [f"{counted(len(screen), 'model')} screened"]
+    facts += [f"{count} {status}" for status, count in statuses.items()]
     facts += [f"{swept} swept"] if swept else []
     facts += [f"the best {len(best)} of {len(lines)} lines shown"] if len(best) < len(lines) else []
     return table, (
@@ -77,9 +74,8 @@ def _lines(findings: Findings, space: str, is_brief: bool) -> tuple[list[str], l
         return {tuple(row[n] for n in names): row for row in records(select(table, space=space))}
 
     summary = findings.tables["sizes"].sort_values(["params", "model"])
-    cells = indexed(
-        summary[~summary["variant"].isin(list(Tweak))], "model", "variant", "profiling_size"
-    )
+    summary = summary[~summary["variant"].isin(list(Tweak))]
+    cells = indexed(summary, "model", "variant", "profiling_size")
     others = indexed(findings.other_score_sizes, "model", "variant", "profiling_size")
     trends = indexed(findings.tables["trends"], "model", "variant")
     sizes, lines = sorted({size for *_, size in cells}), []
@@ -106,9 +102,8 @@ def _tn_cell(cell: Any, other: Any, is_brief: bool) -> Cell:
 
     notes = []
     if 0 < cell["seeds_recovered"] < cell["seeds"]:
-        notes = [
-            f"{cell['seeds_recovered']} of {cell['seeds']} seeds, best {tn_text(cell['best_tn'])}"
-        ]
+        best = tn_text(cell["best_tn"])
+        notes = [f"{cell['seeds_recovered']} of {cell['seeds']} seeds, best {best}"]
     elif math.isfinite(cell["tn_high"]) and not is_brief:
         notes = [f"[{cell['tn_low']:,.0f}, {cell['tn_high']:,.0f}]"]
     if other and (not is_brief or NOTABLE_RATIO * other["tn"] < cell["tn"]):

@@ -1,7 +1,7 @@
 """The report's sentences, most of them for its first screen."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -37,38 +37,39 @@ _TREND_WORDS = {
 
 def notices(sources: Sequence[Source]) -> list[str]:
     """What a reader must know before trusting anything else."""
-    notes = []
-    for source in sources:
-        name = f"{source.name}: " if len(sources) > 1 else ""
-        if source.is_simulated:
-            notes.append(
-                f"{name}These traces are simulated, and say nothing about a real device. For real"
-                " ones, give the study --data FILE."
-            )
-        notes += [name + note for note in source.manifest.get("data", {}).get("notes", ())]
-        if source.is_unfinished:
-            notes.append(
-                f"{name}The study is unfinished. The trainings to come may break what these did"
-                " not."
-            )
-        notes += [name + note for note in source.damage.notes()]
-        if source.run and holds_key_bytes(source.run.folder):
-            notes.append(
-                f"{name}This run's study.json holds the attacked key bytes. Repeat the study's"
-                " command, which removes them, before you hand the run on."
-            )
-        failed = sum(row["status"] == Status.FAILED for row in source.auxiliary_rows)
-        if failed := failed + (source.trials["status"] == Status.FAILED).sum():
-            notes.append(
-                f"{name}{counted(failed, 'training')} crashed. Crashes count neither for nor"
-                " against the device. Repeat the study's command."
-            )
-        if (source.trials.get("search", source.trials["status"]) == "optuna").any():
-            notes.append(
-                f"{name}Optuna chose these models. A guided sample does not support the paper's"
-                " statements about random models."
-            )
-    return notes
+    return [
+        f"{source.name}: {note}" if len(sources) > 1 else note
+        for source in sources
+        for note in _notices(source)
+    ]
+
+
+def _notices(source: Source) -> Iterator[str]:
+    if source.is_simulated:
+        yield (
+            "These traces are simulated, and say nothing about a real device. For real ones, give"
+            " the study --data FILE."
+        )
+    yield from source.manifest.get("data", {}).get("notes", ())
+    if source.is_unfinished:
+        yield "The study is unfinished. The trainings to come may break what these did not."
+    yield from source.damage.notes()
+    if source.run and holds_key_bytes(source.run.folder):
+        yield (
+            "This run's study.json holds the attacked key bytes. Repeat the study's command, which"
+            " removes them, before you hand the run on."
+        )
+    statuses = [*source.trials["status"], *(row["status"] for row in source.auxiliary_rows)]
+    if failed := statuses.count(Status.FAILED):
+        yield (
+            f"{counted(failed, 'training')} crashed. Crashes count neither for nor against the"
+            " device. Repeat the study's command."
+        )
+    if (column(source.trials, "search") == "optuna").any():
+        yield (
+            "Optuna chose these models. A guided sample does not support the paper's statements"
+            " about random models."
+        )
 
 
 def attacked(findings: Findings) -> str:
@@ -77,22 +78,15 @@ def attacked(findings: Findings) -> str:
 
 def _attacked(source: Source) -> str:
     trials = source.trials
-    models = len(trials[["space", "model"]].drop_duplicates())
-    work = (
-        f"{counted(len(trials), 'training')} of {counted(models, 'model')} from"
-        f" {listed(trials['space'].unique())}, on {_span(trials['profiling_size'])} profiling"
-        " traces"
-    )
+    models, sizes = counted(_count_models(trials), "model"), _span(trials["profiling_size"])
+    work = f"{counted(len(trials), 'training')} of {models} from {listed(trials['space'].unique())}"
+    work += f", on {sizes} profiling traces"
     if not source.manifest:
         return f"The table holds {work}."
-    data = source.manifest["data"]
-    targets = {
-        key_name(space["leakage"], space["byte"]) for space in source.manifest["spaces"].values()
-    }
-    return (
-        f"{listed(sorted(targets)).capitalize()} of {data['name']} ({data['samples']:,} samples"
-        f" per trace), with {work}."
-    )
+    data, spaces = source.manifest["data"], source.manifest["spaces"].values()
+    targets = listed(sorted({key_name(space["leakage"], space["byte"]) for space in spaces}))
+    traces = f"{data['name']} ({data['samples']:,} samples per trace)"
+    return f"{targets.capitalize()} of {traces}, with {work}."
 
 
 def quoted(verdict: Verdict) -> str:
@@ -105,18 +99,15 @@ def quoted(verdict: Verdict) -> str:
 
 
 def associations(findings: Findings, space: str) -> str:
-    table = findings.tables["hyperparameters"]
-    rows = table[(table["space"] == space) & table["significant"]]
-    sentences = []
-    for (outcome, name), own in rows.groupby(["outcome", "hyperparameter"], sort=False):
-        top, bottom = (own.sort_values("share").iloc[index] for index in (-1, 0))
-        sentences.append(
-            f"With {name} {top['value']}, {top['share']:.0%} of models"
-            f" {'are good' if outcome == 'good' else 'got worse'}; with {bottom['value']},"
-            f" {bottom['share']:.0%}."
-        )
-    if table.loc[table["space"] == space, "p_value"].isna().all():
+    table = select(findings.tables["hyperparameters"], space=space)
+    if table["p_value"].isna().all():
         return "The models of a guided search are not independent, so nothing is tested."
+    significant, sentences = table[table["significant"]], []
+    for (outcome, name), own in significant.groupby(["outcome", "hyperparameter"], sort=False):
+        top, bottom = (own.sort_values("share").iloc[index] for index in (-1, 0))
+        verb = "are good" if outcome == "good" else "got worse"
+        most = f"With {name} {top['value']}, {top['share']:.0%} of models {verb}"
+        sentences.append(f"{most}; with {bottom['value']}, {bottom['share']:.0%}.")
     return " ".join(sentences) or "No hyperparameter stands out beyond chance among these models."
 
 
@@ -188,15 +179,11 @@ def _more_data(findings: Findings, spaces: list[str]) -> str:
             "Unknown: no model has attack results of the variant baseline at two profiling sizes."
         )
     counts = trends["trend"].value_counts()
-    parts = [
-        f"{counts[trend]:,} {words}" for trend, words in _TREND_WORDS.items() if trend in counts
-    ]
+    parts = [f"{counts[each]:,} {words}" for each, words in _TREND_WORDS.items() if each in counts]
     sentences = [f"Of {counted(len(trends), 'model')} trained at several sizes, {listed(parts)}."]
     if passing := int((trends["trend"].isin(REGRESSED) & trends["ends_better"]).sum()):
-        sentences.append(
-            f"Despite a setback, {counted(passing, 'model')} ended better than at the smallest"
-            " size."
-        )
+        models = counted(passing, "model")
+        sentences.append(f"Despite a setback, {models} ended better than at the smallest size.")
     effects = _of_spaces(findings, "data_effect", spaces).dropna(subset="low")
     if len(spaces) == 1:
         sentences.append(data_effect(findings, spaces[0]))
@@ -219,13 +206,10 @@ def _remedies(findings: Findings, spaces: list[str]) -> str:
     rows = rows[rows["space"].isin([ALL, *spaces])]
     prefixed = rows["space"].nunique() > 1
     decided = rows[rows["effect"] != "undecided"]
+    shown, sentences = (decided if len(decided) else rows).head(_MOST_REMEDIES), []
     if len(rows) > _MOST_REMEDIES and decided.empty:
-        shown, sentences = (
-            rows.sort_values("tn_ratio").head(1),
-            [f"None of {len(rows)} comparisons shows a clear effect. The best ranked:"],
-        )
-    else:
-        shown, sentences = (decided if len(decided) else rows).head(_MOST_REMEDIES), []
+        shown = rows.sort_values("tn_ratio").head(1)
+        sentences.append(f"None of {len(rows)} comparisons shows a clear effect. The best ranked:")
     sentences += [
         f"{row['variant']}{' in ' + row['space'] if prefixed else ''} {_remedy_outcome(row)}."
         for row in shown.to_dict("records")
@@ -233,18 +217,12 @@ def _remedies(findings: Findings, spaces: list[str]) -> str:
     tweaks = _of_spaces(findings, "tweaks", spaces)
     if len(tweaks):
         repaired = tweaks[(tweaks["variant"] != Tweak.CONTROL) & tweaks["repaired"]]
-        hurt, mended, clearly = (
-            len(each[["space", "model"]].drop_duplicates())
-            for each in (tweaks, repaired, repaired[repaired["beats_control"]])
-        )
-        control = (
-            f", {clearly} of them better than a new seed did"
-            if mended and tweaks["tn_control"].notna().any()
-            else ""
-        )
-        sentences.append(
-            f"A small change repaired {mended} of {counted(hurt, 'hurt model')}{control}."
-        )
+        hurt, mended = counted(_count_models(tweaks), "hurt model"), _count_models(repaired)
+        control = ""
+        if mended and tweaks["tn_control"].notna().any():
+            clearly = _count_models(repaired[repaired["beats_control"]])
+            control = f", {clearly} of them better than a new seed did"
+        sentences.append(f"A small change repaired {mended} of {hurt}{control}.")
     return " ".join(sentences)
 
 
@@ -252,10 +230,8 @@ def _remedy_outcome(row: Mapping[Any, Any]) -> str:
     if row["effect"] != "undecided":
         return f"{row['effect']}, with a TN ratio of {ratio_text(row)}"
     ratio = f"TN ratio {ratio_text(row)}" if ratio_text(row) else "no TN to test"
-    return (
-        f"is undecided: {ratio}, {counted(row['keys_gained'], 'key')} gained and {row['keys_lost']}"
-        " lost"
-    )
+    gained = counted(row["keys_gained"], "key")
+    return f"is undecided: {ratio}, {gained} gained and {row['keys_lost']} lost"
 
 
 def ratio_text(row: Mapping[Any, Any]) -> str:
@@ -273,6 +249,10 @@ def ratio_text(row: Mapping[Any, Any]) -> str:
 
 def _factor(value: float) -> str:
     return "<0.01" if value < 0.01 else ">100" if value > 100 else f"{value:.2f}"
+
+
+def _count_models(rows: pd.DataFrame) -> int:
+    return len(rows[["space", "model"]].drop_duplicates())
 
 
 def _span(values: Any) -> str:
