@@ -1,4 +1,19 @@
-"""Dataframe in, dataframe out. Needs neither torch, Ray nor traces. See docs/report.md."""
+"""The statistics of a side-channel study: dataframe in, dataframe out.
+
+Start with `load_trials`, whose table the other functions take. None of them needs torch, Ray or
+traces. docs/report.md describes the results. These terms recur:
+
+  GE        guessing entropy: the key's mean rank, from 1. Below 2 the key is recovered.
+  TN        the attack traces needed to recover the key. Lower is a stronger attack.
+  budget    the most attack traces tried. An unrecovered key's TN is only known to exceed it.
+  size      the number of profiling traces.
+  variant   how a model was trained: as the baseline, with a regularizer, or with a tweak.
+  screen    every model's first training, which decides whether it is swept: trained again at
+            other sizes. A swept model was chosen for a good screening row, so tests leave it out.
+
+"The paper" is Rezaeezade, Perin and Picek, "To Overfit, Or Not to Overfit: Improving the
+Performance of Deep Learning-based SCA".
+"""
 
 from study.analysis.hyperparameters import hyperparameter_effects
 from study.analysis.observations import paper_observations

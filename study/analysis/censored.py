@@ -20,7 +20,7 @@ _RIDGE = 1e-3
 
 
 class Ratio(NamedTuple):
-    """Second over first; below 1, the second needs fewer traces. NaN where it cannot be known."""
+    """The second side's TN over the first's, with its 95% interval. NaN where unknown."""
 
     tn_ratio: float = math.nan
     low: float = math.nan
@@ -31,19 +31,32 @@ class Ratio(NamedTuple):
 
 
 def ratio_of(pairs: pd.DataFrame, suffix: str) -> Ratio:
-    """From two tables of `outcomes`, merged so that the second's columns have this suffix."""
+    """`paired_ratio` of a table with a row per pair.
+
+    `pairs` is two tables of `outcomes`, merged so that the second's columns end in `suffix`.
+    """
     columns = ("effort", f"effort{suffix}", ["budget", f"budget{suffix}"], "unit")
     return paired_ratio(*(np.asarray(pairs[names]) for names in columns))
 
 
 def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[Any]) -> Ratio:
-    """TNs are infinite where the key was not recovered. Each pair belongs to one of `models`.
-    `budget` has a value per pair, or two: one for each side.
+    """By what factor TN changes from `first` to `second`, allowing for unrecovered keys.
 
-    Log TN is fitted as normal and right-censored at the budget, with a shift between the sides;
-    without censoring the ratio is the geometric mean of the pairs' ratios. The interval comes from
-    leaving out whole models. With few models that can look surer than the pairs are, so the
-    p-value is also at least that of a sign test on the pairs.
+    Dropping those, or counting them at the budget, would bias the ratio. So log TN is fitted as
+    normal and right-censored at the budget (a Tobit model), with a shift between the sides:
+
+        log TN ~ Normal(mean ∓ shift / 2, σ²),    ratio = exp(shift)
+
+    Without censoring that is the geometric mean of the pairs' ratios. The interval is a jackknife
+    that leaves out each of the n models in turn, and needs `FEWEST_MODELS`:
+
+        exp(shift ± t(n − 1) × error),    error² = (n − 1) × variance of the n refitted shifts
+
+    With few models that can look surer than the pairs are, so the p-value is the larger of the
+    jackknife's and that of a sign test on the pairs.
+
+    `first`, `second` and `models` are shaped (pairs,), and a TN is infinite where the key was not
+    recovered. `budget` is shaped (pairs,), or (pairs, 2) for one on each side.
 
     >>> tn = np.array([100.0, 200, 400])
     >>> round(paired_ratio(tn, tn / 2, np.full(3, 5000.0), np.arange(3)).tn_ratio, 2)
@@ -80,9 +93,12 @@ def paired_ratio(first: Floats, second: Floats, budget: Floats, models: NDArray[
 
 
 def _fit_shifts(logs: Floats, censored: NDArray[np.bool_], weights: Floats) -> Floats:
-    """One maximum-likelihood fit per row of weights, by Newton's method.
+    """The maximum-likelihood shift for each row of weights, by Newton's method.
 
-    In the parameters (mean / σ, shift / σ, 1 / σ) the log-likelihood is concave (Olsen, 1978).
+    `logs` and `censored` are shaped (2 × pairs,), with the first side first, and `weights` (fits, 2
+    × pairs). With z = (log TN − its side's mean) / σ, an observed TN adds log φ(z) − log σ to the
+    log-likelihood, and a censored one log(1 − Φ(z)). In the parameters (mean / σ, shift / σ, 1 / σ)
+    the log-likelihood is concave (Olsen, 1978).
     """
     side = np.repeat([-0.5, 0.5], len(logs) // 2)
     design = np.stack([-np.ones_like(logs), -side, logs], axis=1)

@@ -58,7 +58,7 @@ def read_cells(path: Path) -> tuple[pd.DataFrame, str]:
 
 
 def decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
-    """None if the file's numbers do not settle it."""
+    """The decimal point or comma that these numbers use. None if they do not settle it."""
     matches = (_WITH_DECIMALS.fullmatch(each) for each in numbers if not _GROUPED.fullmatch(each))
     marks = {found[1] for found in matches if found and found[0].count(found[1]) == 1}
     if not marks and delimiter == ",":
@@ -67,7 +67,9 @@ def decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
 
 
 def parse_number(written: str, decimal: str | None, whole: bool) -> float:
-    """Raises ValueError with the reason.
+    """A cell's number, or NaN if it is empty. Raises ValueError with the reason.
+
+    `decimal` is the file's `decimal_mark`, and `whole` says that the column holds whole numbers.
 
     >>> parse_number("0,38", ",", False), parse_number("1,526,409", None, True)
     (0.38, 1526409.0)
@@ -88,6 +90,7 @@ def parse_number(written: str, decimal: str | None, whole: bool) -> float:
 
 
 def _find_header(lines: list[str]) -> tuple[str, int]:
+    """The delimiter, and the number of the header's line. Titles may stand above it."""
     for number, line in enumerate(lines, start=1):
         for delimiter in ",;\t|":
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])

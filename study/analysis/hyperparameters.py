@@ -18,11 +18,16 @@ _COLUMNS = ("space", "outcome", "hyperparameter", "value", "models", "with_outco
 
 
 def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """Per space, outcome, hyperparameter and value, the share of models with that outcome.
+    """Which hyperparameter values go with good models, and with models that more data hurt.
 
-    `good` is recovering the key at the screen; `regressed` is among swept models. `p_value` is that
-    of a permutation test per hyperparameter, allowing for the space's other hyperparameters. It is
-    null for a guided search, whose models are not independent.
+    A row per `space`, `outcome`, `hyperparameter` and `value`: of the `models` with that value,
+    `with_outcome` have the outcome, which is a `share` of them. The outcome `good` is recovering
+    the key at the smallest size; `regressed` is getting worse at a larger one, among swept models.
+    `params`, and any column that is no trial column, counts as a hyperparameter.
+
+    `p_value` is that of a permutation test per hyperparameter, times the number of hyperparameters
+    tested for that space and outcome (Bonferroni's correction), and is `significant` up to 5%. It
+    is null for a guided search, whose models are not independent.
     """
     rows = outcomes(trials)
     baselines = rows[rows["variant"] == BASELINE]
@@ -50,7 +55,10 @@ def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE
 
 
 def fair_regressions(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
-    """Baseline trends without the screening rows, for the models that had a key to lose."""
+    """The baselines' `find_trends` without the screening rows, and whether each `regressed`.
+
+    Models that never recovered the key had none to lose, and are left out.
+    """
     trends = find_trends(fair_baselines(trials), rule)
     trends = trends[trends["trend"] != Trend.NEVER_RECOVERED]
     trends = trends.astype({"model": trials["model"].dtype})
@@ -75,6 +83,12 @@ def _levels(values: "pd.Series[Any]") -> "pd.Series[Any]":
 
 
 def _permutation_test(count: pd.DataFrame) -> float:
+    """The p-value for an outcome being spread this unevenly over a hyperparameter's values.
+
+    `count` has a row per value: its models (`size`) and those with the outcome (`sum`). The
+    statistic Σ sum² / size orders tables as Pearson's χ² does. Shuffling the outcomes among the
+    models gives p = (1 + shuffles at least as uneven) / (1 + shuffles).
+    """
     sizes, hits = count["size"].to_numpy(), count["sum"].to_numpy()
     if hits.sum() in (0, sizes.sum()):
         return 1.0

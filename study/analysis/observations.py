@@ -30,9 +30,11 @@ Finding = tuple[Support, str]
 
 
 def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per observation, with its `standing` and the numbers.
+    """Whether these trials bear out each general observation of the paper's section 4.5.
 
-    Tests are on randomly drawn models that were swept, without their screening rows.
+    A row per `observation`, with its `standing` (supported, contradicted or undecided) and the
+    `evidence` in words. Each has its own test at 5%, over the randomly drawn models that were
+    swept, without their screening rows.
     """
     drawn = trials[column(trials, "search") != "optuna"]
     fair = fair_baselines(outcomes_with_regime(drawn, rule))
@@ -55,7 +57,11 @@ def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) ->
 
 
 def _models(fair: pd.DataFrame) -> pd.DataFrame:
-    """Per model, its commonest regime and its mean percentile of TN within its space and size."""
+    """Per model, its commonest `regime` and its mean `percentile` of TN.
+
+    A training's percentile is (rank − ½) / count among those of its space and size, so that spaces
+    can be pooled and unrecovered keys simply rank last.
+    """
     peers = fair.groupby(["space", "profiling_size"])["effort"]
     percentile = (peers.rank() - 0.5) / peers.transform("count")
     counts = fair.dropna(subset="regime").value_counts(["unit", "regime"]).reset_index()
@@ -66,12 +72,18 @@ def _models(fair: pd.DataFrame) -> pd.DataFrame:
 
 
 def _decide(p_value: float, agrees: bool) -> Support:
+    """`agrees` says whether the difference lies in the direction that the paper observes."""
     if p_value <= ALPHA:
         return Support.SUPPORTED if agrees else Support.CONTRADICTED
     return Support.UNDECIDED
 
 
 def _more_data(models: pd.DataFrame) -> Finding:
+    """Whether more models get worse with more data than seed noise explains.
+
+    A one-sided binomial test of those whose setback exceeds seed noise, against the rate at which
+    noise alone does that. Only many models without any setback contradict the observation.
+    """
     if models.empty:
         reason = "No model recovered the key with two sizes to compare beyond the screen."
         return Support.UNDECIDED, reason
@@ -97,6 +109,11 @@ def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> st
 
 
 def _needs_fewer(models: pd.DataFrame, others: Sequence[Regime]) -> Finding:
+    """Whether under-parameterized models need fewer traces than those of the `others` regimes.
+
+    A two-sided Mann–Whitney U test on the percentiles of `_models`. U / (n₁ × n₂) is the share of
+    pairings that the under-parameterized model wins.
+    """
     under = models.loc[models["regime"] == Regime.UNDER, "percentile"].dropna()
     rest = models.loc[models["regime"].isin(others), "percentile"].dropna()
     if too_few := _too_few(len(under), Regime.UNDER, len(rest), others):
@@ -121,6 +138,10 @@ def _with_mended(finding: Finding, pairs: pd.DataFrame) -> Finding:
 
 
 def _regresses_more(models: pd.DataFrame, regime: Regime, others: Sequence[Regime]) -> Finding:
+    """Whether more data hurts the models of `regime` more often than those of the `others`.
+
+    Fisher's exact test, two-sided, on the 2 × 2 table of group against having regressed.
+    """
     own = models.loc[models["regime"] == regime, "regressed"]
     rest = models.loc[models["regime"].isin(others), "regressed"]
     if too_few := _too_few(len(own), regime, len(rest), others):
@@ -134,7 +155,16 @@ def _regresses_more(models: pd.DataFrame, regime: Regime, others: Sequence[Regim
 
 
 def _hyperparameters_matter(fair: pd.DataFrame) -> Finding:
-    """Spreads of log TN. An unrecovered key counts at the budget, which can only narrow them."""
+    """Whether log TN varies more between models than between one model's sizes.
+
+    Per model, with log TN averaged over its seeds, and n models at a size:
+
+        between = mean over its sizes of (log TN − the mean of the n)² × n / (n − 1)
+        within  = variance of log TN over its sizes
+
+    The test is a two-sided percentile bootstrap, over models, of the mean of between − within. An
+    unrecovered key counts at the budget, which can only narrow both spreads.
+    """
     logs = np.log(fair["effort"].where(fair["recovered"], fair["budget"]).astype(float))
     seeds = fair.assign(log=logs).groupby(["space", "unit", "profiling_size"])["log"]
     cells = seeds.mean().dropna().reset_index()

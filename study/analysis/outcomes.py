@@ -15,7 +15,7 @@ MODEL = ["space", "byte", "model"]
 
 
 def column(trials: pd.DataFrame, name: str) -> "pd.Series[Any]":
-    """All null if the table lacks it."""
+    """The named column, or one of nulls if the table lacks it."""
     return trials[name] if name in trials else pd.Series(np.nan, index=trials.index)
 
 

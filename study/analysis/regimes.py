@@ -30,7 +30,14 @@ class Behaviour(StrEnum):
 
 @dataclass(frozen=True)
 class RegimeRule:
-    """Fit is training accuracy above the majority-class rate, as a share of the most possible."""
+    """The thresholds between the regimes. The paper names the regimes, but gives no rule.
+
+        fit = (training accuracy − majority-class rate) / (1 − majority-class rate)
+
+    So fit is 0 for always guessing the commonest class and 1 for memorising the profiling set,
+    however many classes there are. A model that is neither under- nor over-parameterized is
+    critical.
+    """
 
     under_fit: float = 1 / 3
     """Under-parameterized: a fit below this."""
@@ -57,7 +64,10 @@ DEFAULT_RULE = RegimeRule()
 
 
 def regime_of(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
-    """Null for a training that did not end well, or whose accuracy or classes are unknown."""
+    """Each training's `Regime` under the rule.
+
+    Null for one that did not end well, or whose accuracy or classes are unknown.
+    """
     fit = _fit(trials, "train_accuracy")
     is_small = column(trials, "params") < rule.over_ratio * trials["profiling_size"]
     regime = pd.Series(Regime.CRITICAL.value, index=trials.index)
@@ -67,12 +77,18 @@ def regime_of(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
 
 
 def outcomes_with_regime(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    """The table of `outcomes`, with each training's `regime`."""
     rows = outcomes(trials)
     return rows.assign(regime=regime_of(rows, rule))
 
 
 def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per training: its regime, the evidence, and its overfitting behaviour."""
+    """Whether each training is under-, critically or over-parameterized, by `RegimeRule`.
+
+    It needs `train_accuracy`, and `classes` or `majority_rate`. A row per training gives its `fit`,
+    `params_per_trace` and `regime`, the `evidence` in words, and its overfitting `behaviour` (the
+    paper's section 2.4).
+    """
     table = trials[KEYS].assign(
         status=trials["status"],
         params=column(trials, "params").astype("Int64"),
@@ -89,8 +105,14 @@ def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> p
 def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
     """Per space and size, about how many parameters it takes to fit the profiling set.
 
-    The estimate is the geometric mean of the smallest baseline model that fits it and the next
-    smaller one tried. Larger models that do not fit, for their learning rate say, do not move it.
+    That is where double descent (the paper's section 2.3) expects the worst models.
+
+        estimate = √(smallest_fitting × largest_below)
+
+    `smallest_fitting` is the parameter count of the smallest baseline whose fit reaches
+    `rule.over_fit`, and `largest_below` that of the next smaller one among the `models` tried.
+    Without both, the estimate is null. Larger models that do not fit, for their learning rate say,
+    do not move it.
     """
     table = classify_regimes(trials, rule).dropna(subset=["fit", "params"])
     baselines, points = table[table["variant"] == BASELINE], []
@@ -105,6 +127,10 @@ def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
 
 
 def _fit(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
+    """`RegimeRule`'s fit, from the named accuracy column.
+
+    Without `majority_rate`, nine classes are taken for Hamming weights, and others as uniform.
+    """
     classes = trials["classes"]
     typical = (1 / classes).mask(classes == 9, _BYTE_WEIGHT_MAJORITY)
     majority = column(trials, "majority_rate").fillna(typical)
@@ -113,6 +139,7 @@ def _fit(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
 
 
 def _evidence(rule: RegimeRule, status: str, regime: Any, fit: float, ratio: float) -> str:
+    """Why a training has its regime, in words. `ratio` is its parameters per trace."""
     if status != Status.OK:
         return f"{status}: no regime"
     if pd.isna(regime):

@@ -23,11 +23,22 @@ _COLUMNS = (
 
 
 def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per space, baseline regime (or `all`) and regularizer, the best first.
+    """Whether each regularizer helps or hurts the attack, as the paper's section 4.3 asks.
 
-    Counts cover every pair. The ratio, its 95% interval and `effect` leave out the screening rows.
-    `p_value` allows for every row of the table, so that without any true effect, at most 5% of
-    tables report one.
+    A row per `space`, baseline `regime` (each also as `all`) and regularizer (`variant`), the best
+    first. Each training is paired with the baseline of the same model, size and seed.
+
+      models, pairs            how many there are
+      keys_gained, keys_lost   the pairs in which only the regularizer, or only the baseline,
+                               recovers the key; keys_lost_at_screen are lost on screening rows
+      tn_ratio, low, high      regularized TN over the baseline's, and its 95% interval, from the
+                               tested_pairs that are no screening rows: see `censored.paired_ratio`
+      p_value, effect          helps or hurts if p is at most 5%, else undecided
+      regime_down, regime_up   the pairs that moved towards under- or over-parameterized
+
+    `p_value` has a weighted Bonferroni correction, p × tests / share. The rows over all regimes are
+    one family of tests, with a share of 0.8 of the error rate, and those by regime another, with
+    the rest. So without any true effect, at most 5% of tables report one.
     """
     pairs = regularizer_pairs(trials, rule)
     scopes = list(pairs.groupby("space"))
@@ -53,6 +64,10 @@ def compare_regularizers(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) 
 
 
 def regularizer_pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    """A row per regularized training that has a baseline of the same model, size and seed.
+
+    The baseline's columns keep their names, and the regularized training's end in `_remedy`.
+    """
     rows = outcomes_with_regime(trials, rule)
     pairing = ["space", "unit", "profiling_size", "repeat"]
     rows = rows[[*pairing, "variant", "screening", "regime", "recovered", "effort", "budget"]]

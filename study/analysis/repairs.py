@@ -19,11 +19,18 @@ _COLUMNS = (
 
 
 def compare_tweaks(trials: pd.DataFrame) -> pd.DataFrame:
-    """A row per tweaked model, size and tweak. TNs are infinite where the key was not recovered.
+    """Which small changes repaired the models that more data hurt, as in the paper's Table 5.
 
-    `tn_before` is the baseline's best at a smaller size. A tweak has `repaired` the model if it
-    comes within 20% of that, and `beats_control` if it needs 20% fewer traces than the unchanged
-    model under a new seed. The selection sets chose whom to tweak, so these are the others.
+    A row per tweaked model, size and tweak, with the `change` in words and its `tn`. Beside it
+    stand the baseline's TN at this size (`tn_baseline`), its best at a smaller one (`tn_before`),
+    and that of the unchanged model under a new seed (`tn_control`). An unrecovered key's TN is
+    infinite.
+
+        repaired      = tn is finite, and tn ≤ 1.2 × tn_before
+        beats_control = 1.2 × tn < tn_control
+
+    These describe, and are no tests. The selection sets chose which models to tweak, so the figures
+    are those of the confirmation sets.
     """
     is_tweak = trials["variant"].isin(list(Tweak))
     was_tweaked = is_tweak.groupby([trials[name] for name in MODEL], dropna=False).transform("any")
@@ -53,6 +60,7 @@ def compare_tweaks(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def _on_confirmation_sets(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows with GE and TN of the confirmation sets alone, if they have results per set."""
     needed = {"attack_sets", "selection_sets", "attack_traces"}
     needed |= {score.column(name) for score in Score for name in ("set_ge", "set_tn")}
     if rows.empty or not needed <= set(rows):
@@ -68,6 +76,7 @@ def _on_confirmation_sets(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _change(baseline: Any, tweaked: Any) -> str:
+    """What the tweak changed, such as "epochs 10 → 20"."""
     if tweaked["variant"] == Tweak.CONTROL:
         return "a new seed"
 

@@ -110,7 +110,7 @@ def normalised(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _censor(table: pd.DataFrame, score: Score) -> None:
-    """The paper prints the budget where the key was not recovered."""
+    """Empties TN where the key was not recovered, since the paper prints the budget there."""
     tn, ge = score.column("tn"), score.column("ge")
     if tn not in table:
         return
@@ -126,7 +126,10 @@ def _censor(table: pd.DataFrame, score: Score) -> None:
 
 
 def _check_verdict_columns(table: pd.DataFrame) -> None:
-    """A verdict on only some of the rows could miss the one that recovers the key."""
+    """Refuses a table in which only some attacked rows have what a verdict needs.
+
+    A verdict on those could miss the row that recovers the key.
+    """
     if not set(VERDICT_COLUMNS) <= set(table):
         return
     attacked = table[~table["status"].isin([Status.FAILED, Status.PRUNED])]
@@ -179,6 +182,7 @@ def _check_unique(table: pd.DataFrame) -> None:
 
 
 def _labels(table: pd.DataFrame, name: str, default: str | None) -> "pd.Series[str]":
+    """A column of names that has no empty cell, or the default if the table lacks it."""
     if name not in table:
         return pd.Series(default, index=table.index, dtype=str)
     labels = table[name].astype(str).fillna("").str.strip()
@@ -193,6 +197,7 @@ def _model_names(labels: "pd.Series[str]") -> "pd.Series[Any]":
 
 
 def _convert(cells: "pd.Series[Any]", parse: Callable[..., Any]) -> "pd.Series[Any]":
+    """Parses each distinct cell once, and names the line of one that cannot be parsed."""
     parsed = {}
     for cell in cells.unique():
         try:

@@ -41,7 +41,19 @@ class Cell:
 
 
 def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per model, variant and size: TN over the seeds, with its interval."""
+    """TN over the seeds, with its 95% interval: a row per model, variant and size.
+
+    The columns are those that name the model, `variant`, `params`, and the fields of `Cell`. `tn`
+    is the geometric mean over the seeds, in which one that does not recover the key counts at the
+    budget and makes it a lower bound (`at_least`). `ge` is their median. The interval needs several
+    seeds:
+
+        tn_low, tn_high = exp(mean of log TN ∓ t × s / √seeds)
+
+    Here s² is the variance of log TN between seeds, pooled over the model's sizes, and t is
+    Student's quantile, widened where there are many sizes. `tn_high` is infinite unless every seed
+    recovers the key.
+    """
     names = [*MODEL, "variant", "params", *Cell.__dataclass_fields__]
     rows = [{**key, **vars(cell)} for key, cells in size_series(trials, rule) for cell in cells]
     return pd.DataFrame(rows, columns=names)
@@ -89,11 +101,20 @@ def _cell(seeds: Sequence[Any]) -> Cell:
 
 
 def _capped(row: Any) -> float:
+    """A training's TN, or the budget if it did not recover the key."""
     return float(row.effort if row.recovered else row.budget)
 
 
 def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[Cell]:
-    """Seed noise is pooled over the model's sizes: three seeds alone say little about it."""
+    """One model's cells with the intervals of `size_summary`. `seeds` has each cell's rows.
+
+    Seed noise is pooled over the sizes at which any seed recovers the key, since three seeds alone
+    say little about it:
+
+        s² = Σ (log TN − its size's mean)² / freedom,    freedom = Σ (seeds − 1)
+
+    A screening row gets no interval.
+    """
     logs = [[math.log(_capped(row)) for row in each] for each in seeds]
     varying = [values for values, cell in zip(logs, cells, strict=True) if cell.seeds_recovered]
     freedom = sum(len(values) - 1 for values in varying)
@@ -111,7 +132,11 @@ def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[C
 
 @cache
 def _t_quantile(freedom: int, sizes: int) -> float:
-    """For 95% intervals, widened where many sizes would let two be disjoint by chance."""
+    """The half-width of a 95% interval in standard errors, widened for many sizes.
+
+    Two intervals of q standard errors are disjoint when their difference has a t statistic above q
+    × √2. So q is at least t(`FALSE_REGRESSION_RATE` / pairs of sizes) / √2, by Bonferroni's bound.
+    """
     pairs = max(math.comb(sizes, 2), 1)
     any_pair = stats.t.isf(FALSE_REGRESSION_RATE / pairs, freedom) / math.sqrt(2)
     return float(max(stats.t.isf(ALPHA / 2, freedom), any_pair))

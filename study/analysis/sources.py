@@ -61,6 +61,7 @@ def load_trials(*paths: str | Path, score: str | None = None) -> pd.DataFrame:
 
 
 def load_sources(paths: Sequence[Path]) -> list[Source]:
+    """Reads each run or table once. A source is named by its file, or its path if names clash."""
     if not paths:
         raise InputError("Name at least one run or table.")
     unique = list({path.resolve(): path for path in (run_folder(p) or p for p in paths)}.values())
@@ -72,6 +73,7 @@ def load_sources(paths: Sequence[Path]) -> list[Source]:
 
 
 def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame:
+    """The sources' trials in one table, as `load_trials` describes it."""
     spaces = Counter(space for source in sources for space in source.trials["space"].unique())
     frames = []
     for source in sources:
@@ -89,6 +91,7 @@ def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame
 
 
 def _score(rows: pd.DataFrame, preferred: Score) -> str | None:
+    """The score to analyse these rows by: one that has results, and the preferred if both do."""
     candidates = [
         (rows[columns].notna().any(axis=None), score == preferred, score.value)
         for score in Score

@@ -31,6 +31,8 @@ class Trend(StrEnum):
 
 
 class Regression(StrEnum):
+    """Whether a model had a setback at a larger size, and how sure that is."""
+
     NONE = "none"
     REAL = "exceeds seed noise"
     WITHIN_NOISE = "within seed noise"
@@ -60,7 +62,20 @@ _OTHER_SETBACK = (
 
 
 def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
-    """A row per model and variant that was trained at two sizes or more."""
+    """What more profiling traces did to each model: steps 7 to 9 of the paper's section 3.2.
+
+    A row per model and variant that was trained at two sizes or more, from `size_summary`. A
+    setback is a size that loses the key, or needs over 1.2 times the traces of some smaller size.
+    It exceeds seed noise if the two sizes' intervals are disjoint.
+
+      trend, explanation       a `Trend`, and the paper's reason for it
+      regression, worst_size   a `Regression`, and the size of the worst setback
+      saturates_at             without setbacks, the first size with no notable gain beyond it
+      tn_rose, key_lost        whether any step raised TN at all, or lost the key
+      ends_better              whether the largest size beats the smallest by 1.2 times
+      seeds_measured           whether any size has an interval
+      sizes, tn_path, regime_path    the course from small to large, as text
+    """
     rows = [
         {**key, **_trend(cells)}
         for key, cells in size_series(trials, rule)
@@ -71,7 +86,12 @@ def find_trends(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Dat
 
 
 def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
-    """Per space, the baselines' TN at the largest size over that at the smallest without luck."""
+    """By what factor more profiling traces change TN, over all baselines of a space.
+
+    A row per space: `tn_ratio` is TN at the largest size (`to_size`) over TN at the smallest
+    (`from_size`), paired by model and seed, so below 1 more data helps. Screening rows are left
+    out. `censored.paired_ratio` gives the ratio, `low`, `high`, `p_value` and `bound`.
+    """
     effects = []
     for space, fair in fair_baselines(outcomes(trials)).groupby("space"):
         smallest, largest = fair["profiling_size"].min(), fair["profiling_size"].max()
@@ -86,6 +106,7 @@ def data_effect(trials: pd.DataFrame) -> pd.DataFrame:
 
 
 def _trend(cells: Sequence[Cell]) -> dict[str, Any]:
+    """The columns of `find_trends` for one model, from its cells in order of size."""
     setbacks = [pair for pair in combinations(cells, 2) if _is_setback(*pair)]
     real = [(small, large) for small, large in setbacks if large.tn_low > small.tn_high]
     details: dict[str, Any]
@@ -148,6 +169,7 @@ def _explain_setback(
 
 
 def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
+    """For a model without setbacks: its trend, the reason, and the size where it saturates."""
     efforts = np.array([cell.tn for cell in cells])
     if np.isinf(efforts).all():
         if any(cell.seeds_recovered for cell in cells):

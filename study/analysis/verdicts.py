@@ -18,13 +18,17 @@ NamedVerdicts = Sequence[tuple[str, Verdict]]
 
 
 def verdict_table(*paths: str | Path) -> pd.DataFrame:
-    """A row per source and key byte. It reads the sources: a verdict needs more than the trials."""
+    """Whether each key byte is recovered: a row per source and byte, as in verdicts.csv.
+
+    It takes paths, because a verdict also weighs the auxiliary attacks, which `load_trials` leaves
+    out. `study.sca.verdict` holds the test.
+    """
     sources = load_sources([Path(path) for path in paths])
     return tabulate(verdicts(sources), sources)
 
 
 def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
-    """With the name of each one's source. A table of means alone supports no claim."""
+    """Each verdict with its source's name. A table of means alone supports none."""
     found = []
     for source in sources:
         rows: list[Any] = []
@@ -56,7 +60,7 @@ def attack_table(named: NamedVerdicts) -> pd.DataFrame:
 
 
 def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
-    """With the quoted attack on the confirmation sets."""
+    """A row per verdict, with its quoted attack's figures on the confirmation sets."""
     rows, by_name = [], {source.name: source for source in sources}
     for name, verdict in named:
         attack = verdict.attack

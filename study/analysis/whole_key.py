@@ -20,6 +20,8 @@ _SEARCHABLE_BITS = 40
 
 @dataclass(frozen=True)
 class WholeKey:
+    """The verdicts on the bytes of one key, which `secret` names."""
+
     secret: str
     verdicts: Sequence[Verdict]
     ranks: pd.DataFrame
@@ -62,12 +64,13 @@ class WholeKey:
         return text
 
     def _holds_from(self, bits: float) -> int:
+        """The fewest traces from which the rank's upper bound stays within 2^bits."""
         stays = self.ranks["high"][::-1].cummax()[::-1] <= bits
         return int(self.ranks.loc[stays, "traces"].iloc[0])
 
 
 def whole_keys(run: SideChannelRun, verdicts: Sequence[Verdict]) -> list[WholeKey]:
-    """Of each key that --byte all went on to."""
+    """One for each key whose other bytes were attacked too, with --byte all."""
     by_secret = defaultdict(list)
     for verdict in verdicts:
         by_secret[verdict.secret].append(verdict)
@@ -81,7 +84,11 @@ def whole_keys(run: SideChannelRun, verdicts: Sequence[Verdict]) -> list[WholeKe
 def strongest_saved(
     run: SideChannelRun, verdict: Verdict, only_networks: bool = False
 ) -> tuple[Row, StoredModel] | None:
-    """Under one key, a model may have learnt the text, so one that beat its control comes first."""
+    """The verdict's strongest attack that has a saved model, and that model.
+
+    Under one profiling key a model may have learnt the text, so one that beat its control comes
+    first.
+    """
     quoted = [row for row in verdict.trusted if row is verdict.attack]
     rows = (*quoted, *verdict.trusted, verdict.attack, *verdict.attacks)
     wanted = (row for row in rows if Kind.of(row).is_network or not only_networks)
@@ -90,6 +97,7 @@ def strongest_saved(
 
 
 def _ranks(run: SideChannelRun, verdicts: Sequence[Verdict]) -> pd.DataFrame:
+    """`WholeKey.ranks`, from the summed score per guess that each byte's model has saved."""
     models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
     if len(models) < BLOCK:
         return pd.DataFrame()

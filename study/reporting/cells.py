@@ -36,7 +36,7 @@ class Table:
 
 
 def make_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Table:
-    """A plain string stands for a cell without style."""
+    """Each row has a `Cell` or a plain string per heading. Headings align as their cells do."""
     cells = [[Cell(cell) if isinstance(cell, str) else cell for cell in row] for row in rows]
     right_aligned = {at for row in cells for at, cell in enumerate(row) if "right" in cell.style}
     heads = [right(text) if at in right_aligned else Cell(text) for at, text in enumerate(header)]

@@ -50,7 +50,10 @@ def report_style() -> Iterator[None]:
 
 
 def panels(count: int, height: float = 3.3, **spacing: float) -> tuple[Figure, list[Axes]]:
-    """Margins are fixed, since a layout engine would draw everything twice."""
+    """A figure of `count` plots side by side. `spacing` overrides its margins and gaps.
+
+    Margins are fixed, since a layout engine would draw everything twice.
+    """
     figure = Figure(figsize=(_WIDTH, height))
     margins = {"left": 0.07, "right": 0.98, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
     layout = {**margins, "wspace": 0.09 * count, **spacing}
@@ -59,7 +62,7 @@ def panels(count: int, height: float = 3.3, **spacing: float) -> tuple[Figure, l
 
 
 def strips(count: int) -> tuple[Figure, list[Axes]]:
-    """One above the other, with one x axis and room for a second y axis."""
+    """A figure of `count` plots one above the other, with one x axis and room for a second y."""
     height = 0.6 + 1.7 * count
     figure = Figure(figsize=(_WIDTH, height))
     layout = {"left": 0.07, "right": 0.93, "bottom": 0.5 / height, "top": 1 - 0.35 / height}
@@ -74,7 +77,7 @@ def legend_above(axes: Axes, **options: Any) -> None:
 
 
 def log_scale(axes: Axes, which: str) -> None:
-    """Call after plotting: the ticks depend on the range."""
+    """Makes the "x" or "y" axis logarithmic. Call it after plotting: ticks depend on the range."""
     axis = axes.xaxis if which == "x" else axes.yaxis
     (axes.set_xscale if which == "x" else axes.set_yscale)("log")
     low, high = axis.get_view_interval()
@@ -96,6 +99,7 @@ def short(value: float) -> str:
 
 
 def saved(figure: Figure, caption: str) -> Picture:
+    """The figure as PNG and PDF, with no date in it, so that a rebuilt report is the same."""
     png, pdf = io.BytesIO(), io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
     figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})

@@ -29,7 +29,7 @@ _PROSE = ("evidence", "observation", "tn_path")
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """An infinite TN, which is an unrecovered key, is left empty."""
+    """The table as CSV text. An infinite TN, which is an unrecovered key, is left empty."""
     safe = table.copy()
     for name in safe.select_dtypes("float"):
         safe[name] = safe[name].where(np.isfinite(safe[name]))

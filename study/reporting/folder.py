@@ -11,7 +11,11 @@ _LISTING = ".report-files"
 
 
 def write_report_files(folder: Path, files: Mapping[str, bytes], inputs: Collection[Path]) -> None:
-    """`files` maps relative paths to their content."""
+    """Writes `files`, which maps relative paths to content, and removes an earlier report's rest.
+
+    A hidden listing records which files are a report's. If any other file, or one of `inputs`,
+    would be overwritten, it raises InputError before writing anything.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file. Give --out a folder.")
     listing = folder / _LISTING

@@ -13,7 +13,7 @@ from study.reporting.export import to_csv, to_latex
 
 
 def render(package: str, **values: Any) -> str:
-    """The package's templates/page.html, which may use the parts in this package's."""
+    """Fills in the package's templates/page.html, which may use the shared parts.html."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(list(map(jinja2.PackageLoader, [package, "study.reporting"]))),
         autoescape=True,

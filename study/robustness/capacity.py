@@ -1,4 +1,8 @@
-"""What capacity does to robustness, from the rows of one robustness space."""
+"""What capacity does to robustness, from the rows of one robustness space.
+
+"The paper" is Chen et al., "Over-parameterization and Adversarial Robustness in Neural Networks: An
+Overview and Empirical Analysis".
+"""
 
 import math
 from collections.abc import Sequence
@@ -25,7 +29,11 @@ FEWEST_IMAGES = 20
 
 @dataclass(frozen=True)
 class Difference:
-    """In the area under the worst-case curve: wider networks less narrower ones."""
+    """The mean area under the worst-case curve of the `narrow` and of the `wide` networks.
+
+    `low` and `high` are the 95% interval of wide − narrow, which is negative if the wider networks
+    are more robust.
+    """
 
     narrow: float
     wide: float
@@ -44,7 +52,11 @@ class Difference:
 
 @dataclass(frozen=True)
 class CapacityClaim:
-    """That over-parameterized networks are more robust than under-parameterized ones."""
+    """The paper's claim: over-parameterized networks are more robust than under-parameterized.
+
+    The `narrow` and `wide` widths are compared on all test images (`overall`), and on those that
+    every network gets right (`among_correct`).
+    """
 
     narrow: Sequence[int]
     wide: Sequence[int]
@@ -56,30 +68,38 @@ class CapacityClaim:
 
     @property
     def standing(self) -> Support:
-        """A gain that is only one of clean accuracy is no robustness."""
+        """Both comparisons must agree, since a gain in clean accuracy alone is no robustness."""
         agree = self.overall.standing is self.among_correct.standing
         return self.overall.standing if agree and self.by_regime else Support.UNDECIDED
 
 
 @dataclass(frozen=True)
 class Capacity:
+    """The analyses of one space, whose networks differ in width and seed."""
+
     rows: Sequence[Row]
     """Of one space, each of them attacked."""
 
     @cached_property
     def attacks(self) -> list[str]:
-        """Those that every row has."""
+        """The attacks that have run on every network."""
         first = self.rows[0]["attacks"]
         return [name for name in first if all(name in row["attacks"] for row in self.rows)]
 
     @cached_property
     def always_correct(self) -> Mask:
-        """The test images that every width and seed gets right."""
+        """Shaped (images,): whether every width and seed gets it right without an attack."""
         return np.asarray(~np.any([broken(row, WORST)[0] for row in self.rows], axis=0))
 
     @cached_property
     def widths(self) -> pd.DataFrame:
-        """A row per width: its regime, errors and areas, with 95% intervals across seeds."""
+        """A row per width: its regime, errors and areas, with 95% intervals across seeds.
+
+        The measures are `train_error`, `test_error`, `area_<attack>`, and the worst case's `area`
+        and `area_among_correct`: see `curves.area`. A width whose training error exceeds
+        `INTERPOLATES_BELOW` is under-parameterized. The narrowest that fits is critical, if a
+        narrower one fails, and the others that fit are over-parameterized.
+        """
         records = []
         for row in self.rows:
             record = picked(row, "space", "width", "params", "train_error", "test_error")
@@ -103,7 +123,12 @@ class Capacity:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row per width, attack and budget, the worst case among the attacks."""
+        """The security evaluation curves, as in the paper's Figures 3 and 4.
+
+        A row per width, `attack` (or `WORST`) and `epsilon`: `error_rate` and `error_among_correct`
+        with 95% intervals across seeds, and the number of `unreliable_seeds`, on which an indicator
+        of attack failure still fires.
+        """
         records = []
         for row in self.rows:
             for name in (*self.attacks, WORST):
@@ -119,7 +144,10 @@ class Capacity:
 
     @cached_property
     def claim(self) -> CapacityClaim | None:
-        """None with a single width."""
+        """The under- against the over-parameterized widths, or else the narrowest and the widest.
+
+        None with a single width.
+        """
         widths, regimes = self.widths["width"], self.widths["regime"]
         under, wide = (widths[regimes == each].tolist() for each in (Regime.UNDER, Regime.OVER))
         # A wide network that happens not to fit is no small one.
@@ -143,16 +171,24 @@ class Capacity:
         return [row for row in self.rows if row["width"] == width]
 
     def _broken(self, row: Row, name: str) -> Mask:
-        """While a run gains an attack, some rows have it already. They must not look weaker."""
+        """`curves.broken`, under only the attacks that every network has had.
+
+        While a run gains an attack, some rows have it already. They must not look weaker.
+        """
         return broken({**row, "attacks": self.attacks}, name)
 
     def _areas(self, row: Row, with_doubted: bool = False) -> Floats:
+        """Per image, the worst case's area. `with_doubted` counts unresolved images as broken."""
         is_broken = self._broken(row, WORST)
         if with_doubted:
             is_broken |= np.logical_or.accumulate(unresolved(row, WORST).any(axis=0))
         return area(row, is_broken)
 
     def _difference(self, narrow: list[int], wide: list[int], images: Mask) -> Difference:
+        """Compares two groups of widths on the chosen images.
+
+        A clear difference is then tried again with the winner's doubted images counted as broken.
+        """
         if (count := int(images.sum())) < 2:
             return Difference(math.nan, math.nan, -math.inf, math.inf, count)
 
@@ -169,6 +205,17 @@ class Capacity:
 
 
 def _compare(narrow_areas: list[Floats], wide_areas: list[Floats]) -> Difference:
+    """The difference in mean area, with an interval that allows for both images and seeds.
+
+    Each side has an array per width, shaped (seeds, images). An image's area is averaged over the
+    seeds and then the widths, and d = wide − narrow is paired by image:
+
+        variance = var(d) / images + Σ over widths of var(its seeds' means) / (seeds × k²)
+        interval = mean(d) ± t × √variance
+
+    Here k is the number of widths on that side, and Student's t has Welch and Satterthwaite's
+    degrees of freedom. If no width has several seeds, the sum is left out.
+    """
     sides = narrow_areas, wide_areas
     narrow, wide = (np.mean([width.mean(axis=0) for width in side], axis=0) for side in sides)
     # Each part is a variance and its degrees of freedom.
@@ -192,7 +239,11 @@ def _mean(values: NDArray[np.generic]) -> float:
 
 
 def _over_seeds(records: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Each other column's mean, and its t interval as `_low` and `_high`: null with one seed."""
+    """Per group of `keys`: its `seeds`, and the mean of each other column with a 95% interval.
+
+    `<name>_low` and `<name>_high` are mean ∓ t(seeds − 1) × s / √seeds, kept within [0, 1]. They
+    are null with one seed.
+    """
     grouped = records.groupby(keys)
     means, seeds = grouped.mean(), grouped.size()
     reach = grouped.sem().mul(stats.t.isf(ALPHA / 2, seeds - 1), axis=0)

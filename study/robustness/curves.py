@@ -22,6 +22,7 @@ _COLUMNS = (
 
 
 def epsilons(row: Row) -> NDArray[np.float64]:
+    """The perturbation sizes of a curve: 0, for the clean images, and then each budget."""
     return np.array([0.0, *row["budgets"]])
 
 
@@ -31,19 +32,23 @@ def falls_at(row: Columns, attack: str) -> list[int]:
 
 
 def fired(row: Columns, indicator: Indicator) -> list[int]:
-    """Per epsilon, on how many images."""
+    """Per epsilon, the number of images on which this indicator of attack failure fired."""
     return list(row[f"{indicator}_fired"])
 
 
 def broken(row: Row, attack: str) -> NDArray[np.bool_]:
-    """Shaped (epsilons, images)."""
+    """Shaped (epsilons, images): whether the image is misclassified at this epsilon or below."""
     names = row["attacks"] if attack == WORST else [attack]
     first = np.min([falls_at(row, name) for name in names], axis=0)
     return np.asarray(first <= np.arange(len(epsilons(row)))[:, None])
 
 
 def unresolved(row: Row, attack: str) -> NDArray[np.bool_]:
-    """Shaped (indicators, epsilons, images): what still fires where the attack has failed."""
+    """Shaped (indicators, epsilons, images): where an image may only seem robust.
+
+    The attack has not broken it, and an indicator of attack failure (Pintor et al., 2022) still
+    fires after mitigation.
+    """
     standing = ~broken(row, attack)
     flags = np.zeros((len(Indicator), *standing.shape), bool)
     for position, indicator in enumerate(Indicator):
@@ -53,13 +58,19 @@ def unresolved(row: Row, attack: str) -> NDArray[np.bool_]:
 
 
 def area(row: Row, is_broken: NDArray[np.bool_]) -> NDArray[np.float64]:
-    """Per image: the area under its curve over the largest budget. The mean is the mean error."""
+    """Per image, the area under its security evaluation curve, from 0 to 1. Lower is more robust.
+
+        area = ∫ broken(ε) dε / largest budget,    from ε = 0, by the trapezoid rule
+
+    `is_broken` is shaped (epsilons, images), and the result (images,). Its mean is the network's
+    mean error over the budgets.
+    """
     budgets = epsilons(row)
     return np.asarray(np.trapezoid(is_broken.astype(float), budgets, axis=0) / budgets[-1])
 
 
 def mean_error(row: Row) -> float:
-    """Over the budgets, with each image under whichever attack breaks it first."""
+    """The mean `area`, with each image under whichever attack breaks it first."""
     return float(area(row, broken(row, WORST)).mean())
 
 

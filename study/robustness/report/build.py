@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from study.reporting.drawing import report_style
+from study.reporting.drawing import Picture, report_style
 from study.reporting.folder import write_report_files
 from study.reporting.page import file_name, render, report_files
 from study.robustness.capacity import INTERPOLATES_BELOW
@@ -33,7 +33,10 @@ class Report:
 
 
 def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
-    """Without `out`, a single run's report goes into its folder, and any other into ./report."""
+    """Writes the page, tables and figures of some robustness runs.
+
+    Without `out`, a single run's report goes into its folder, and any other into ./report.
+    """
     runs = [RobustnessRun(folder) for folder in {each.resolve(): each for each in folders}.values()]
     out = out or (runs[0].report_path if len(runs) == 1 else Path("report"))
     spaces, notices = load_spaces(runs)
@@ -49,7 +52,7 @@ def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
         tables=tables,
         tolerance=f"{INTERPOLATES_BELOW:.1%}",
     )
-    figures = {}
+    figures: dict[str, Picture | None] = {}
     for number, (name, own) in enumerate(pictures.items(), start=1):
         figures |= {f"{number}-{file_name(name)}-{kind}": own[kind] for kind in own}
     methods = map(wording.methods, spaces)
@@ -59,7 +62,7 @@ def build_report(folders: Sequence[Path], out: Path | None = None) -> Report:
 
 
 def report_tables(spaces: Sequence[Space]) -> dict[str, pd.DataFrame]:
-    """By file name."""
+    """The tables that are saved beside the page, by file name, each with all spaces."""
     parts = defaultdict(list)
     for space in spaces:
         capacity = space.capacity

@@ -19,6 +19,7 @@ from study.robustness.rows import WidthKey
 
 
 def draw(space: Space) -> dict[str, Picture | None]:
+    """A space's figures, by the names that the template uses."""
     return {
         "capacity": _capacity_figure(space.capacity),
         "curves": _curve_figure(space.capacity),
@@ -110,12 +111,14 @@ def _sample_figure(space: Space) -> Picture | None:
 
 
 def _line(axes: Axes, table: pd.DataFrame, x: str, y: str, colour: Any, label: str) -> None:
+    """Column `y` against column `x`, in a band from `<y>_low` to `<y>_high`."""
     axes.plot(table[x], table[y], "o-", color=colour, label=label, markersize=3, linewidth=1.3)
     low, high = table[f"{y}_low"], table[f"{y}_high"]
     axes.fill_between(table[x], low, high, color=colour, alpha=0.13, lw=0)
 
 
 def _against_parameters(axes: Axes, capacity: Capacity, label: str) -> None:
+    """Finishes a plot of errors against parameters, and shades each width by its regime."""
     params = capacity.widths["params"].to_numpy(float)
     left, right = params[0] / 1.2, params[-1] * 1.2
     axes.set_xlim(left, right)

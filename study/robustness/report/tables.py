@@ -13,6 +13,7 @@ from study.robustness.terms import Indicator
 
 
 def claim_table(capacity: Capacity) -> Table:
+    """The narrow and the wide networks' mean error, and the difference in percentage points."""
     claim = capacity.claim
     if claim is None:
         return make_table([], [])
@@ -28,6 +29,7 @@ def claim_table(capacity: Capacity) -> Table:
 
 
 def verdict_frame(capacity: Capacity) -> pd.DataFrame:
+    """A space's row of verdicts.csv. The caller fills in `space`."""
     claim = capacity.claim
     row: dict[str, Any] = {"space": None, "verdict": str(capacity.standing)}
     for suffix, name in (("", "overall"), ("_among_correct", "among_correct")):
@@ -50,6 +52,7 @@ def width_table(capacity: Capacity) -> Table:
 
 
 def error_table(capacity: Capacity, attack: str, column: str) -> Table:
+    """A column of `Capacity.curves` under one attack: widths down, and budgets across."""
     points = capacity.curves[capacity.curves["attack"] == attack]
     rows = []
     for width, own in points.groupby("width"):
@@ -60,6 +63,7 @@ def error_table(capacity: Capacity, attack: str, column: str) -> Table:
 
 
 def indicator_table(capacity: Capacity) -> Table:
+    """Per network and budget, on how many images each indicator fired, and still does."""
     lines = []
     for row in capacity.rows:
         left = unresolved(row, WORST).sum(axis=2)
@@ -79,6 +83,7 @@ def _indicator_cell(count: int, still: int) -> Cell:
 
 
 def _share(row: Any, column: str, is_unreliable: bool = False) -> Cell:
+    """A percentage above its interval across seeds, marked with ! if it is unreliable."""
     if math.isnan(row[column]):
         return right("")
     low, high = row[f"{column}_low"], row[f"{column}_high"]

@@ -21,6 +21,7 @@ def headline(capacity: Capacity) -> str:
 
 
 def evidence(capacity: Capacity) -> str:
+    """Why the claim stands as it does, and what limits the comparison."""
     claim = capacity.claim
     if claim is None:
         return "It takes two widths to compare. Add some with --widths."
@@ -55,6 +56,7 @@ def evidence(capacity: Capacity) -> str:
 
 
 def reliability(capacity: Capacity) -> str:
+    """How far the attacks, and so the measured errors, can be trusted."""
     worst = capacity.curves[(capacity.curves["attack"] == WORST) & (capacity.curves["epsilon"] > 0)]
     text = f"After mitigation, no indicator of attack failure fires at any of {len(worst)} points."
     if doubted := int((worst["unreliable_seeds"] > 0).sum()):
@@ -70,6 +72,7 @@ def reliability(capacity: Capacity) -> str:
 
 
 def methods(space: Space) -> str:
+    """How a space was trained and attacked, as a paragraph for a paper."""
     row, manifest = space.capacity.rows[0], space.manifest
     data = manifest["data"][row["space"]]
     crop = suite = ""

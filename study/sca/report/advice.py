@@ -44,7 +44,10 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
 
 
 def _searching_further(manifest: Mapping[str, Any]) -> Iterator[Advice]:
-    """The figures come from the manifest, which several sources or a plain table do not have."""
+    """Ways to search harder for a key that was not recovered.
+
+    The suggested numbers come from the manifest, which is empty for several sources or a table.
+    """
     settings = manifest.get("settings", {})
     models = f"--models {2 * settings['models']}" if settings else "more --models"
     epochs = f"--epochs {2 * settings['epochs']}" if settings else "more --epochs"

@@ -34,6 +34,7 @@ _SNR_STYLES = {
 
 
 def methods_figure(verdict: Verdict) -> Picture | None:
+    """TN against profiling size for each kind of attack. None if there is nothing to compare."""
     by_size = strongest_by_size(verdict)
     if len(by_size) < 2 or verdict.confirmation.tn is None:
         return None
@@ -52,6 +53,7 @@ def methods_figure(verdict: Verdict) -> Picture | None:
 
 
 def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
+    """Which samples the best networks rely on, over the SNR. None without saved networks."""
     if not source.run or not (best := _best_networks(source.run, verdict)):
         return None
     figure, all_axes = strips(len(best))
@@ -83,7 +85,7 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
 
 
 def _best_networks(run: SideChannelRun, verdict: Verdict) -> list[tuple[Row, StoredModel]]:
-    """The best, and other models that found something."""
+    """The best saved network, and a few of other models whose lead shows that they work."""
     best: dict[tuple[str, int], tuple[Row, StoredModel]] = {}
     for row in (row for row in verdict.attacks if Kind.of(row).is_network):
         name = row["space"], row["model"]

@@ -48,7 +48,10 @@ def build_report(
     rule: RegimeRule = DEFAULT_RULE,
     score: str | None = None,
 ) -> Report:
-    """Without `out`, a single run's report goes into its folder, and any other into ./report."""
+    """Writes the page, tables and figures of some side-channel runs and plain tables.
+
+    Without `out`, a single run's report goes into its folder, and any other into ./report.
+    """
     sources = load_sources(paths)
     only_run = sources[0].run if len(sources) == 1 else None
     out = out or (only_run.report_path if only_run else Path("report"))
@@ -97,6 +100,7 @@ def build_report(
 
 
 def _space_section(findings: Findings, space: str) -> dict[str, Any]:
+    """The tables and figures of one space, by the names that the template uses."""
     own = select(findings.trials, space=space)
     return {
         "name": space,
@@ -117,6 +121,7 @@ def _space_section(findings: Findings, space: str) -> dict[str, Any]:
 
 
 def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str, Any]:
+    """The table and figures of one key byte. `name` is that of its source."""
     return {
         "name": f"{name}, {verdict.target}",
         "table": text_table(side_by_side(verdict)),

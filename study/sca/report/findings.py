@@ -71,7 +71,7 @@ class Findings:
 
     @property
     def overall_remedies(self) -> pd.DataFrame:
-        """Over all regimes, and over all spaces where they are pooled."""
+        """The regularizers' rows over all regimes, and over all spaces where they are pooled."""
         rows = select(self.tables["regularization"], regime=ALL)
         pooled = select(rows, space=ALL)
         return pooled if len(pooled) else rows

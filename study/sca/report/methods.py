@@ -16,6 +16,7 @@ _GATES = {
 
 
 def methods(source: Source, rule: RegimeRule) -> str:
+    """How a source was measured and judged, as a paragraph for a paper."""
     if not source.manifest:
         unknown = f"{source.name} is a plain table, and how it was measured is not recorded."
         return f"{unknown} {rule.describe()}"

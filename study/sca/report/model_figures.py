@@ -37,6 +37,7 @@ def example_figures(findings: Findings, space: str) -> list[Picture]:
 
 
 def ge_figure(findings: Findings, space: str) -> Picture | None:
+    """Guessing entropy against attack traces, under both scores, for the best few models."""
     best: dict[Any, Any] = {}
     for row in sorted(_stored_rows(findings, space), key=selection_merit):
         best.setdefault(row["model"], row)
@@ -63,6 +64,7 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
 
 
 def _example(findings: Findings, rows: list[Any], trend: str) -> Picture:
+    """One model's accuracy per epoch, and its TN and GE per size. `rows` has one per size."""
     figure, (accuracy, needed, entropy) = panels(3)
     sizes = [row["profiling_size"] for row in rows]
     colours = size_colours(sizes)

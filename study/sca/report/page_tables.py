@@ -17,6 +17,7 @@ from study.sca.verdict import Verdict
 
 
 def verdict_figures(verdict: Verdict) -> Table:
+    """The quoted attack's results on the confirmation sets, a line per score."""
     rows = []
     for score in Score:
         sets = confirmation_sets(verdict.attack, score)
@@ -63,6 +64,7 @@ def remedy_table(findings: Findings, overall: bool) -> Table:
 
 
 def tweak_table(findings: Findings) -> Table:
+    """A line per tweak. The model and its baseline's TNs stand only on its first line."""
     lines, previous = [], None
     for row in records(findings.tables["tweaks"].dropna(subset=["tn_before", "tn_baseline"])):
         case = [
@@ -124,6 +126,7 @@ def behaviour_table(findings: Findings) -> Table:
 
 
 def hyperparameter_table(findings: Findings, space: str, outcome: str) -> Table:
+    """A line per hyperparameter, the most significant first. Empty if no outcomes differ."""
     rows = select(findings.tables["hyperparameters"], space=space, outcome=outcome)
     if not 0 < rows["with_outcome"].sum() < rows["models"].sum():
         return make_table([], [])

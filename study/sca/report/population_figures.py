@@ -33,6 +33,7 @@ _TREND_GROUPS = {
 
 
 def size_figure(findings: Findings, space: str) -> Picture | None:
+    """TN against profiling size: a line per swept model, coloured by its trend."""
     cells, trends = (_baselines(findings.tables[name], space) for name in ("sizes", "trends"))
     trend_by_model = trends[["model", "trend"]].astype({"model": cells["model"].dtype})
     cells = cells.merge(trend_by_model, on="model")
@@ -62,6 +63,7 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
 
 
 def regime_figure(findings: Findings, space: str) -> Picture | None:
+    """Each baseline by its parameters and profiling size, coloured by its regime."""
     rows = _baselines(findings.trials, space).assign(recovered=findings.attacked["recovered"])
     rows = rows[rows["regime"].notna() & column(rows, "params").notna()]
     rows = rows.drop_duplicates(["model", "profiling_size"])
@@ -104,6 +106,7 @@ def regime_figure(findings: Findings, space: str) -> Picture | None:
 
 
 def descent_figure(findings: Findings, space: str) -> Picture | None:
+    """Training error, validation loss and TN against parameters, to look for double descent."""
     rows = select(_baselines(findings.trials, space), status=Status.OK)
     budget = _baselines(findings.attacked, space)["budget"].max()
     effort = findings.attacked["effort"].reindex(rows.index).astype(float)
@@ -153,6 +156,7 @@ def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
 
 
 def remedy_figure(findings: Findings) -> Picture | None:
+    """A forest plot of the regularizers' TN ratios."""
     rows = findings.overall_remedies.dropna(subset="tn_ratio").head(_MOST_REMEDIES)
     if rows.empty:
         return None
@@ -180,7 +184,7 @@ def remedy_figure(findings: Findings) -> Picture | None:
 
 
 def size_colours(sizes: Any) -> dict[Any, Any]:
-    """Darker for more traces."""
+    """A colour per profiling size, darker for more traces."""
     ordered = sorted(set(sizes))
     shades = colormaps["viridis"](np.linspace(0.8, 0.05, len(ordered)))
     return dict(zip(ordered, shades, strict=True))
@@ -194,6 +198,7 @@ def size_axis(axes: Axes, sizes: Any) -> None:
 
 
 def _tn_axis(axes: Axes, budget: float) -> None:
+    """A logarithmic TN axis, with a grey band above the budget for unrecovered keys."""
     log_scale(axes, "y")
     axes.set_ylim(min(axes.get_ylim()[0], budget / 2), budget * _OFF_SCALE**1.6)
     log_scale(axes, "y")

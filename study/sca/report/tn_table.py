@@ -30,6 +30,7 @@ class _Line(NamedTuple):
     """One per size."""
     trend: Cell
     merit: tuple[float, float]
+    """Its best TN and GE, by which the terminal picks its lines."""
 
 
 def tn_tables(findings: Findings, space: str) -> dict[str, Table]:
@@ -91,6 +92,7 @@ def _lines(findings: Findings, space: str, is_brief: bool) -> tuple[list[str], l
 
 
 def _tn_cell(cell: Any, other: Any, is_brief: bool) -> Cell:
+    """A row of `size_summary` as a cell. `other` is the same row under the other score."""
     if cell is None:
         return Cell("")
     if cell["status"] != Status.OK and not cell["seeds_recovered"]:
@@ -114,6 +116,7 @@ def _tn_cell(cell: Any, other: Any, is_brief: bool) -> Cell:
 
 
 def trend_cell(row: Any) -> Cell:
+    """A row of `find_trends` as a cell, with how sure its setback is as the note."""
     if row is None:
         return Cell("")
     note = "" if row["regression"] == Regression.NONE else row["regression"]

@@ -73,6 +73,7 @@ def _notices(source: Source) -> Iterator[str]:
 
 
 def attacked(findings: Findings) -> str:
+    """What each source attacked, and with how many trainings."""
     return _per_source(findings, lambda source, _: _attacked(source))
 
 
@@ -90,6 +91,7 @@ def _attacked(source: Source) -> str:
 
 
 def quoted(verdict: Verdict) -> str:
+    """Which attack a verdict's figures belong to, and how it was chosen."""
     params = verdict.attack.get("params", math.nan)
     size = "" if math.isnan(params) else f", with {params:,.0f} parameters"
     model = f"These figures are of {describe_attack(verdict.attack)}{size}."
@@ -99,6 +101,7 @@ def quoted(verdict: Verdict) -> str:
 
 
 def associations(findings: Findings, space: str) -> str:
+    """The hyperparameters that stand out, each with its two most different values."""
     table = select(findings.tables["hyperparameters"], space=space)
     if table["p_value"].isna().all():
         return "The models of a guided search are not independent, so nothing is tested."
@@ -112,6 +115,7 @@ def associations(findings: Findings, space: str) -> str:
 
 
 def best_without_verdict(findings: Findings, source: Source) -> str:
+    """Why a source has no verdict, and the best result that it does show."""
     own = select(findings.trials, run=source.name)
     if select(findings.attacked, run=source.name).empty:
         return f"{source.name} holds no attack results, so it says nothing about a key."
@@ -129,14 +133,17 @@ def best_without_verdict(findings: Findings, source: Source) -> str:
 
 
 def more_data(findings: Findings) -> str:
+    """The answer to whether more profiling traces help."""
     return _per_source(findings, lambda _, spaces: _more_data(findings, spaces))
 
 
 def remedies(findings: Findings) -> str:
+    """What the regularizers and the tweaks achieved."""
     return _per_source(findings, lambda _, spaces: _remedies(findings, spaces))
 
 
 def regimes(findings: Findings) -> str:
+    """The number of trainings in each regime, such as "8 under and 4 critical"."""
     counts = findings.trials["regime"].value_counts()
     return listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
 
@@ -151,7 +158,10 @@ def data_effect(findings: Findings, space: str) -> str:
 
 
 def _per_source(findings: Findings, describe: Callable[[Source, list[str]], str]) -> str:
-    """Sources may be different devices, so each is described apart, given its spaces."""
+    """Joins what `describe` says of each source, given the source and its spaces.
+
+    Sources may be different devices, so they are never described together.
+    """
     spaces = findings.trials.groupby("run")["space"].unique()
     texts = {each.name: describe(each, list(spaces[each.name])) for each in findings.sources}
     return " ".join(
