@@ -14,6 +14,8 @@ from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
+from study.records.damage import Damage
+from study.sca.records import SideChannelRun
 from study.sca.rows import RowKey
 from tests.cluster import loopback_cluster
 from tests.scripts import (
@@ -38,7 +40,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
         node = cluster.add_node(cpus=2)
         study = small_study(folder, out, "--address", cluster.address, *options)
         driver = start(study, env=cluster.environment, stdout=log)
-        saved = []
+        saved, evicted = [], set()
         try:
             for kind in kinds:
                 # Most faults hit a study that is at work; the others hit its start or recovery.
@@ -63,6 +65,9 @@ def torment(folder, unbroken, faults, options=(), seed=0):
                     # As if the power had failed while the last line was being written.
                     last, path = journal_lines(out)[-1], out / "journal.jsonl"
                     os.truncate(path, path.stat().st_size - rng.randrange(2, len(last)))
+                    # A real cut comes before that row pushes another's weights out. After this one
+                    # they are missing, and their training is rightly repeated.
+                    evicted |= set(Damage.of(SideChannelRun(out)).redo)
                 saved = journal_lines(out)
                 if driver.poll() is not None:
                     driver = start(study, env=cluster.environment, stdout=log)
@@ -72,7 +77,8 @@ def torment(folder, unbroken, faults, options=(), seed=0):
             driver.kill()
     lines = journal_lines(out)
     assert lines[: len(saved)] == saved, "a finished row was lost"
-    assert len({RowKey.of(json.loads(line)) for line in lines}) == len(lines), "a row was doubled"
+    counts = Counter(RowKey.of(json.loads(line)) for line in lines)
+    assert {key for key, count in counts.items() if count > 1} <= evicted, "a row was doubled"
     assert_same_rows(unbroken, out)
     return done
 

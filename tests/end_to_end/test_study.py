@@ -37,7 +37,7 @@ def without_ray(study):
 
 def test_a_run_tells_its_story_without_ray_chatter(reference):
     lines = reference.stdout.splitlines()
-    assert lines[0].startswith("Simulated traces") and "--data FILE" in lines[0]
+    assert lines[1].split()[:2] == ["Simulated", "traces"] and "--data FILE" in lines[1]
     assert "Verdict on last round key byte 11 " in reference.stdout
     assert verdicts(reference.stdout) == ["recovered"]
     assert re.search(r"Model +Parameters +Variant +2,000 +4,000", reference.stdout)

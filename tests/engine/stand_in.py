@@ -69,6 +69,7 @@ def payload(meeting=None, company=0):
                     "card": card,
                     "share": bundle["GPU"],
                     "device": device.type,
+                    "code": sys.modules["study"].__file__,
                     "shared": not (block.flags.writeable or block.flags.owndata),
                 }
             )

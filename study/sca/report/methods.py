@@ -24,8 +24,8 @@ def methods(source: Source, rule: RegimeRule) -> str:
     spaces, versions = source.manifest["spaces"], source.manifest["versions"]
     search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
     origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
-    regularizers = [pair for space in spaces.values() for pair in space["remedies"].items()]
-    remedies = sorted({f"{name} ({each['strength']:g})" for name, each in regularizers})
+    used = {(k, v["strength"]) for space in spaces.values() for k, v in space["remedies"].items()}
+    remedies = sorted(f"{name} ({strength:g})" if strength else name for name, strength in used)
     if "tweaks" in settings["remedies"]:
         remedies.append("small changes to the models that more data hurt")
     roles = "for both selection and confirmation"
