@@ -26,31 +26,34 @@ def attack_file(
     network: str | None,
     labels: str | None,
 ) -> tuple[int, list[str], list[Recovery]]:
-    """The number of traces, notes on them and on the run, and what was found of each secret."""
+    """Attacks the traces in `data` with the best models of the run in `folder`.
+
+    `texts` are a known plaintext and its ciphertext, in hexadecimal, on which a key is verified.
+    `network` and `labels` name the user's functions, as for the study. Returns the number of
+    traces, notes on them and on the run, and what was found of each secret.
+    """
     run, pairs = SideChannelRun(run_folder(folder) or folder), _given_pair(*texts)
-    own_network, own_labels = _own(run, "network", network), _own(run, "labels", labels)
+    own_network, own_labels = _plugin(run, "network", network), _plugin(run, "labels", labels)
     traces, notes = open_unknown(data, options)
     recoveries = recover(run, traces, pairs, own_network, own_labels, options.window is not None)
     notes += Damage.of(run).notes()
     if any(verdict.unchecked for verdict in run_verdicts(run)):
-        notes.append(
-            "Release 0.1.0 made this run. Repeat the study's command to confirm its models."
-        )
+        fix = "Repeat the study's command to confirm its models."
+        notes.append(f"Release 0.1.0 made this run. {fix}")
     if any(row.get("simulated") for each in recoveries for row in each.attacks.values()):
         notes.append("The models were profiled on simulated traces.")
     if any(guess.is_shifted for each in recoveries for guess in each.guesses.values()):
-        notes.append(
-            "They were standardised by themselves, as a second device's."
-            if traces.count >= FEWEST_TO_RESCALE
-            else (
+        if traces.count >= FEWEST_TO_RESCALE:
+            notes.append("They were standardised by themselves, as a second device's.")
+        else:
+            notes.append(
                 "Their gain or offset is not the profiling traces', which weakens the attack. It"
                 f" takes {FEWEST_TO_RESCALE} traces to correct that."
             )
-        )
     return traces.count, notes, recoveries
 
 
-def _own(run: SideChannelRun, kind: str, reference: str | None) -> Callable[..., Any] | None:
+def _plugin(run: SideChannelRun, kind: str, reference: str | None) -> Callable[..., Any] | None:
     """The function of --network or --labels, if it is the study's."""
     if not reference:
         return None
@@ -63,10 +66,8 @@ def _own(run: SideChannelRun, kind: str, reference: str | None) -> Callable[...,
 def _given_pair(plaintext: str | None, ciphertext: str | None) -> Pairs | None:
     if plaintext is None and ciphertext is None:
         return None
-    first, second = (
-        plaintext and parse_key("--plaintext", plaintext),
-        ciphertext and parse_key("--ciphertext", ciphertext),
-    )
+    first = plaintext and parse_key("--plaintext", plaintext)
+    second = ciphertext and parse_key("--ciphertext", ciphertext)
     if not (first and second and len(first) == len(second) == BLOCK):
         raise InputError(
             "--plaintext and --ciphertext go together, with 32 hexadecimal digits each."

@@ -46,12 +46,13 @@ class GuessStatus(StrEnum):
 @dataclass(frozen=True)
 class ByteGuess:
     totals: NDArray[np.float64]
-    """The calibrated log-likelihood of each value."""
+    """The calibrated log-likelihood of each value of the key byte, shaped (256,)."""
     lead: float
-    """Of the likeliest value, as a z."""
+    """The likeliest value's `key_lead`."""
     chances: int
-    """That luck had of such a lead: every value of every attacked byte."""
+    """How many tries luck had at such a lead: every value of every attacked byte."""
     is_trusted: bool
+    """Leakage of the text alone cannot explain the lead."""
     texts: int
     """Distinct values of the text byte."""
     is_shifted: bool
@@ -59,6 +60,7 @@ class ByteGuess:
 
     @property
     def order(self) -> NDArray[np.int64]:
+        """The values, the likeliest first."""
         return np.argsort(-self.totals, kind="stable")
 
     @property
@@ -69,6 +71,7 @@ class ByteGuess:
 
     @property
     def claim(self) -> Claim:
+        """As in a study. The first value has no rival if it is 100 times likelier than the next."""
         is_clear = self.margin >= _CLEAR_MARGIN
         return claim(self.lead, self.chances, is_clear, control_luck=0 if self.is_trusted else 1)
 
@@ -82,52 +85,54 @@ class ByteGuess:
 
 
 def guess_byte(
-    model: SavedModel,
-    traces: TraceGroup,
-    labels: LabelFunction,
-    least_pace: float,
-    bytes_tried: int,
+    model: SavedModel, traces: TraceGroup, labels: LabelFunction, min_rate: float, bytes_tried: int
 ) -> ByteGuess:
-    """`traces` have every stored sample, and one key.
+    """Scores the 256 values of one key byte. `traces` have every stored sample, and one key.
 
-    The first value is trusted if it gains at least `least_pace` per trace on the mean of all.
+    A value's total is β × its summed log-likelihood, and the lead z is `key_lead` with the first
+    value in the key's place. That value's rate is (its total − the mean total) / traces. It is
+    trusted if rate × (1 + 2 / max(z, 1)) ≥ `min_rate`, which allows two standard errors.
     """
-    usage, target = model.description, _target(model, traces.fields, labels)
+    description, target = model.description, _target(model, traces.fields, labels)
     text, inputs = target.text_bytes(traces.fields), model.inputs(traces)
     hypotheses = target.hypotheses_around(traces.fields, np.zeros_like(text))
     own, texts = Scaler.fit(inputs, len(inputs)), len(np.unique(text))
-    is_shifted = usage["second_device"] or _is_shifted(model.scaler, own, len(inputs))
+    is_shifted = description["second_device"] or _is_shifted(model.scaler, own, len(inputs))
     can_rescale = is_shifted and len(inputs) >= FEWEST_TO_RESCALE
     log_probs = model.predict_scaled(inputs, own if can_rescale else model.scaler)
     if output_status(log_probs) is not Status.OK:
         return ByteGuess(np.zeros(GUESSES), 0.0, GUESSES, False, texts, is_shifted)
     scores = guess_scores(log_probs - model.log_prior, hypotheses)
     # A model that showed nothing on the selection sets has no calibration.
-    totals = (usage["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
+    totals = (description["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
     first_at_zero = hypotheses.take(np.arange(GUESSES) ^ totals.argmax(), axis=1)
     lead = max(key_lead(log_probs, first_at_zero, text), 0.0)
-    pace = (totals.max() - totals.mean()) / len(text)
-    # The pace is known to within 1 / lead of itself.
-    is_trusted = bool(pace * (1 + 2 / max(lead, 1)) >= least_pace)
+    rate = (totals.max() - totals.mean()) / len(text)
+    # The rate is known to within 1 / lead of itself.
+    is_trusted = bool(rate * (1 + 2 / max(lead, 1)) >= min_rate)
     return ByteGuess(totals, lead, GUESSES * bytes_tried, is_trusted, texts, is_shifted)
 
 
 def _target(model: SavedModel, fields: Fields, function: LabelFunction) -> Target:
-    leakage, byte, classes, text = (
-        model.description[k] for k in ("leakage", "byte", "classes", "text")
-    )
+    """The labels that the model was trained on, if the new traces have the text for them."""
+    leakage, byte, text = (model.description[key] for key in ("leakage", "byte", "text"))
     if (name := text[0]) not in fields or not fields[name].any():
         raise InputError(f"the attack needs their {name}. Name its array with --field {name}=NAME.")
     if leakage == CUSTOM_LEAKAGE:
         if not function:
             raise InputError("the run has labels of your own. Name their function with --labels.")
-        return CustomTarget(function, byte, classes, text)
+        return CustomTarget(function, byte, model.description["classes"], text)
     if fields[name].shape[1] != BLOCK:
         raise InputError(f"their {name} has {fields[name].shape[1]} bytes, and AES has {BLOCK}.")
     return AesTarget(Leakage(leakage), byte)
 
 
 def _is_shifted(saved: Scaler, own: Scaler, count: int) -> bool:
+    """Whether `count` new traces differ in offset or gain from the profiling traces.
+
+    They do if the median over the samples of |difference of means| / the profiling σ, or of
+    |log(ratio of the σs)|, exceeds both 0.5 and 2.5 / √count.
+    """
     varies = (saved.scale > 0) & (own.scale > 0)
     if not varies.any():
         return False

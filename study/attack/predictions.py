@@ -13,7 +13,8 @@ from study.sca.intake.loading import open_data
 from study.sca.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
-from study.sca.metrics.evaluation import EvaluationSet, LogProbs, class_log_prior, output_status
+from study.sca.metrics.evaluation import EvaluationSet, class_log_prior, output_status
+from study.sca.metrics.information import LogProbs
 from study.traces.options import ReadOptions
 from study.traces.source import TraceSource
 
@@ -41,13 +42,19 @@ def score_predictions(
     attack_traces: int | None,
     seed: int,
 ) -> ScoredPredictions:
-    """The rows follow the file's attack traces or, if it has no such group, all of its traces."""
+    """GE, SR, TN and the other attack columns, for a .npy file shaped (traces, classes).
+
+    Its rows follow the attack traces of `data` or, if that has no such group, all of its traces.
+    The likelihood's prior comes from the profiling group, or else from the labels of all guesses.
+    """
     with reading(str(predictions)):
         outputs = _read_outputs(predictions)
     source = open_data(data, options).source
     group = source.groups[-1]
     attacked = TraceSource(source.name, group, inventory=source.inventory)
-    leakage = leakage or _implied_leakage(outputs.shape[1])
+    if not leakage and outputs.shape[1] != 256:
+        raise InputError(f"Give --leakage hw or hd: {outputs.shape[1]} classes do not say which.")
+    leakage = leakage or Leakage.ID
     with reading(source.name):
         check_aes_fields(attacked, AesTarget(leakage, 0))
         byte = labelled_byte(group) if byte is None else byte
@@ -96,7 +103,16 @@ def _read_outputs(path: Path) -> NDArray[np.float64]:
 
 
 def _as_log_probs(values: NDArray[np.float64]) -> tuple[LogProbs, str]:
-    """And what the values were."""
+    """Outputs of any usual form as log-probabilities, and the name of the form that they had.
+
+    Values that are never negative are "negative log-probabilities" if exp(−values) adds up to 1 in
+    each row, and "probabilities" if all rows have one sum. Any others between 0 and 1 are refused,
+    and the rest are "logits".
+
+    >>> log_probs, form = _as_log_probs(np.array([[25.0, 75.0]]))
+    >>> form, round(float(np.exp(log_probs[0, 0])), 2)
+    ('probabilities', 0.25)
+    """
     form, is_positive = "logits", values.min() >= 0
     if is_positive and np.allclose(np.exp(-values).sum(axis=1), 1, atol=_SUM_TOLERANCE):
         values, form, is_positive = -values, "negative log-probabilities", False
@@ -116,9 +132,3 @@ def _as_log_probs(values: NDArray[np.float64]) -> tuple[LogProbs, str]:
     log_probs = log_softmax(values, axis=1)
     floor = min(_LOWEST_LOG, log_probs[np.isfinite(log_probs)].min())
     return np.maximum(log_probs, floor).astype(np.float32), form
-
-
-def _implied_leakage(classes: int) -> Leakage:
-    if classes != 256:
-        raise InputError(f"Give --leakage hw or hd: {classes} classes do not say which.")
-    return Leakage.ID

@@ -30,7 +30,7 @@ from study.traces.source import TraceGroup, TraceSource
 SEARCHED_KEYS = 1 << 16
 
 _PAIRS = 3
-"""Of plaintext and ciphertext to try, in case one was recorded wrongly."""
+"""How many pairs of plaintext and ciphertext are tried, in case one was recorded wrongly."""
 
 Pairs = tuple[Bytes, Bytes]
 """Plaintexts and their ciphertexts."""
@@ -45,18 +45,19 @@ class Proof(StrEnum):
 
 @dataclass(frozen=True)
 class Recovery:
-    """Of one secret: the key, or the last round key."""
+    """What was found of one secret: the key, or the last round key."""
 
     secret: str
     guesses: Mapping[int, ByteGuess]
     attacks: Mapping[int, Row]
+    """Per byte, the row of the model that made the guess."""
     proof: Proof = Proof.UNVERIFIED
     value: bytes | None = None
     """The secret, if it is verified, or if nothing refutes it and every byte leads clearly."""
     key: bytes | None = None
     """The AES master key that follows from `value`."""
     place: int | None = None
-    """Of a verified key among the candidates, from 1."""
+    """The rank of a verified key among the candidates, from 1."""
 
 
 def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str]]:
@@ -82,7 +83,11 @@ def recover(
     labels: LabelFunction = None,
     is_aligned: bool = False,
 ) -> list[Recovery]:
-    """`is_aligned` says that traces of another length start where the study's did."""
+    """Guesses each byte with the run's strongest saved model, and puts each secret together.
+
+    `pairs` verify a key, and default to the traces' own texts. `is_aligned` says that traces of
+    another length start where the study's did.
+    """
     saved = [(each, pair) for each in run_verdicts(run) if (pair := strongest_saved(run, each))]
     if not saved:
         raise InputError(
@@ -96,16 +101,17 @@ def recover(
         with reading("The new traces"):
             if not is_aligned:
                 model.check_length(traces.samples)
-            guess = guess_byte(model, traces, labels, _least_pace(verdict, row, stored), len(saved))
+            guess = guess_byte(model, traces, labels, _min_rate(verdict, row, stored), len(saved))
         guesses[verdict.secret][row["byte"]], attacks[verdict.secret][row["byte"]] = guess, row
     pairs = pairs or _stored_pairs(traces)
     return [_assemble(Recovery(name, guesses[name], attacks[name]), pairs) for name in guesses]
 
 
-def _least_pace(verdict: Verdict, row: Row, model: StoredModel) -> float:
-    """The lead per trace below which the text alone could have put a value first.
+def _min_rate(verdict: Verdict, row: Row, model: StoredModel) -> float:
+    """The rate of `guess_byte` below which the text alone could have put a value first.
 
-    A model that passed its control owes at most half of its lead in the study to the text.
+    A model that passed its control owes at most half of the key's rate in the study to the text.
+    One that needed no control owes it nothing, and one that is not trusted may owe it everything.
     """
     if not any(row is each for each in verdict.trusted):
         return math.inf
@@ -122,25 +128,27 @@ def _stored_pairs(traces: TraceGroup) -> Pairs | None:
 
 
 def _assemble(recovery: Recovery, pairs: Pairs | None) -> Recovery:
+    """Adds the whole key, if all 16 bytes have a guess.
+
+    With `pairs`, the likeliest keys are enumerated until one encrypts correctly. Without, the
+    first is given only if every byte is clear.
+    """
     if len(recovery.guesses) < BLOCK:
         return recovery
     guesses = [recovery.guesses[byte] for byte in range(BLOCK)]
     to_master = secret_of(recovery.attacks[0]["leakage"]).to_master
-    can_verify = pairs is not None and to_master is not None
-    values = likeliest_keys(
-        np.stack([g.totals for g in guesses]), SEARCHED_KEYS if can_verify else 1
-    )
-    keys = to_master(values) if to_master else values
-    if not pairs or not can_verify:
+    totals = np.stack([guess.totals for guess in guesses])
+    if not pairs or not to_master:
         if any(guess.status is not GuessStatus.CLEAR for guess in guesses):
             return recovery
-        return replace(
-            recovery, value=values[0].tobytes(), key=keys[0].tobytes() if to_master else None
-        )
+        best = likeliest_keys(totals, 1)
+        key = to_master(best).tobytes() if to_master else None
+        return replace(recovery, value=best.tobytes(), key=key)
+    values = likeliest_keys(totals, SEARCHED_KEYS)
+    keys = to_master(values)
     for plaintext, ciphertext in zip(*pairs, strict=True):
         if len(found := np.flatnonzero((encrypt(plaintext, keys) == ciphertext).all(axis=1))):
-            value, key = values[found[0]].tobytes(), keys[found[0]].tobytes()
-            return replace(
-                recovery, proof=Proof.VERIFIED, value=value, key=key, place=int(found[0]) + 1
-            )
+            index = int(found[0])
+            value, key = values[index].tobytes(), keys[index].tobytes()
+            return replace(recovery, proof=Proof.VERIFIED, value=value, key=key, place=index + 1)
     return replace(recovery, proof=Proof.REFUTED)

@@ -16,7 +16,7 @@ from study.errors import InputError
 from study.records.damage import Damage
 from study.records.models import read_model
 from study.records.rows import StoredModel
-from study.sca.metrics.evaluation import LogProbs
+from study.sca.metrics.information import LogProbs
 from study.sca.migration import upgraded_description
 from study.sca.networks.blueprints import CustomNetwork, needs_custom_network, rebuild
 from study.sca.records import SideChannelRun
@@ -31,6 +31,11 @@ _BATCH_SIZE = 500
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A study's network or classical attack, with its preprocessing and scaling.
+
+    `load_model` opens one. `predict(traces) − log_prior` gives the log-likelihoods to add up.
+    """
+
     network: nn.Module
     """From scaled samples to logits."""
     scaler: Scaler
@@ -44,9 +49,8 @@ class SavedModel:
             raise InputError("This is not a side-channel model.")
         blueprint, arrays = stored.description["network"], stored.arrays
         if needs_custom_network(blueprint) and custom is None:
-            raise InputError(
-                "This model is a network of your own. Name its function with --network."
-            )
+            fix = "Name its function with --network."
+            raise InputError(f"This model is a network of your own. {fix}")
         scaler = Scaler(*(arrays[f"scaler.{each.name}"] for each in fields(Scaler)))
         network = rebuild(blueprint, arrays, custom)
         return cls(network, scaler, arrays["log_prior"], upgraded_description(stored.description))
@@ -56,7 +60,7 @@ class SavedModel:
         return Preprocessing.from_plain(self.description["preprocessing"])
 
     def predict(self, traces: ArrayLike) -> LogProbs:
-        """Log-probabilities per class, for traces as the study's file held them."""
+        """Log-probabilities shaped (traces, classes), for traces as the study's file held them."""
         values = np.atleast_2d(traces)
         self.check_length(values.shape[1])
         if not np.isfinite(values).all():
@@ -64,15 +68,19 @@ class SavedModel:
         return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, {})), self.scaler)
 
     def inputs(self, traces: TraceGroup) -> BlockArray:
-        """After the study's preprocessing."""
+        """The traces after the study's preprocessing, not yet scaled."""
         return BlockArray(list(self.preprocessing.apply(traces).blocks()))
 
     def predict_scaled(self, inputs: BlockArray, scaler: Scaler) -> LogProbs:
+        """Log-probabilities for preprocessed traces, which `scaler` standardises."""
         examples = ScaledExamples(inputs, np.zeros(len(inputs)), scaler, torch.device("cpu"))
         return predict(self.network, examples, np.arange(len(inputs)), _BATCH_SIZE).numpy()
 
     def check_length(self, samples: int) -> None:
-        """Another length may mean another start or rate, and so a device that seems safe."""
+        """Refuses traces that are as long as neither the study's nor its window.
+
+        Another length may mean another start or rate, and so a device that seems safe.
+        """
         (start, stop), stored = self.preprocessing.window, self.description["stored_samples"]
         if samples not in (stored, stop - start):
             raise InputError(
@@ -97,11 +105,11 @@ def load_model(
 def strongest_model(
     run: SideChannelRun, byte: int | None, network: CustomNetwork, only_networks: bool = False
 ) -> SavedModel:
-    matching = [
-        verdict
-        for verdict in run_verdicts(run)
-        if (verdict.is_studied if byte is None else verdict.attack["byte"] == byte)
-    ]
+    """The strongest saved attack on a byte or, without one, on the byte that was studied."""
+    if byte is None:
+        matching = [verdict for verdict in run_verdicts(run) if verdict.is_studied]
+    else:
+        matching = [verdict for verdict in run_verdicts(run) if verdict.attack["byte"] == byte]
     for note in Damage.of(run).notes():
         warnings.warn(f"{run.folder}: {note}", stacklevel=3)
     if len(matching) != 1 or not (saved := strongest_saved(run, matching[0], only_networks)):
@@ -112,6 +120,7 @@ def strongest_model(
 
 
 def run_verdicts(run: SideChannelRun) -> list[Verdict]:
+    """A verdict per attacked key byte."""
     if not run.manifest():
         raise InputError(f"{run.folder} is no run: it has no study.json. Name a run's folder.")
     return decide_per_target(run.all_rows().values())

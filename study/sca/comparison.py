@@ -23,6 +23,7 @@ _NORMAL_95 = 1.96
 
 
 def quoted_sets(row: Row) -> SetResults:
+    """The figures that are reported: the confirmation sets', under the score chosen on others."""
     return confirmation_sets(row, better_score(row))
 
 
@@ -41,15 +42,24 @@ def classical_lead(verdict: Verdict) -> tuple[Row, Row] | None:
     network = next((row for row in verdict.attacks if Kind.of(row).is_network), None)
     if not classical or not network:
         return None
-    ours, theirs = quoted_sets(classical), quoted_sets(network)
-    is_ahead = ours.tn is not None and ours.tn < (theirs.tn or math.inf)
+    classical_tn, network_tn = quoted_sets(classical).tn, quoted_sets(network).tn
+    is_ahead = classical_tn is not None and classical_tn < (network_tn or math.inf)
     return (classical, network) if is_ahead else None
 
 
 def tn_interval(row: Row, score: Score) -> tuple[float, float] | None:
     """95% bounds on what TN would be on other traces of this device. None if there is no TN.
 
-    TN goes as 1 / z², and the lead z was measured with a standard error of at most about 1.
+    TN goes as 1 / z², and the lead z was measured with a standard error of at most about 1:
+
+        TN × (z / (z + 1.96))²  to  TN × (z / (z − 1.96))²,  rounded outwards
+
+    There is no upper bound if a set was not broken, and no bound at all if z ≤ 1.96. The interval
+    covers the choice of attack traces, not another training seed or device.
+
+    >>> row = dict(set_ge=[1], set_tn=[100], attack_traces=500, attack_sets=1, lead=10)
+    >>> tn_interval(row, Score.LIKELIHOOD)
+    (69, 155)
     """
     sets, lead = confirmation_sets(row, score), row["lead"]
     if sets.tn is None:
@@ -62,7 +72,7 @@ def tn_interval(row: Row, score: Score) -> tuple[float, float] | None:
 
 
 def interval_text(row: Row, score: Score) -> str:
-    """Empty if there is no TN."""
+    """`tn_interval` as shown to users. Empty if there is no TN."""
     if not (interval := tn_interval(row, score)):
         return ""
     low, high = interval
@@ -70,7 +80,7 @@ def interval_text(row: Row, score: Score) -> str:
 
 
 def side_by_side(verdict: Verdict) -> list[list[str]]:
-    """A header, and a line per profiling size."""
+    """The table that compares the methods: a header, and a line per profiling size."""
     by_size = strongest_by_size(verdict)
     methods = methods_among(by_size)
     lines = [["Profiling", "95% interval", "Strongest", *map(method_name, methods)]]
@@ -78,14 +88,13 @@ def side_by_side(verdict: Verdict) -> list[list[str]]:
         method, strongest = next(iter(best.items()))
         figures = [quoted_sets(best[each]).text() if each in best else "" for each in methods]
         interval = interval_text(strongest, better_score(strongest))
-        lines.append(
-            [f"{size:,}", interval, method_name(method).lower() if interval else "", *figures]
-        )
+        winner = method_name(method).lower() if interval else ""
+        lines.append([f"{size:,}", interval, winner, *figures])
     return lines
 
 
 def methods_among(by_size: Mapping[int, Mapping[str, Row]]) -> list[str]:
-    """In the order of `Kind`."""
+    """The methods that occur at any size, in the order of `Kind`."""
     kinds = {name: Kind.of(row) for best in by_size.values() for name, row in best.items()}
     return sorted(kinds, key=lambda name: (list(Kind).index(kinds[name]), name))
 

@@ -20,10 +20,7 @@ def explain(verdict: Verdict) -> list[str]:
         return _no_evidence(verdict, pooled)
     luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
     tried = counted(len(verdict.attacks), "attack")
-    lines = [
-        f"{_as_subject(attack)} {_outcome(verdict, pooled)}",
-        *_classical_lead(verdict),
-    ]
+    lines = [f"{_as_subject(attack)} {_outcome(verdict, pooled)}", *_classical_lead(verdict)]
     # Where the text may explain the lead, odds against luck would read as proof.
     if not verdict.unconfirmed:
         lines.append(f"The chance of such a lead by luck is {luck}, allowing for {tried}.")
@@ -36,6 +33,7 @@ def explain(verdict: Verdict) -> list[str]:
 
 
 def describe_attack(row: Row) -> str:
+    """A row's attack as a noun phrase, such as "the hw template attack on 5,000 traces"."""
     key, method = RowKey.of(row), Kind.of(row)
     origin = key.variant if method is Kind.NETWORK else key.origin.variant
     traces = f"on {key.profiling_size:,} traces"
@@ -53,12 +51,13 @@ def describe_attack(row: Row) -> str:
 
 
 def _as_subject(row: Row) -> str:
-    """A space's name keeps its case."""
+    """`describe_attack` at the start of a sentence. A space's name keeps its case."""
     text = describe_attack(row)
     return "T" + text[1:] if text.startswith("the ") else text
 
 
 def _outcome(verdict: Verdict, pooled: str) -> str:
+    """What the quoted attack achieves, as the rest of a sentence that `_as_subject` starts."""
     sets = verdict.confirmation
     broken = f"{sets.broken} of {len(sets.set_tn)} sets broken"
     if verdict.finding is Finding.LEAKS:
@@ -71,11 +70,9 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
             f"puts the key first on {pooled} pooled. Attacks of {sets.budget:,} traces do not "
             f"suffice on average (GE {sets.ge:.1f}, {verdict.score} score; {broken})."
         )
-    interval = interval_text(verdict.attack, verdict.score)
-    return (
-        f"needs {sets.tn_text()} attack {_traces(sets)} (95% interval"
-        f" {interval}; {verdict.score} score; {broken})."
-    )
+    interval = f"95% interval {interval_text(verdict.attack, verdict.score)}"
+    details = f"{interval}; {verdict.score} score; {broken}"
+    return f"needs {sets.tn_text()} attack {_traces(sets)} ({details})."
 
 
 def _traces(sets: SetResults) -> str:
@@ -94,6 +91,7 @@ def _classical_lead(verdict: Verdict) -> list[str]:
 
 
 def _control(verdict: Verdict) -> list[str]:
+    """Why the claim needed a control, and what the control showed."""
     attack, needed = verdict.attack, Control.of(verdict.attack)
     if needed is Control.NO:
         return []
@@ -131,13 +129,14 @@ def _control(verdict: Verdict) -> list[str]:
 
 
 def _passed_over(verdict: Verdict) -> list[str]:
+    """Names a stronger attack that is not quoted because it is unconfirmed."""
     if not (row := verdict.passed_over) or verdict.unconfirmed:
         return []
-    figure = quoted_sets(row)
+    sets = quoted_sets(row)
+    figure = sets.text() if sets.tn is None else f"TN {sets.text()}"
     return [
-        f"{_as_subject(row)} does better on the selection sets"
-        f" ({'' if figure.tn is None else 'TN '}{figure.text()} on the others), but may owe that to"
-        " leakage of the text."
+        f"{_as_subject(row)} does better on the selection sets ({figure} on the others), but may"
+        " owe that to leakage of the text."
     ]
 
 
@@ -150,11 +149,9 @@ def _lacking_classical(verdict: Verdict) -> list[str]:
 def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
     attacks = verdict.attacks
     largest = max(int(row["profiling_size"]) for row in attacks)
+    extent = f"{len(attacks):,} at up to {largest:,} profiling traces and {pooled}"
     lines = [
-        (
-            f"No attack favours the key beyond luck, out of {len(attacks):,} at up to {largest:,} "
-            f"profiling traces and {pooled}."
-        ),
+        f"No attack favours the key beyond luck, out of {extent}.",
         "This does not show that the device is safe: only that these attacks found nothing here.",
     ]
     if broken := sum(row["status"] != Status.OK for row in attacks):

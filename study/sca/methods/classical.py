@@ -1,6 +1,7 @@
 """The attacks that need no neural network. To add one, write its class and list it in `CLASSICAL`.
 
-Every study then runs it at every size, with its controls, and weighs it in the verdict.
+Every study then runs it at every size, with its controls, and weighs it in the verdict. If its
+scores are linear in the samples, subclass `LinearMethod`, and give it a `name` and a `fit`.
 """
 
 from abc import abstractmethod
@@ -23,8 +24,11 @@ from study.sca.networks.cost import classical_cost
 from study.training.examples import Examples, Indices
 
 Matrix = NDArray[np.float64]
-Fitted = tuple[NDArray[np.int64], Matrix, Matrix]
-"""The samples that are read, a weight per class and sample, and a bias per class."""
+LinearFit = tuple[NDArray[np.int64], Matrix, Matrix]
+"""`points`, `weight` and `bias`, shaped (points,), (classes, points) and (classes,).
+
+`weight @ trace[points] + bias` is each class's log-likelihood, up to a term that all share.
+"""
 
 _POINT_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _DIMENSIONS = (1, 3, 8)
@@ -38,26 +42,40 @@ _BATCH_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
-class _Traces:
+class ProfilingTraces:
+    """The labelled traces that a `LinearMethod` is fitted to.
+
+    They need not fit in memory as floats: read them with `batches`, or take their statistics per
+    class with `ClassMoments.of(traces)`. `dataclasses.replace(traces, rows=...)` gives a part.
+    """
+
     examples: Examples
+    """All profiling traces, each sample clipped and standardised."""
     samples: int
     classes: int
     rows: Indices
+    """Those of `examples` to use. Traces that repeat an input lie side by side."""
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        """One pass over `rows`: float32 traces shaped (batch, samples), and their labels."""
         return self.examples.batches(self.rows, max(_BATCH_VALUES // self.samples, 2))
 
 
 @dataclass(frozen=True)
-class _Moments:
+class ClassMoments:
+    """The means of every sample, per class and overall, and its overall variance."""
+
     counts: Matrix
+    """Traces per class, shaped (classes,)."""
     means: Matrix
-    """Shaped (classes, samples), around the mean of all. An unseen class has zeros."""
+    """Each class's mean less `centre`, shaped (classes, samples). An unseen class has zeros."""
     centre: Matrix
+    """The mean of all traces, shaped (samples,)."""
     variance: Matrix
+    """Over all traces, shaped (samples,)."""
 
     @classmethod
-    def of(cls, traces: _Traces) -> "_Moments":
+    def of(cls, traces: ProfilingTraces) -> "ClassMoments":
         counts = np.zeros(traces.classes)
         sums = torch.zeros(traces.classes, traces.samples, dtype=torch.float64)
         squares = torch.zeros(traces.samples, dtype=torch.float64)
@@ -71,26 +89,33 @@ class _Moments:
 
     @property
     def leakiest(self) -> NDArray[np.int64]:
-        """The samples in order. Among many classes, a linear leak stands out only as a line."""
+        """The samples' positions, the one that leaks most first.
+
+        Each sample takes the better of two tests, since among many classes a linear leak stands out
+        only in the second. With N traces in C classes:
+
+            any difference of means:  χ² = Σ counts × means² / variance,  with f = C − 1
+            a line in `modelled_leakage`:  χ² = N × correlation²,  with f = 1
+
+        The two are compared as z = √(2χ²) − √(2f), where f is the degrees of freedom.
+        """
         total, freedom = self.counts.sum(), max((self.counts > 0).sum() - 1, 1)
         explained = self.counts @ self.means**2 / np.maximum(self.variance, _RIDGE)
         # Two chi-squared statistics, each turned into a z-score.
         by_class = np.sqrt(2 * explained) - np.sqrt(2 * freedom)
-        by_line = np.sqrt(2 * total) * abs(self.correlations(_leaked(len(self.counts)))) - np.sqrt(
-            2
-        )
+        correlations = self.correlations(modelled_leakage(len(self.counts)))
+        by_line = np.sqrt(2 * total) * abs(correlations) - np.sqrt(2)
         return np.argsort(-np.maximum(by_class, by_line), kind="stable")
 
     def correlations(self, values: Matrix) -> Matrix:
-        """Of each sample with a value per class."""
+        """Pearson's correlation of each sample with a value per class: (classes,) to (samples,)."""
         shares = self.counts / self.counts.sum()
         centred = values - shares @ values
         spread = np.sqrt(np.maximum((shares @ centred**2) * self.variance, _RIDGE))
-        correlations: Matrix = (shares * centred) @ self.means / spread
-        return correlations
+        return np.asarray((shares * centred) @ self.means / spread)
 
 
-def _leaked(classes: int) -> Matrix:
+def modelled_leakage(classes: int) -> Matrix:
     """What a device is taken to leak of each label: a byte's Hamming weight, or the label."""
     labels = np.arange(classes)
     return (np.bitwise_count(labels) if classes == 256 else labels).astype(np.float64)
@@ -102,22 +127,26 @@ class LinearMethod(Method):
     is_for_cpu = True
 
     @abstractmethod
-    def fit(self, traces: _Traces) -> Fitted: ...
+    def fit(self, traces: ProfilingTraces) -> LinearFit:
+        """The samples to read, and the weights and biases that give the log-likelihoods.
+
+        Leave the class prior out: `attack` adds it, evaluates the layer and saves it.
+        """
 
     def cost(self, samples: int, classes: int, size: int) -> float:
         return classical_cost(samples, size)
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
         evaluator = Evaluator(data, size, host.device, max(_BATCH_VALUES // data.samples, 2))
-        traces = _Traces(evaluator.profiling, data.samples, data.classes, np.arange(size))
+        traces = ProfilingTraces(evaluator.profiling, data.samples, data.classes, np.arange(size))
         if data.profiling_inputs is not None:
             # So that the last traces, on which a template is chosen, have inputs of their own.
             traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
         points, weight, bias = self.fit(traces)
         layer = nn.utils.skip_init(nn.Linear, data.samples, data.classes)
-        state = {"weight": torch.zeros(data.classes, data.samples)}
-        state["weight"][:, points] = torch.tensor(weight, dtype=torch.float32)
-        layer.load_state_dict(state | {"bias": torch.tensor(bias + evaluator.log_prior)})
+        weights = torch.zeros(data.classes, data.samples)
+        weights[:, points] = torch.tensor(weight, dtype=torch.float32)
+        layer.load_state_dict({"weight": weights, "bias": torch.tensor(bias + evaluator.log_prior)})
         result = evaluator.evaluate(layer, LINEAR, size)
         own = {"params": weight.size + bias.size, "points": len(points)}
         return [replace(result, row={**result.row, **own})]
@@ -126,24 +155,26 @@ class LinearMethod(Method):
 class Template(LinearMethod):
     name = "template"
 
-    def fit(self, traces: _Traces) -> Fitted:
-        """Its samples, shrinkage and dimensions are chosen on the last of the profiling traces."""
+    def fit(self, traces: ProfilingTraces) -> LinearFit:
+        """A Gaussian template with one pooled covariance, after linear discriminant analysis.
+
+        Every number of samples, shrinkage and number of dimensions is fitted without the last
+        fifth of the traces (at most 10,000). The choice with the most perceived information on
+        those is fitted again to all. `_Discriminant` gives the formulas.
+        """
         size = len(traces.rows)
         split = size - min(max(round(size * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
         trial = _Discriminant(replace(traces, rows=traces.rows[:split]))
-        held_out = [
-            (inputs[:, trial.points], labels)
-            for inputs, labels in replace(traces, rows=traces.rows[split:]).batches()
-        ]
+        last = replace(traces, rows=traces.rows[split:])
+        held_out = [(inputs[:, trial.points], labels) for inputs, labels in last.batches()]
         inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
         log_prior = class_log_prior(labels, traces.classes)
         gains = {}
         for count in sorted({min(count, len(trial.points)) for count in _POINT_COUNTS}):
             for choice, (weight, bias) in trial.templates(count).items():
                 scores = inputs[:, :count] @ weight.T.astype(np.float32) + bias.astype(np.float32)
-                gains[count, choice] = perceived_information(
-                    scores + log_prior, labels, log_prior
-                ).bits
+                information = perceived_information(scores + log_prior, labels, log_prior)
+                gains[count, choice] = information.bits
         count, choice = max(gains, key=gains.__getitem__)
         final = _Discriminant(traces, trial.points[:count])
         return final.points, *final.templates(count)[choice]
@@ -152,12 +183,18 @@ class Template(LinearMethod):
 class Correlation(LinearMethod):
     name = "correlation"
 
-    def fit(self, traces: _Traces) -> Fitted:
-        """At the sample that correlates most, the likelihood of a line with Gaussian noise.
+    def fit(self, traces: ProfilingTraces) -> LinearFit:
+        """A profiled correlation attack, at the one sample x that correlates most with the label.
 
-        Summed over traces, it orders the guesses by covariance, less half of their own variance.
+        With h a class's `modelled_leakage` less its mean, and r the correlation, least squares give
+
+            x = centre + a·h + Gaussian noise,  a = r √(Var x / Var h),  σ² = (1 − r²) Var x
+            log-likelihood = (a·h / σ²) × (x − centre − a·h / 2) + a term that all classes share
+
+        Summed over traces, it orders the guesses by the covariance of x with their a·h, less half
+        of the latter's variance. Unlike a correlation coefficient, it adds up as other scores do.
         """
-        moments, leaked = _Moments.of(traces), _leaked(traces.classes)
+        moments, leaked = ClassMoments.of(traces), modelled_leakage(traces.classes)
         correlations = moments.correlations(leaked)
         point = int(abs(correlations).argmax())
         shares, variance = moments.counts / moments.counts.sum(), moments.variance[point]
@@ -165,21 +202,25 @@ class Correlation(LinearMethod):
         slope = correlations[point] * np.sqrt(variance / max(shares @ centred**2, _RIDGE))
         noise = max(variance * (1 - correlations[point] ** 2), _RIDGE)
         weight = slope * centred / noise
-        return (
-            np.array([point]),
-            weight[:, None],
-            -weight * (slope * centred / 2 + moments.centre[point]),
-        )
+        bias = -weight * (slope * centred / 2 + moments.centre[point])
+        return np.array([point]), weight[:, None], bias
 
 
 CLASSICAL: list[Method] = [Template(), Correlation()]
 
 
 class _Discriminant:
-    """Linear discriminant analysis of the samples that leak most."""
+    """Linear discriminant analysis (LDA) of given samples, or else of those that leak most.
 
-    def __init__(self, traces: _Traces, points: NDArray[np.int64] | None = None) -> None:
-        moments, total = _Moments.of(traces), len(traces.rows)
+    The noise has one covariance Σ, pooled over the classes. Traces are whitened by (Σ + λI)^−½,
+    where λ is the shrinkage, and projected on the directions in which the class means differ most.
+    With z a projected trace and m a class's projected mean, both measured from the overall mean:
+
+        log-likelihood = m·z − |m|² / 2 + a term that all classes share
+    """
+
+    def __init__(self, traces: ProfilingTraces, points: NDArray[np.int64] | None = None) -> None:
+        moments, total = ClassMoments.of(traces), len(traces.rows)
         most = min(_POINT_COUNTS[-1], max(total // 2, 1))
         self.points = moments.leakiest[:most] if points is None else points
         self._counts, self._centre = moments.counts, moments.centre[self.points]
@@ -195,31 +236,33 @@ class _Discriminant:
         """On the first `count` points: weight and bias, by shrinkage and number of dimensions."""
         variances, axes = np.linalg.eigh(self._covariance[:count, :count])
         variances = np.maximum(variances, 0) + _RIDGE * (1 + variances.max())
-        return {
-            (shrinkage, dimensions): template
-            for shrinkage in _SHRINKAGES
-            for dimensions, template in self._templates(
-                axes / np.sqrt(variances + shrinkage)
-            ).items()
-        }
-
-    def _templates(self, whitening: Matrix) -> dict[int, tuple[Matrix, Matrix]]:
-        count = len(whitening)
-        means, counts = self._means[:, :count] @ whitening, self._counts[:, None]
-        _, strengths, directions = np.linalg.svd(np.sqrt(counts) * means, full_matrices=False)
-        # The mean of a rare class is mostly noise, so it is drawn towards a line through all.
-        centres, leaked = means @ directions.T, _leaked(len(means))[:, None]
-        leaked = leaked - (counts * leaked).sum() / counts.sum()
-        line = leaked * (counts * leaked * centres).sum(0) / max((counts * leaked**2).sum(), 1)
-        excess = (counts * (centres - line) ** 2).sum(axis=0) - (counts > 0).sum()
-        trust = counts * np.maximum(excess, 0) / counts.sum()
-        centres = line + (centres - line) * trust / (trust + 1)
         templates = {}
-        for dimensions in {min(each, len(strengths)) for each in _DIMENSIONS}:
-            kept = centres[:, :dimensions]
-            weight = kept @ directions[:dimensions] @ whitening.T
-            templates[dimensions] = (
-                weight,
-                -(kept**2).sum(axis=1) / 2 - weight @ self._centre[:count],
-            )
+        for shrinkage in _SHRINKAGES:
+            whitening = axes / np.sqrt(variances + shrinkage)
+            means, counts = self._means[:, :count] @ whitening, self._counts[:, None]
+            _, _, directions = np.linalg.svd(np.sqrt(counts) * means, full_matrices=False)
+            projected = _shrunk_means(means @ directions.T, counts)
+            for dimensions in {min(each, len(directions)) for each in _DIMENSIONS}:
+                kept = projected[:, :dimensions]
+                weight = kept @ directions[:dimensions] @ whitening.T
+                bias = -(kept**2).sum(axis=1) / 2 - weight @ self._centre[:count]
+                templates[shrinkage, dimensions] = weight, bias
         return templates
+
+
+def _shrunk_means(means: Matrix, counts: Matrix) -> Matrix:
+    """The class means, drawn towards a line through all: a rare class's mean is mostly noise.
+
+    `means` is shaped (classes, directions) and `counts` (classes, 1). The noise is whitened, so the
+    mean m of n traces has a variance of 1 / n. Per direction, the line is the least-squares fit of
+    m on `modelled_leakage`, weighted by n. For N traces in C classes, by empirical Bayes:
+
+        τ² = max(Σ n (m − line)² − C, 0) / N,  the variance of the true means around the line
+        shrunk mean = line + (m − line) × nτ² / (nτ² + 1)
+    """
+    leaked = modelled_leakage(len(means))[:, None]
+    leaked = leaked - (counts * leaked).sum() / counts.sum()
+    on_line = leaked * (counts * leaked * means).sum(0) / max((counts * leaked**2).sum(), 1)
+    scatter_beyond_noise = (counts * (means - on_line) ** 2).sum(axis=0) - (counts > 0).sum()
+    residual_snr = counts * np.maximum(scatter_beyond_noise, 0) / counts.sum()
+    return np.asarray(on_line + (means - on_line) * residual_snr / (residual_snr + 1))

@@ -19,9 +19,9 @@ class Dataset:
     attack_inputs: BlockArray
     attack: EvaluationSet
     second_device: bool = False
-    """Its gain and offset differ, so its traces are scaled by their own selection sets."""
+    """The attack traces have another gain and offset, and are scaled by their selection sets."""
     profiling_inputs: Numbers | None = None
-    """Given if some repeat."""
+    """The `input_numbers` of the profiling traces. None if no input repeats."""
     _scalers: dict[int, Scaler] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -29,6 +29,7 @@ class Dataset:
         return self.profiling.row_shape[0]
 
     def scaler(self, size: int) -> Scaler:
+        """The standardisation that is fitted to the first `size` profiling traces."""
         if size not in self._scalers:
             self._scalers[size] = Scaler.fit(self.profiling, size)
         return self._scalers[size]

@@ -11,7 +11,8 @@ from torch import nn
 
 from study.records.rows import Result, Status
 from study.sca.methods.dataset import Dataset
-from study.sca.metrics.evaluation import LogProbs, class_log_prior, output_status
+from study.sca.metrics.evaluation import class_log_prior, output_status
+from study.sca.metrics.information import LogProbs
 from study.sca.rows import Row
 from study.training.examples import ScaledExamples
 from study.training.training import Performance, measure, predict
@@ -19,7 +20,10 @@ from study.training.weights import count_parameters, stored_weights
 
 
 class Evaluator:
-    """Holds the data of one profiling size."""
+    """Turns a network that was fitted at one profiling size into a row, curves and a saved model.
+
+    The network maps standardised traces, shaped (batch, samples), to a logit per class.
+    """
 
     def __init__(
         self, data: Dataset, size: int, device: torch.device, batch_size: int = 500
@@ -29,21 +33,24 @@ class Evaluator:
         self._scaler = data.scaler(size)
         self.log_prior = class_log_prior(self._labels, data.classes)
         self.profiling = ScaledExamples(data.profiling, self._labels, self._scaler, device)
-        self._attacked = ScaledExamples(
-            data.attack_inputs, data.attack.labels, data.attack_scaler(size), device
-        )
+        scaler = data.attack_scaler(size)
+        self._attacked = ScaledExamples(data.attack_inputs, data.attack.labels, scaler, device)
 
     def predict(self, network: nn.Module, count: int) -> LogProbs:
-        """On the first attack traces."""
+        """Log-probabilities for the first `count` attack traces, shaped (count, classes)."""
         return predict(network, self._attacked, np.arange(count), self._batch_size).numpy()
 
     def performance(self, log_probs: LogProbs) -> Performance:
+        """Cross-entropy in nats and accuracy, from outputs on the first attack traces."""
         labels = self.attack.labels[: len(log_probs)]
         loss = -log_probs[np.arange(len(labels)), labels].mean(dtype=np.float64)
         return Performance(float(loss), float((log_probs.argmax(axis=1) == labels).mean()))
 
     def evaluate(self, network: nn.Module, blueprint: Mapping[str, Any], trained: int) -> Result:
-        """Attacks every set. The network was fitted to the first `trained` profiling traces."""
+        """Attacks every set. The network was fitted to the first `trained` profiling traces.
+
+        `blueprint` says how to build it again. One that collapsed or diverged is not saved.
+        """
         training = measure(network, self.profiling, np.arange(trained), self._batch_size)
         log_probs = self.predict(network, self.attack.sets.total)
         if not math.isfinite(training.loss):
@@ -77,9 +84,13 @@ class Evaluator:
         return Result(columns, curves, weights, {"network": blueprint, "beta": beta})
 
     def _attribution(self, network: nn.Module) -> NDArray[np.float32]:
-        """Each sample's part in how far a trace favours its true label over an average one.
+        """Each sample's part in how far a trace favours its true label, by gradient times input.
 
-        It is gradient times input, with its sign: a sample that only adds noise averages to 0.
+            f(x) = logit[label] − Σ prior(y) × logit[y]
+            attribution[j] = the mean over the validation traces of x[j] × ∂f / ∂x[j]
+
+        x is the standardised trace, and the result is shaped (samples,). The sign is kept, so a
+        sample that only adds noise averages to 0.
         """
         count, device = self.attack.sets.monitored, self._attacked.device
         total = torch.zeros(len(self._scaler.mean), device=device)

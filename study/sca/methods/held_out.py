@@ -18,7 +18,8 @@ from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first, i
 from study.sca.intake.measurements import Measurements
 from study.sca.leakage import GUESSES, Target
 from study.sca.methods.dataset import Dataset
-from study.sca.metrics.evaluation import EvaluationSet, LogProbs
+from study.sca.metrics.evaluation import EvaluationSet
+from study.sca.metrics.information import LogProbs
 from study.sca.metrics.lead import bounded_lead, group_totals
 from study.sca.metrics.ranking import guess_scores
 from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
@@ -49,13 +50,17 @@ class LabelledRows:
 
 @dataclass(frozen=True)
 class HeldOut:
-    """Neither side of the comparison has a text that the control was fitted to."""
+    """The traces that the control is fitted to, and the two sides that it then compares.
+
+    Neither side, `reference` or `confirmation`, has a text that the control was fitted to.
+    """
 
     fitted: Indices
     """The profiling traces that are left to fit."""
     reference: LabelledRows
     """Profiling traces, labelled as if they had the attack key."""
     confirmation: Indices
+    """The attack traces that are compared with them."""
     key_offsets: Bytes
     """Each confirmation trace's key byte XOR that of the first."""
     reference_keys: Bytes | None
@@ -63,6 +68,7 @@ class HeldOut:
 
     @classmethod
     def of(cls, split: Measurements, target: Target) -> "HeldOut":
+        """Holds out `_texts_to_hold`. Their traces under other key bytes are the reference."""
         fields, count = split.profiling.fields, split.profiling.count
         confirmation = np.arange(split.sets.total)[split.sets.confirmation_rows]
         numbers = input_numbers([fields, split.attack.fields], beside_text=())
@@ -92,12 +98,9 @@ class HeldOut:
         rows = self.fitted[:size]
         if rows[-1] == len(rows) - 1:
             return data, len(rows)
-        part = replace(
-            data,
-            profiling=BlockArray([data.profiling.take(rows)]),
-            profiling_labels=data.profiling_labels[rows],
-            profiling_inputs=None if data.profiling_inputs is None else data.profiling_inputs[rows],
-        )
+        traces, labels = BlockArray([data.profiling.take(rows)]), data.profiling_labels[rows]
+        inputs = None if data.profiling_inputs is None else data.profiling_inputs[rows]
+        part = replace(data, profiling=traces, profiling_labels=labels, profiling_inputs=inputs)
         return part, len(rows)
 
     def compare(
@@ -115,32 +118,38 @@ class HeldOut:
             examples = ScaledExamples(traces, np.zeros(len(traces)), scaler, device)
             return predict(network.to(device), examples, rows, _BATCH_SIZE).numpy()
 
-        return self.excess(
-            data.attack,
-            outputs(data.attack_inputs, scalers[1], self.confirmation),
-            outputs(data.profiling, scalers[0], self.reference.rows),
-        )
+        attacked = outputs(data.attack_inputs, scalers[1], self.confirmation)
+        held = outputs(data.profiling, scalers[0], self.reference.rows)
+        return self.excess(data.attack, attacked, held)
 
     def excess(self, attack: EvaluationSet, attacked: LogProbs, held: LogProbs) -> dict[str, float]:
-        """From a model's outputs on the confirmation traces and on the reference.
+        """The control's columns, from a model's outputs on the confirmation and reference traces.
 
-        With A and R the mean scores per S-box input and guess on the two, `excess_lead` is the
-        lead of A − gain × R, as a z like `key_lead`'s. The gain is 1 unless the attack traces
-        show the text more strongly. It is 0 if the text gives half of the evidence, or if a wrong
-        guess is clearly ahead of the key. `text_pull` is how far the text alone moves two guesses
-        apart, over the key's excess: from 1 on, it could put a wrong key first.
+        A and R are the mean scores per S-box input and guess on the two sides (`_weighted`), and
+        a and r their sums over the inputs. Guess 0 is the attack key.
+
+            gain = max(1, the slope of a on r over the wrong guesses, the ratio of the outputs' σ)
+            excess_lead = min(bounded_lead(A − gain × R), bounded_lead(A))
+            text_pull = max(the range of a over wrong key values − 5.6 σ, 0) / (a[0] − gain × r[0])
+
+        The gain exceeds 1 where the attack traces show the text more strongly. There is no excess
+        if gain × r[0], or that of one profiling key alone, reaches a[0] / √2 (half of the
+        evidence), or if a wrong guess is 2 σ ahead of the key. `text_pull` is how far the text
+        alone moves two guesses apart, beyond noise, over the key's excess: from 1 on, it could put
+        a wrong key first. It is 0 under fresh profiling keys.
         """
         rows, reference = self.confirmation, self.reference
         own = LabelledRows(rows, attack.hypotheses[rows], attack.keyed_bytes[rows])
         if not (np.isfinite(attacked).all() and np.isfinite(held).all()):
             return NO_EXCESS
         own_weights, weights = _weights(own, reference)
-        ours, theirs = _weighted(attacked, own, own_weights), _weighted(held, reference, weights)
-        leads, text_leads = ours.sum(axis=0), theirs.sum(axis=0)
+        attack_scores = _weighted(attacked, own, own_weights)
+        text_scores = _weighted(held, reference, weights)
+        leads, text_leads = attack_scores.sum(axis=0), text_scores.sum(axis=0)
         with np.errstate(divide="ignore", invalid="ignore"):
             slope = leads[1:] @ text_leads[1:] / (text_leads[1:] @ text_leads[1:])
             gain = np.nanmax([1, slope, np.sqrt(attacked.var(0).sum() / held.var(0).sum())])
-        noise = math.sqrt(ours.var(axis=1).sum())
+        noise = math.sqrt(attack_scores.var(axis=1).sum())
         text_lead = max(text_leads[0], self._lead_in_worst_session(held), 0)
         if gain * text_lead >= _MOST_TEXT_SHARE * leads[0] or leads.max() > leads[0] + 2 * noise:
             return NO_EXCESS
@@ -150,16 +159,15 @@ class HeldOut:
         wrong = _weighted(attacked, replace(own, hypotheses=by_value), own_weights)[:, 1:]
         pull = np.ptp(wrong.sum(axis=0)) - _RANGE_OF_NOISE * math.sqrt(wrong.var(axis=1).sum())
         pull = 0 if self.reference_keys is None else max(pull, 0)
-        return {
-            "excess_lead": min(bounded_lead(ours - gain * theirs), bounded_lead(ours)),
-            "text_pull": float(pull / (leads[0] - gain * text_leads[0])),
-        }
+        lead = min(bounded_lead(attack_scores - gain * text_scores), bounded_lead(attack_scores))
+        return {"excess_lead": lead, "text_pull": float(pull / (leads[0] - gain * text_leads[0]))}
 
     def _lead_in_worst_session(self, held: LogProbs) -> float:
         """The largest lead per trace that the traces of one profiling key surely give the guess.
 
         Keys come in sessions, which a model can tell apart by their level. It then treats the
-        attack traces as those of the session that they resemble.
+        attack traces as those of the session that they resemble. Each of the K sessions counts
+        with its mean lead less 1 + √(2 ln K) standard errors, which allows for taking the largest.
         """
         if self.reference_keys is None:
             return 0.0
@@ -174,7 +182,11 @@ class HeldOut:
 
 
 def _texts_to_hold(texts: Numbers, keys: Bytes, attacked: Numbers) -> Numbers:
-    """The last quarter of each key's, after those of the attack, which are the best match."""
+    """The texts to hold out: first the attack's own, which match best, then each key's latest.
+
+    They are a quarter (100 to 50,000), or all of the attack's if those are more, but never over
+    half. `texts` and `keys` have a value per profiling input.
+    """
     order = np.argsort(keys, kind="stable")
     counts, lateness = np.bincount(keys), np.empty(len(keys))
     lateness[order] = (np.arange(len(keys)) - counts.cumsum()[keys[order]]) / counts[keys[order]]
@@ -186,7 +198,8 @@ def _texts_to_hold(texts: Numbers, keys: Bytes, attacked: Numbers) -> Numbers:
 def _weights(*sides: LabelledRows) -> list[NDArray[np.float64]]:
     """For each side, the weight of one trace per S-box input. A side's traces weigh 1 together.
 
-    An input weighs the same on both sides, unless they have too few in common.
+    An input with m and n traces on the two sides weighs mn / (m + n) on both, the inverse variance
+    of a difference of means. With too few inputs in common, all traces of a side weigh the same.
     """
     counts = [np.bincount(each.keyed_bytes, minlength=GUESSES) for each in sides]
     shared = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
@@ -198,6 +211,6 @@ def _weights(*sides: LabelledRows) -> list[NDArray[np.float64]]:
 def _weighted(
     log_probs: LogProbs, traces: LabelledRows, weights: NDArray[np.float64]
 ) -> NDArray[np.float64]:
-    """Per S-box input and guess: the weighted total score, over the mean of all guesses."""
+    """`group_totals` with a weight per S-box input. Shaped (S-box inputs, guesses)."""
     means = np.average(log_probs, axis=0, weights=weights[traces.keyed_bytes])
     return group_totals(log_probs, means, traces.hypotheses, traces.keyed_bytes) * weights[:, None]

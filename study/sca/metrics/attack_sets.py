@@ -19,7 +19,12 @@ _SMALLEST_DEFAULT_SET = 50
 
 @dataclass(frozen=True)
 class AttackSets:
-    """Disjoint runs of attack traces, in acquisition order."""
+    """Disjoint runs of attack traces, in acquisition order, and the attacks drawn from each.
+
+    The first half are the *selection* sets, which may steer choices. The others are the
+    *confirmation* sets, on which claims are tested. The default sizes are those of Rezaeezade,
+    Perin and Picek, "To Overfit, Or Not to Overfit".
+    """
 
     sets: int
     set_size: int
@@ -57,6 +62,7 @@ class AttackSets:
 
     @property
     def selection_sets(self) -> int:
+        """How many of the sets are for selection."""
         return max(self.sets // 2, 1)
 
     @property
@@ -74,13 +80,12 @@ class AttackSets:
         return slice(self.selection_rows.stop if self.sets > 1 else 0, self.total)
 
     def rows(self, index: int) -> slice:
+        """The attack traces of one set."""
         return slice(index * self.set_size, (index + 1) * self.set_size)
 
     def draws(self, seed: int, index: int) -> NDArray[np.int32]:
         """Positions within a set, shaped (attacks, attack_traces). Every model gets the same."""
         generator = np.random.default_rng(stable_seed("attacks", seed, index))
-        draws = [
-            generator.choice(self.set_size, self.attack_traces, replace=False)
-            for _ in range(self.attacks)
-        ]
+        size, length = self.set_size, self.attack_traces
+        draws = [generator.choice(size, length, replace=False) for _ in range(self.attacks)]
         return np.array(draws, np.int32)

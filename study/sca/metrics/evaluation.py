@@ -12,12 +12,10 @@ from study.records.rows import Status
 from study.sca.aes import Bytes
 from study.sca.leakage import GUESSES
 from study.sca.metrics.attack_sets import AttackSets
-from study.sca.metrics.information import Information, perceived_information, separation
+from study.sca.metrics.information import Information, LogProbs, perceived_information, separation
 from study.sca.metrics.lead import key_lead
 from study.sca.metrics.ranking import guess_scores, key_rank, run_attacks, traces_needed
 from study.sca.metrics.scores import Score, SetResults
-
-LogProbs = NDArray[np.float32]
 
 INFORMATIVE_VALUES = 20_000 * 256
 """Perceived information is taken from no more outputs than this: it needs several copies."""
@@ -29,13 +27,13 @@ _TOTALS_POINTS = 24
 
 
 def class_log_prior(labels: Bytes, classes: int) -> LogProbs:
-    """Class frequencies with one added to each count, so that an unseen class stays finite."""
+    """log((count + 1) / (traces + classes)) per class. The 1 keeps an unseen class finite."""
     counts = np.bincount(labels, minlength=classes) + 1
-    log_prior: LogProbs = np.log(counts / counts.sum()).astype(np.float32)
-    return log_prior
+    return np.asarray(np.log(counts / counts.sum()), np.float32)
 
 
 def output_status(log_probs: LogProbs) -> Status:
+    """Diverged if an output is not finite, and collapsed if none depends on the trace."""
     if not np.isfinite(log_probs).all():
         return Status.DIVERGED
     if np.ptp(log_probs, axis=0).max() < _COLLAPSED_BELOW:
@@ -46,7 +44,9 @@ def output_status(log_probs: LogProbs) -> Status:
 @dataclass(frozen=True)
 class Evaluation:
     columns: dict[str, Any]
+    """The attack columns of a row."""
     curve: dict[str, list[float]]
+    """GE under each score, after the numbers of traces in `traces`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,9 @@ class EvaluationSet:
 
     sets: AttackSets
     hypotheses: Bytes
+    """Shaped (traces, 256): the label if the key byte were its true value XOR the column."""
     keyed_bytes: Bytes
+    """Each trace's S-box input: its text byte XOR its key byte."""
     seed: int
 
     @property
@@ -63,7 +65,10 @@ class EvaluationSet:
         return self.hypotheses[:, 0]
 
     def information(self, log_probs: LogProbs) -> Information:
-        """From outputs on the first attack traces."""
+        """`perceived_information` of outputs on the first attack traces; 0 for unusable outputs.
+
+        The model's own prior, which is its mean output, is first replaced by `exact_prior`.
+        """
         log_probs = log_probs[: INFORMATIVE_VALUES // log_probs.shape[1]]
         if output_status(log_probs) is not Status.OK:
             return Information(0.0, 0.0)
@@ -73,12 +78,12 @@ class EvaluationSet:
         return perceived_information(log_probs + (prior - own_prior), labels, prior)
 
     def separation(self, log_probs: LogProbs) -> float:
-        """From outputs on the first attack traces."""
+        """The `separation` of outputs on the first attack traces."""
         labels = self.labels[: len(log_probs)]
         return separation(log_probs, labels, self.exact_prior(log_probs.shape[1]))
 
     def exact_prior(self, classes: int) -> LogProbs:
-        """Over all guesses, labels have their exact distribution.
+        """The log prior of the labels under all 256 guesses, which is their exact distribution.
 
         Against the noisy frequencies of the profiling set, a model that has learnt nothing would
         seem to gain.
@@ -94,16 +99,17 @@ class EvaluationSet:
     def running_totals(
         self, log_probs: LogProbs, log_prior: LogProbs, beta: float
     ) -> dict[str, NDArray[Any]]:
-        """Each guess's total less the key's, after growing numbers of confirmation traces."""
+        """The calibrated scores from which the whole key's rank is estimated.
+
+        `totals.scores` is shaped (points, 256): β × (a guess's summed log-likelihood − the key's),
+        after as many confirmation traces as `totals.traces` gives for that point.
+        """
         rows = self.sets.confirmation_rows
-        counts = _spread_up_to(rows.stop - rows.start, _TOTALS_POINTS)
+        counts = _log_spaced(rows.stop - rows.start, _TOTALS_POINTS)
         pieces = (np.split(each[rows], counts[:-1]) for each in (log_probs, self.hypotheses))
-        parts = beta * np.array(
-            [
-                guess_scores(outputs - log_prior, labels).sum(axis=0, dtype=np.float64)
-                for outputs, labels in zip(*pieces, strict=True)
-            ]
-        )
+        pairs = zip(*pieces, strict=True)
+        scores = (guess_scores(outputs - log_prior, labels) for outputs, labels in pairs)
+        parts = beta * np.array([piece.sum(axis=0, dtype=np.float64) for piece in scores])
         totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
         return {"totals.traces": counts, "totals.scores": totals}
 
@@ -116,14 +122,16 @@ class EvaluationSet:
         return float(run_attacks(scores, shortened.draws(self.seed, 0))[0][-1])
 
     def evaluate(self, log_probs: LogProbs, log_prior: LogProbs) -> Evaluation:
-        """Outputs that are not finite, or do not depend on the trace, tie all guesses.
+        """Attacks every set under both scores, from outputs on all attack traces.
 
-        Ranked as they are, they would put the key first once in 256 tries.
+        The columns are GE, SR and TN, per set and over all sets, and the key's rank and lead on the
+        pooled confirmation traces. Outputs that are not finite, or do not depend on the trace, tie
+        all guesses: ranked as they are, they would put the key first once in 256 tries.
         """
         sets, pooled = self.sets, self.sets.confirmation_rows
         if output_status(log_probs) is not Status.OK:
             log_probs, log_prior = np.zeros_like(log_probs), np.zeros_like(log_prior)
-        points = _spread_up_to(sets.attack_traces, _CURVE_POINTS)
+        points = _log_spaced(sets.attack_traces, _CURVE_POINTS)
         columns: dict[str, Any] = {}
         curve = {"traces": points.tolist()}
         for score in Score:
@@ -131,15 +139,14 @@ class EvaluationSet:
             metrics, ge_curve = self._attack_each_set(log_probs, subtracted)
             columns |= {score.column(name): value for name, value in metrics.items()}
             curve[score.column("ge")] = ge_curve[points - 1].round(3).tolist()
-        columns["pooled_traces"] = pooled.stop - pooled.start
-        columns["lead"] = key_lead(
-            log_probs[pooled], self.hypotheses[pooled], self.keyed_bytes[pooled]
-        )
+        lead = key_lead(log_probs[pooled], self.hypotheses[pooled], self.keyed_bytes[pooled])
+        columns |= {"pooled_traces": pooled.stop - pooled.start, "lead": lead}
         return Evaluation(columns, curve)
 
     def _attack_each_set(
         self, log_probs: LogProbs, subtracted: LogProbs
     ) -> tuple[dict[str, Any], NDArray[np.float64]]:
+        """The metrics and the mean GE curve under the score `log_probs − subtracted`."""
         curves, success_rates = [], []
         pooled_totals = np.zeros(GUESSES)
         for index, draws in enumerate(_draws(self.sets, self.seed)):
@@ -150,11 +157,8 @@ class EvaluationSet:
             success_rates.append(success_rate)
             if rows.start >= self.sets.confirmation_rows.start:
                 pooled_totals += scores.sum(axis=0, dtype=np.float64)
-        results = SetResults(
-            [float(curve[-1]) for curve in curves],
-            [traces_needed(curve) for curve in curves],
-            self.sets.attack_traces,
-        )
+        set_ge = [float(curve[-1]) for curve in curves]
+        results = SetResults(set_ge, list(map(traces_needed, curves)), self.sets.attack_traces)
         metrics = {
             "ge": results.ge,
             "sr": fmean(success_rates),
@@ -174,5 +178,5 @@ def _draws(sets: AttackSets, seed: int) -> list[NDArray[np.int32]]:
     return [sets.draws(seed, index) for index in range(sets.sets)]
 
 
-def _spread_up_to(last: int, points: int) -> NDArray[np.int64]:
+def _log_spaced(last: int, points: int) -> NDArray[np.int64]:
     return np.unique(np.geomspace(1, last, points).round().astype(np.int64))

@@ -8,22 +8,25 @@ from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
 
+LogProbs = NDArray[np.float32]
+"""Natural logarithms: a model's outputs, shaped (traces, classes), or a prior, (classes,)."""
+
 
 class Information(NamedTuple):
     bits: float
     beta: float
-    """Times the model's log-likelihoods, it makes them as sure as they deserve to be."""
+    """The inverse temperature β. Log-likelihoods times β are as sure as they deserve to be."""
 
 
-def perceived_information(
-    log_probs: NDArray[np.float32], labels: Bytes, log_prior: NDArray[np.float32]
-) -> Information:
-    """Bits per trace that the model gains over the prior, after temperature scaling.
+def perceived_information(log_probs: LogProbs, labels: Bytes, log_prior: LogProbs) -> Information:
+    """Perceived information (PI): the bits per trace that a calibrated model gains over the prior.
 
-    With q(y | trace) ∝ prior(y) × (p(y | trace) / prior(y))^β, this is the largest mean of
-    log2(q / prior) at the true labels. Scaling the likelihood leaves the key ranking as it is, so
-    an overconfident model is not marked down for what costs it nothing. If the best β is negative
-    the model misleads, and the gain is returned negated.
+        q(y | trace) ∝ prior(y) × (p(y | trace) / prior(y))^β
+        PI = max over β of the mean over traces of log2(q(label | trace) / prior(label))
+
+    β is found by Newton's method from 0. This temperature scaling leaves the key ranking as it is,
+    so an overconfident model is not marked down for what costs it nothing. If the best β is
+    negative the model misleads, and PI is returned negated.
 
     Shapes: (traces, classes), (traces,) and (classes,).
 
@@ -35,7 +38,6 @@ def perceived_information(
     ratios = log_probs - log_prior
     ratios -= ratios.mean(axis=1, keepdims=True)
     at_labels = float(ratios[np.arange(len(labels)), labels].mean(dtype=np.float64))
-
     weights = np.empty_like(ratios)
 
     def gain_and_newton_step(beta: float) -> tuple[float, float]:
@@ -50,8 +52,8 @@ def perceived_information(
         return gain, (at_labels - float(means.mean())) / curvature if curvature > 0 else 0.0
 
     beta = 0.0
-    rounding, step = gain_and_newton_step(beta)
-    best = rounding
+    gain_at_zero, step = gain_and_newton_step(beta)
+    best = gain_at_zero  # 0 but for rounding
     for _ in range(20):
         if abs(step) <= 0.01 * abs(beta):
             break
@@ -60,15 +62,19 @@ def perceived_information(
             beta, best, step = beta + step, gain, next_step
         else:
             step /= 2
-    return Information(math.copysign((best - rounding) / math.log(2), beta), beta)
+    return Information(math.copysign((best - gain_at_zero) / math.log(2), beta), beta)
 
 
-def separation(
-    log_probs: NDArray[np.float32], labels: Bytes, log_prior: NDArray[np.float32]
-) -> float:
+def separation(log_probs: LogProbs, labels: Bytes, log_prior: LogProbs) -> float:
     """How far one trace moves the key ahead of a wrong guess, in standard deviations.
 
+    Let s(y) be a trace's output for class y, less that class's mean over the traces. A wrong
+    guess's label is as if drawn from the prior, so with E and Var taken over the prior:
+
+        separation = mean(s(label) − E[s]) / √mean(Var[s]),  with means over the traces
+
     Under weak leakage it orders models as `perceived_information` does, at a tenth of the cost.
+    The shapes are the same.
     """
     centred, prior = log_probs - log_probs.mean(axis=0), np.exp(log_prior)
     expected = centred @ prior

@@ -11,7 +11,10 @@ from study.training.kernels.compiled import kernel
 
 @kernel
 def guess_scores(class_scores: NDArray[np.float32], hypotheses: Bytes) -> NDArray[np.float32]:
-    """Scores per (trace, guess), from scores per (trace, class) and labels per (trace, guess)."""
+    """Each trace's score for each key guess: class_scores[i, hypotheses[i, g]].
+
+    Shapes: (traces, classes) and (traces, 256), to (traces, 256).
+    """
     scores = np.empty(hypotheses.shape, np.float32)
     for trace in range(len(hypotheses)):
         for guess in range(GUESSES):
@@ -21,7 +24,7 @@ def guess_scores(class_scores: NDArray[np.float32], hypotheses: Bytes) -> NDArra
 
 @kernel
 def key_rank(totals: NDArray[np.float64]) -> float:
-    """1 + guesses that beat the key + half of those that tie with it.
+    """The key's rank among 256 totals: 1 + the guesses that beat it + half of those that tie.
 
     >>> key_rank(np.zeros(256))
     128.5
@@ -31,7 +34,10 @@ def key_rank(totals: NDArray[np.float64]) -> float:
 
 @kernel
 def _rank(beaten_halves: int) -> float:
-    """Counted up from last place, so that a NaN never helps the key."""
+    """The rank of a key that scores 2 per guess it beats, and 1 per tie, itself included.
+
+    It is counted up from last place, so that a NaN never helps the key.
+    """
     return GUESSES + 0.5 - beaten_halves / 2
 
 
@@ -39,9 +45,19 @@ def _rank(beaten_halves: int) -> float:
 def run_attacks(
     scores: NDArray[np.float32], draws: NDArray[np.int32]
 ) -> tuple[NDArray[np.float64], float]:
-    """Guessing entropy after each trace, and the share of attacks ending with the key alone first.
+    """The guessing entropy (GE) after each trace, and the success rate (SR) after the last.
 
-    `scores` is (traces, 256). Each row of `draws` lists the traces of one attack, in order.
+    `scores` is shaped (traces, 256), and `draws` (attacks, length): each row lists the traces of
+    one attack, in order. After n traces, a guess's total is the sum of its scores on them, as in
+    section 2.4 of Rezaeezade, Perin and Picek, "To Overfit, Or Not to Overfit".
+
+        GE(n) = the mean over attacks of the key's rank after n traces, shaped (length,)
+        SR = the share of attacks that end with the key alone in first place
+
+    >>> scores = np.zeros((2, 256), np.float32)
+    >>> scores[1, 0] = 1  # only the second trace tells the key from the other guesses
+    >>> run_attacks(scores, np.array([[0, 1], [1, 0]], np.int32))
+    (array([64.75,  1.  ]), 1.0)
     """
     (attacks, length), guesses = draws.shape, scores.shape[1]
     rank_sums = np.zeros(length)
@@ -64,7 +80,9 @@ def run_attacks(
 
 
 def traces_needed(ge_curve: NDArray[np.float64]) -> int | None:
-    """TN: the fewest traces from which the guessing entropy stays below 2.
+    """Traces needed (TN): the least n with GE(m) < 2 for all m ≥ n. None if the last GE is not.
+
+    `ge_curve` holds GE(1), GE(2) and so on.
 
     >>> traces_needed(np.array([90, 1.5, 3, 1.9, 1])), traces_needed(np.array([1.0, 2.0]))
     (4, None)

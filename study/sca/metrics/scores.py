@@ -19,6 +19,8 @@ NOTABLE_RATIO = 1.2
 
 
 class Score(StrEnum):
+    """What an attack adds up over its traces, with the label that each key guess implies."""
+
     LIKELIHOOD = "likelihood"
     """Sum of log p(label | trace) − log p(label)."""
     POSTERIOR = "posterior"
@@ -42,7 +44,11 @@ class Score(StrEnum):
 
 @dataclass(frozen=True)
 class SetResults:
-    """One training's results on some attack sets, under one score."""
+    """One training's results on some attack sets, under one score.
+
+    Per set, `set_ge` holds the guessing entropy after `budget` traces, and `set_tn` the traces
+    needed, or None if the set was not broken. `study.sca.metrics.ranking` defines both.
+    """
 
     set_ge: Sequence[float]
     set_tn: Sequence[int | None]
@@ -51,10 +57,12 @@ class SetResults:
 
     @property
     def ge(self) -> float:
+        """Guessing entropy: the key's mean rank at the end of an attack, over all these sets."""
         return fmean(self.set_ge)
 
     @property
     def broken(self) -> int:
+        """How many sets have a TN."""
         return sum(tn is not None for tn in self.set_tn)
 
     @property
@@ -64,6 +72,7 @@ class SetResults:
 
     @property
     def tn(self) -> float | None:
+        """Traces needed: `censored_tn` if the key is recovered (GE < 2), and otherwise None."""
         return self.censored_tn if self.ge < RECOVERED_BELOW else None
 
     @property
@@ -102,9 +111,8 @@ def selection_sets(row: Row, score: Score) -> SetResults:
 
 def confirmation_sets(row: Row, score: Score) -> SetResults:
     """The results that no choice has seen or, if there is a single set, that one."""
-    return _results(
-        row, score, slice(int(row["selection_sets"]) if row["attack_sets"] > 1 else 0, None)
-    )
+    first = int(row["selection_sets"]) if row["attack_sets"] > 1 else 0
+    return _results(row, score, slice(first, None))
 
 
 def better_score(row: Row) -> Score:
@@ -118,8 +126,7 @@ def selection_merit(row: Row) -> tuple[float, float]:
 
 
 def _results(row: Row, score: Score, sets: slice) -> SetResults:
+    set_ge, set_tn = score.of(row, "set_ge")[sets], score.of(row, "set_tn")[sets]
     # Parquet gives NaN where the journal has null.
-    set_tn = [
-        None if tn is None or math.isnan(tn) else int(tn) for tn in score.of(row, "set_tn")[sets]
-    ]
-    return SetResults(list(score.of(row, "set_ge")[sets]), set_tn, int(row["attack_traces"]))
+    set_tn = [None if tn is None or math.isnan(tn) else int(tn) for tn in set_tn]
+    return SetResults(list(set_ge), set_tn, int(row["attack_traces"]))
