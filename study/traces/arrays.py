@@ -12,22 +12,27 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
+"""Opens a file or a stream anew."""
+
 _SEEK_FROM = 1 << 12
 """Rows with more unwanted bytes than this are read one by one."""
 _READ_BYTES = 1 << 25
 
 
 class StoredArray(ABC):
+    """An array whose shape and type are known, and whose values are read on demand."""
+
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
     @abstractmethod
     def load(self) -> NDArray[Any]:
-        """All of it."""
+        """The whole array, in memory."""
 
     @abstractmethod
     def blocks(self, start: int, stop: int, rows: int, columns: slice) -> Iterator[NDArray[Any]]:
-        """Of a two-dimensional array: these columns, `rows` rows at a time."""
+        """`array[start:stop, columns]` of a two-dimensional array, up to `rows` rows at a time."""
 
     def transposed(self) -> "StoredArray":
         return _Transposed(self)
@@ -37,7 +42,7 @@ Arrays = Mapping[str, StoredArray]
 """By name, with slashes between a group and what it holds."""
 
 
-def opener(path: Path) -> Callable[[], IO[bytes]]:
+def opener(path: Path) -> Opener:
     """Unbuffered, so that a narrow window of long rows costs only its own bytes."""
     return lambda: path.open("rb", buffering=0)
 
@@ -70,12 +75,13 @@ class LoadedArray(StoredArray):
 class FlatArray(StoredArray):
     """Rows at regular distances in a file."""
 
-    open_file: Callable[[], AbstractContextManager[IO[bytes]]]
+    open_file: Opener
     offset: int
+    """The byte at which the first row starts."""
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     row_bytes: int = 0
-    """From one row to the next, if something else lies between them."""
+    """The distance from one row to the next, if something else lies between them."""
     seeks_back: bool = True
     """False for a compressed stream."""
 

@@ -17,11 +17,13 @@ class PublicDataset:
     sha256: str | None
     """None where the publisher gives none."""
     byte: int
+    """The key byte that is usually attacked."""
     zip_sha256: str | None = None
     """Given if the address is that of a zip archive which holds the file."""
     profiling: int | None = None
     """Where the paper splits the traces, if not as the file does."""
     sizes: tuple[int, ...] | None = None
+    """The paper's profiling sizes, if they are not the default ones."""
     key: bytes | None = None
     """The publisher's master key, where the file may store another round's or none."""
 

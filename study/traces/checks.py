@@ -17,14 +17,15 @@ _FLAT_FROM = 8
 @dataclass(frozen=True)
 class Scan:
     row_hashes: NDArray[np.uint64]
-    """Of each trace's samples as float32, so that the file's format does not matter."""
+    """A hash of each trace's samples as float32, so that the file's format does not matter."""
     is_flat: NDArray[np.bool_]
     """Traces whose samples are all equal, such as padding."""
     constant_samples: int
-    """Over the traces that are not flat."""
+    """How many samples have one value in all traces that are not flat."""
 
 
 def scan(group: TraceGroup) -> Scan:
+    """Hashes every trace, finds what is flat or constant, and refuses NaN and infinity."""
     digests, is_flat = bytearray(), []
     first, varies = None, np.zeros(group.samples, bool)
     for block in group.blocks():

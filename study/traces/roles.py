@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,7 +29,11 @@ _NOT_READ = "none"
 
 
 def assemble(name: str, arrays: Arrays, choices: Mapping[str, str]) -> TraceSource:
-    """`choices` maps a role to an array's NAME, to NAME:START:STOP for some bytes, or to none."""
+    """A file's arrays as profiling traces and, if their names say so, attack traces.
+
+    An array's role follows from its name, unless `choices` maps the role to an array's NAME, to
+    NAME:START:STOP for some of its bytes, or to none.
+    """
     for role in choices:
         if role not in _USUAL_NAMES:
             raise InputError(f"--field: {unknown_name('role', role, _USUAL_NAMES)}")
@@ -47,21 +50,23 @@ def assemble(name: str, arrays: Arrays, choices: Mapping[str, str]) -> TraceSour
         attacking = {key: array for key, array in numeric.items() if _side(key) == "attack"}
         profiling = _group({key: numeric[key] for key in numeric if key not in attacking}, choices)
         attack = _group(attacking, choices)
-    except _UnsettledError as error:
+    except _NeedsChoiceError as error:
         raise InputError(f"{error} It holds: {inventory or 'no array'}.") from error
     return TraceSource(name, profiling, attack, inventory)
 
 
 def has_role(name: str) -> bool:
+    """Whether this is a usual name for traces, a text, a key or another field."""
     return any(_is_usual(role, name) for role in _USUAL_NAMES)
 
 
-class _UnsettledError(Exception):
-    """Mended by naming an array."""
+class _NeedsChoiceError(Exception):
+    """A role is unclear, and --field can settle it. The message gains a list of the arrays."""
 
 
 def _words(text: str) -> list[str]:
-    """
+    """The words of a name, in lower case.
+
     >>> _words("TestPlaintexts"), _words("traces_50features"), _words("INPUT")
     (['test', 'plaintexts'], ['traces', 'features'], ['input'])
     """
@@ -81,37 +86,39 @@ def _side(key: str) -> str | None:
 
 
 def _candidates(role: str, arrays: Arrays, choices: Mapping[str, str]) -> list[str]:
+    """The names of the arrays that could have this role."""
     if role in choices:
         wanted = _parse_choice(choices[role])[0].lower()
         found = [key for key in arrays if f"/{key.lower()}".endswith(f"/{wanted}")]
         if not found and wanted != _NOT_READ:
-            raise _UnsettledError(f"--field {role}={choices[role]} names nothing in it.")
+            raise _NeedsChoiceError(f"--field {role}={choices[role]} names nothing in it.")
         return found
     # A single number is a setting, such as a count of samples.
     return [key for key in arrays if _is_usual(role, key) and math.prod(arrays[key].shape) != 1]
 
 
 def _parse_choice(choice: str) -> tuple[str, slice]:
+    """The array's name and the range of bytes in a value of --field."""
     if found := re.fullmatch(r"(.+):(\d+):(\d+)", choice):
         return found[1], slice(int(found[2]), int(found[3]))
     return choice.removesuffix(":rows").removesuffix(":columns"), slice(None)
 
 
 def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
+    """The traces among these arrays, a row each, with the fields that belong to them."""
     names = {}
     for role in _USUAL_NAMES:
         found = _candidates(role, arrays, choices)
         if len(found) > 1 and role in ("traces", *FIELD_NAMES):
-            raise _UnsettledError(
+            raise _NeedsChoiceError(
                 f"{' and '.join(map(repr, found[:4]))} could each be the {role}. Choose one with"
                 f" --field {role}=NAME."
             )
         if len(found) == 1:
             names[role] = found[0]
     if "traces" not in names:
-        raise _UnsettledError(
-            "no array has a usual name for traces. Name it with --field traces=NAME."
-        )
+        fix = "Name it with --field traces=NAME."
+        raise _NeedsChoiceError(f"no array has a usual name for traces. {fix}")
     traces = arrays[names.pop("traces")]
     if len(traces.shape) != 2 or 0 in traces.shape:
         raise InputError(f"traces must be shaped (traces, samples), not {traces.shape}.")
@@ -123,9 +130,10 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
     elif not choice.endswith(":rows"):
         shapes = [arrays[names[role]].shape for role in (*FIELD_NAMES, "data") if role in names]
         traces = _oriented(traces, shapes)
-    if traces.shape[1] > _MOST_SAMPLES:
+    count, samples = traces.shape
+    if samples > _MOST_SAMPLES:
         raise InputError(
-            f"its traces have {traces.shape[1]:,} samples, and the limit is {_MOST_SAMPLES:,}."
+            f"its traces have {samples:,} samples, and the limit is {_MOST_SAMPLES:,}."
         )
     fields = {}
     for role, key in names.items():
@@ -142,14 +150,14 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
                     f"--field {role}={choices[role]} is not within its {values.shape[1]} bytes."
                 )
             fields[role] = values[:, wanted]
-    return TraceGroup(traces.shape[0], traces.shape[1], traces.dtype, fields, traces.blocks)
+    return TraceGroup(count, samples, traces.dtype, fields, traces.blocks)
 
 
 def _oriented(traces: StoredArray, field_shapes: list[tuple[int, ...]]) -> StoredArray:
-    """The texts tell which axis counts the traces."""
+    """The traces with a row each. The texts' shapes tell which axis counts the traces."""
     rows, columns = traces.shape
     if rows == columns > 1:
-        raise _UnsettledError(
+        raise _NeedsChoiceError(
             "its traces are square, so each could be a row or a column. Say which with "
             "--field traces=NAME:rows or NAME:columns."
         )
@@ -164,6 +172,7 @@ def _oriented(traces: StoredArray, field_shapes: list[tuple[int, ...]]) -> Store
 def _as_bytes(
     role: str, name: str, array: StoredArray, traces_shape: tuple[int, ...]
 ) -> NDArray[np.uint8]:
+    """A field as bytes shaped (traces, width). A single key is repeated for every trace."""
     count, shape = traces_shape[0], array.shape
     size = math.prod(shape)
     if role == "labels" and size == count:
@@ -180,11 +189,7 @@ def _as_bytes(
     values = array.load().reshape(layout)
     if values.dtype == np.int8:
         values = values.view(np.uint8)
-    if not _are_bytes(values):
+    in_range = values.min() >= 0 and values.max() <= 255
+    if not in_range or (values != values.astype(np.uint8)).any():
         raise InputError(f"{name!r} must hold bytes: whole numbers from 0 to 255.")
     return np.broadcast_to(values.astype(np.uint8), (count, layout[1]))
-
-
-def _are_bytes(values: NDArray[Any]) -> bool:
-    in_range = values.min() >= 0 and values.max() <= 255
-    return bool(in_range and (values == values.astype(np.uint8)).all())

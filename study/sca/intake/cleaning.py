@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import InputError
-from study.sca.intake.inputs import hashed
+from study.sca.intake.inputs import TEXTS, hashed
 from study.sca.intake.metadata import is_proven, satisfies_aes
 from study.sca.intake.notes import Note, Topic
 from study.traces.checks import scan
@@ -21,23 +21,27 @@ _MOST_STRAY = 0.01
 
 @dataclass(frozen=True)
 class Cleaned:
-    """The arrays have a value per remaining trace, profiling group first."""
+    """The traces that remain. The arrays have a value per trace, profiling group first."""
 
     source: TraceSource
     fingerprint: str
+    """A hash of the samples, texts and keys, by which a run knows its data again."""
     row_hashes: NDArray[np.uint64]
+    """Hashes of the samples."""
     identities: NDArray[np.uint64]
-    """Of samples and text: coarse traces can be equal by chance, and their texts are not."""
+    """Hashes of samples and text: coarse traces can be equal by chance, and their texts are not."""
     notes: tuple[Note, ...]
     kept: Sequence[NDArray[np.bool_]]
     """Per group, which of its original traces remain."""
 
     def same_rows_of(self, other: TraceSource) -> TraceSource:
+        """Another cut of the same file, without the traces that were left out here."""
         pairs = zip(other.groups, self.kept, strict=True)
         return other.with_groups([each if keep.all() else each.only(keep) for each, keep in pairs])
 
 
 def cleaned(source: TraceSource) -> Cleaned:
+    """Leaves out traces that are flat, lack their metadata or fail AES, and notes each kind."""
     groups, hashes, notes, kept = [], [], [], []
     for role, group in zip(("profiling", "attack"), source.groups, strict=False):
         where = f" of the {role} group" if source.attack else ""
@@ -57,30 +61,21 @@ def cleaned(source: TraceSource) -> Cleaned:
                 notes.append(Note(Topic.LEFT_OUT, text))
             keep &= ~rows
         if scanned.constant_samples and role == "profiling":
-            notes.append(
-                Note(
-                    Topic.SAMPLES,
-                    f"{counted(scanned.constant_samples, 'constant sample')} will count as 0.",
-                )
-            )
+            count = counted(scanned.constant_samples, "constant sample")
+            notes.append(Note(Topic.SAMPLES, f"{count} will count as 0."))
         groups.append(group if keep.all() else group.only(keep))
         kept.append(keep)
         hashes.append(scanned.row_hashes[keep])
-    digest = hashlib.sha256(np.concatenate(hashes).data)
+    row_hashes = np.concatenate(hashes)
+    digest = hashlib.sha256(row_hashes.data)
     for group in groups:
         for name in sorted(group.fields.keys() & FIELD_NAMES):
             digest.update(name.encode() + group.fields[name].tobytes())
-    identities = np.concatenate(
-        [_identities(*pair, groups) for pair in zip(groups, hashes, strict=True)]
-    )
-    return Cleaned(
-        source.with_groups(groups),
-        digest.hexdigest()[:16],
-        np.concatenate(hashes),
-        identities,
-        tuple(notes),
-        kept,
-    )
+    shared = [name for name in TEXTS if all(name in group.fields for group in groups)]
+    texts = ([group.fields[name] for name in shared[:1]] for group in groups)
+    identities = np.concatenate(list(map(hashed, hashes, texts)))
+    remaining, fingerprint = source.with_groups(groups), digest.hexdigest()[:16]
+    return Cleaned(remaining, fingerprint, row_hashes, identities, tuple(notes), kept)
 
 
 def _has_blank_metadata(group: TraceGroup) -> NDArray[np.bool_]:
@@ -93,6 +88,7 @@ def _has_blank_metadata(group: TraceGroup) -> NDArray[np.bool_]:
 
 
 def _stray_rows(group: TraceGroup, usable: NDArray[np.bool_], where: str) -> NDArray[np.bool_]:
+    """The few traces whose texts fail AES, in a group where the others satisfy it."""
     if not is_proven(group.fields):
         return np.zeros(group.count, bool)
     stray = usable & ~satisfies_aes(group.fields)
@@ -103,10 +99,3 @@ def _stray_rows(group: TraceGroup, usable: NDArray[np.bool_], where: str) -> NDA
             "mend or remove those traces."
         )
     return stray
-
-
-def _identities(
-    group: TraceGroup, hashes: NDArray[np.uint64], groups: Sequence[TraceGroup]
-) -> NDArray[np.uint64]:
-    shared = [name for name in FIELD_NAMES[:2] if all(name in each.fields for each in groups)]
-    return hashed(hashes, [group.fields[name] for name in shared[:1]])

@@ -15,12 +15,12 @@ from study.traces.source import TraceSource
 from study.words import counted
 
 Rows = NDArray[np.int64]
-"""Counted through both groups of a file."""
+"""Positions of traces, counted through a file's profiling group and then its attack group."""
 FitSets = Callable[[int], AttackSets]
 """The attack sets for so many traces."""
 
 _WANTED_INPUTS = 96
-"""For the attack. Half of them give the 32 S-box inputs that a claim should have."""
+"""Distinct inputs to attack. Half of them give the 32 S-box inputs that a claim should have."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Division:
     attack: Rows
     sets: AttackSets
     is_by_input: bool = False
+    """It was made by `by_input`, and not `as_acquired`."""
     fixed: int = 0
     """How many of the last `profiling` traces have a fixed input. Only --sizes reaches them."""
     notes: tuple[Note, ...] = ()
@@ -40,12 +41,14 @@ class Division:
         return bool(np.isin(inputs[confirming], inputs[self.profiling]).any())
 
     def measurements(self, source: TraceSource, size: int) -> Measurements:
+        """The first `size` profiling traces, and the attack sets."""
         offset = source.profiling.count if source.attack else 0
         attack = source.groups[-1].taken(self.attack - offset)
         return Measurements(source.profiling.taken(self.profiling[:size]), attack, self.sets)
 
 
 def as_acquired(count: int, attack_start: int, fit: FitSets) -> Division:
+    """The traces before `attack_start` profile, and the attack sets follow them."""
     sets = fit(count - attack_start)
     return Division(np.arange(attack_start), attack_start + np.arange(sets.total), sets)
 
@@ -53,10 +56,11 @@ def as_acquired(count: int, attack_start: int, fit: FitSets) -> Division:
 def by_input(
     inputs: Numbers, group_size: int | None, largest: int | None, fit: FitSets
 ) -> Division:
-    """No input is on two sides, and each side keeps the order of acquisition.
+    """A division in which no input both profiles and is attacked, for captures that repeat inputs.
 
-    `group_size` is that of the profiling group, if the file has an attack group. `largest` is the
-    largest size asked for.
+    `inputs` are the `input_numbers`. `group_size` is that of the profiling group, if the file has
+    an attack group, and `largest` is the largest profiling size asked for. Each side keeps the
+    order of acquisition. Traces with a fixed text are never attacked, and profile last.
     """
     fixed = is_fixed(inputs)
     ordinary, spare = np.flatnonzero(~fixed), np.flatnonzero(fixed[:group_size])
@@ -96,7 +100,7 @@ def by_input(
 
 
 def _without_share_of_attack(inputs: Numbers, profiling: Rows, attack: Rows, share: float) -> Rows:
-    """If the attack group mostly replays the profiling group, that gives up this share."""
+    """The profiling rows, less `share` of them if the attack group mostly replays their inputs."""
     if 2 * np.isin(inputs[attack], inputs[profiling]).sum() <= len(attack):
         return profiling
     replayed = profiling[np.isin(inputs[profiling], inputs[attack])]

@@ -9,7 +9,9 @@ from study.sca.aes import Bytes
 from study.sca.leakage import Fields
 
 Numbers = NDArray[np.int64]
-"""One per trace. Each is the first row that has the same input, or whatever else is numbered."""
+"""A number per trace that names its group, such as its input: the group's first row."""
+
+TEXTS = ("plaintext", "ciphertext")
 
 _FIXED_ABOVE_MEDIAN = 20
 _FIXED_SHARE = 0.01
@@ -18,13 +20,20 @@ _UNEVEN_DEVIATIONS = 4.5
 """Random keys exceed either of these two in under 1% of captures."""
 
 
+def is_recorded(fields: Fields, name: str) -> bool:
+    """Whether the field is there. One that is all zero is a placeholder."""
+    return name in fields and bool(fields[name].any())
+
+
 def input_numbers(groups: Sequence[Fields], beside_text: Iterable[str] = ("key",)) -> Numbers:
-    """Through all `groups` in turn. An input is a text together with these other fields."""
-    texts = [
-        name
-        for name in ("plaintext", "ciphertext")
-        if all(name in fields and fields[name].any() for fields in groups)
-    ]
+    """Numbers the traces of all `groups` in turn, so that equal inputs get equal numbers.
+
+    An input is a text together with the fields `beside_text`. Without a text, all inputs differ.
+
+    >>> input_numbers([{"plaintext": np.array([[7], [9], [7]], np.uint8)}]).tolist()
+    [0, 1, 0]
+    """
+    texts = [name for name in TEXTS if all(is_recorded(fields, name) for fields in groups)]
     counts = [len(next(iter(fields.values()), ())) for fields in groups]
     if not texts:
         return np.arange(sum(counts))
@@ -56,7 +65,10 @@ def is_first(numbers: Numbers) -> NDArray[np.bool_]:
 
 
 def is_fixed(inputs: Numbers) -> NDArray[np.bool_]:
-    """Per trace, whether its input is the fixed one of a fixed-against-random capture."""
+    """Per trace, whether its input is the fixed one of a fixed-against-random capture.
+
+    Such an input has over 1% of the traces, and over 20 times as many as the median input.
+    """
     _, which, counts = np.unique(inputs, return_inverse=True, return_counts=True)
     most = max(_FIXED_ABOVE_MEDIAN * float(np.median(counts)), _FIXED_SHARE * len(inputs))
     return counts[which] > most
@@ -65,8 +77,12 @@ def is_fixed(inputs: Numbers) -> NDArray[np.bool_]:
 def are_few(key_bytes: Bytes) -> bool:
     """Whether some values are commoner than a fresh key per input would make them.
 
-    A model can then learn labels from the text alone. The measure is the Walsh spectrum of the
-    values' counts: for random keys, each of its 255 terms is a standard normal variable.
+    A model can then learn labels from the text alone. The test is on the Walsh spectrum of the N
+    key bytes k, one per input. For each of the 255 bit masks u other than 0:
+
+        W(u) = Σ (−1)^(the number of bits set in u & k) / √N
+
+    For random keys each W is standard normal. Keys are few if mean W² > 1.4 or max |W| > 4.5.
 
     >>> keys = np.random.default_rng(0).integers(256, size=1000, dtype=np.uint8)
     >>> are_few(keys), are_few(keys.repeat(3)), are_few(keys & 127)
@@ -81,8 +97,9 @@ def are_few(key_bytes: Bytes) -> bool:
 def follows_time(values: Bytes) -> bool:
     """Whether each value tells much about the next, as in runs or from a counter.
 
-    Among independent values, two neighbouring pairs are equal as often as two single values are,
-    squared. Here they are equal over twice as often.
+    Of the P = N(N − 1) / 2 ways to pick two of N positions, let E have equal values, and E₂ equal
+    values and equal successors too. Independent values give E₂ ≈ E² / P. The test is
+    E₂ > 2 E² / P + 20.
 
     >>> drawn = np.random.default_rng(0).integers(256, size=1000, dtype=np.uint8)
     >>> [follows_time(each) for each in (drawn, drawn.repeat(2), np.arange(1000).astype(np.uint8))]

@@ -1,11 +1,8 @@
 """Where the labels of given targets leak at first order, and what follows from that."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
 from study.sca.intake.inputs import input_numbers
 from study.sca.intake.repeats import Labelling, Measured, measure
@@ -34,7 +31,7 @@ def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
 
 
 def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int, int]]:
-    """For each target, the samples around its peak; all samples if it has none."""
+    """For each target, the (start, stop) of the samples around its SNR's peak, or else of all."""
     group = _first_traces(group)
     chance = FALSE_ALARM_RATE / (len(targets) * group.samples)
     tests = [
@@ -48,7 +45,8 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     """XOR the key with this to get a wrong key that explains well the samples that leak most.
 
     If only the text leaks, the right key may owe its labels' success to chance. A wrong key drawn
-    at random would seldom be as lucky, and this one is.
+    at random would seldom be as lucky, and this one is: of the 255, it has the eighth highest peak
+    SNR on the 32 samples where the right key's is highest.
     """
     group = _first_traces(group)
     hypotheses = target.hypotheses(group.fields)
@@ -56,11 +54,7 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
         hypotheses = np.bitwise_count(hypotheses)
     strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
     chosen = np.concatenate([block[:, strongest] for block in group.blocks()])
-
-    def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
-        yield chosen[first:end, samples]
-
-    narrow = replace(group, samples=len(strongest), read=read)
+    narrow = TraceGroup.in_memory(chosen, group.fields)
     ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, GUESSES)])
     return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[_TABLE_NEIGHBOURS])
 

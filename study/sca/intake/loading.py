@@ -18,7 +18,7 @@ from study.traces.source import TraceGroup, TraceSource
 
 @dataclass(frozen=True)
 class Opened:
-    """No sample has been read yet."""
+    """A trace file with its metadata. No sample has been read yet."""
 
     source: TraceSource
     preprocessing: Preprocessing
@@ -26,6 +26,7 @@ class Opened:
     uncut: TraceSource
     """The same traces, with every stored sample."""
     public: PublicDataset | None
+    """Its entry in the catalogue, if --data named one."""
 
     @property
     def stored_samples(self) -> int:
@@ -33,13 +34,12 @@ class Opened:
 
 
 def open_data(data: Path | InMemory, options: ReadOptions) -> Opened:
+    """Opens a file, a folder, a public data set or arrays, with the options' keys and window."""
     source, public = _open(data, options)
     if options.attack_data:
         second, _ = _open(options.attack_data, options)
-        name, inventory = (
-            f"{source.name} and {second.name}",
-            f"{source.inventory}; {second.inventory}",
-        )
+        name = f"{source.name} and {second.name}"
+        inventory = f"{source.inventory}; {second.inventory}"
         source = TraceSource(name, source.profiling, second.groups[-1], inventory)
     if options.attack_key and source.attack is None:
         raise InputError("--attack-key needs --attack-data, or a file with an attack group.")
@@ -66,27 +66,25 @@ def _open(data: Path | InMemory, options: ReadOptions) -> tuple[TraceSource, Pub
     if data.exists() or data.suffix or len(data.parts) > 1:
         return open_traces(data, choices), None
     if data.name not in CATALOGUE:
-        raise InputError(
-            f"{data} is no file or folder, and an {unknown_name('data set', data.name, CATALOGUE)}"
-        )
+        unknown = unknown_name("data set", data.name, CATALOGUE)
+        raise InputError(f"{data} is no file or folder, and an {unknown}")
     public = CATALOGUE[data.name]
     path = fetch(public)
     source = replace(open_traces(path, choices), name=data.name)
     has_own_key = choices.get("key") == "none" and (options.key or options.attack_key)
     if public.key and not has_own_key:
         with reading(f"{data.name} ({path})"):
-            source = source.with_groups(
-                [with_published_key(group, public.key) for group in source.groups]
-            )
+            groups = [with_published_key(group, public.key) for group in source.groups]
+        source = source.with_groups(groups)
     if public.profiling and source.attack:
         whole = source.profiling.followed_by(source.attack)
-        source = source.with_groups(
-            [whole.part(0, public.profiling), whole.part(public.profiling, whole.count)]
-        )
+        groups = [whole.part(0, public.profiling), whole.part(public.profiling, whole.count)]
+        source = source.with_groups(groups)
     return source, public
 
 
 def _window(groups: list[TraceGroup], options: ReadOptions) -> tuple[int, int]:
+    """The (start, stop) of --window, or of the whole trace, if every group has those samples."""
     lengths = [group.samples for group in groups]
     start, stop = options.window or (0, None)
     if stop is None and len(set(lengths)) > 1:
@@ -95,12 +93,11 @@ def _window(groups: list[TraceGroup], options: ReadOptions) -> tuple[int, int]:
             " they start at the same moment, give a --window that both have."
         )
     stop = lengths[0] if stop is None else stop
-    if not start < stop <= min(lengths):
+    shortest, average = min(lengths), options.average or 1
+    if not start < stop <= shortest:
         raise InputError(
-            f"--window {start}:{stop} is empty, or goes beyond its {min(lengths):,} samples."
+            f"--window {start}:{stop} is empty, or goes beyond its {shortest:,} samples."
         )
-    if stop - start < (options.average or 1):
-        raise InputError(
-            f"--average {options.average} is more than the window's {stop - start} samples."
-        )
+    if stop - start < average:
+        raise InputError(f"--average {average} is more than the window's {stop - start} samples.")
     return start, stop

@@ -32,19 +32,18 @@ class Measurements:
         return Measurements(profiling, attack, self.sets)
 
     def attack_key_byte(self, target: Target) -> int | None:
-        """None if it varies."""
+        """The key byte of the attack traces, or None if it varies."""
         values = np.unique(target.key_bytes(self.attack.fields))
         return int(values[0]) if len(values) == 1 else None
 
     def labelled(self, target: Target) -> "Labelled":
-        profiling_keys = target.key_bytes(self.profiling.fields)
-        attack_keys = target.key_bytes(self.attack.fields)
-        inputs = input_numbers([self.profiling.fields])
-        hypotheses = target.hypotheses(self.attack.fields)
-        keyed = target.keyed_bytes(self.attack.fields)
+        profiling, attack = self.profiling.fields, self.attack.fields
+        profiling_keys, attack_keys = target.key_bytes(profiling), target.key_bytes(attack)
+        inputs = input_numbers([profiling])
+        hypotheses, keyed = target.hypotheses(attack), target.keyed_bytes(attack)
         return Labelled(
             target.classes,
-            target.labels(self.profiling.fields, profiling_keys),
+            target.labels(profiling, profiling_keys),
             hypotheses,
             keyed,
             profiling_keys,
@@ -59,16 +58,20 @@ class Labelled:
     classes: int
     profiling_labels: Bytes
     hypotheses: Bytes
+    """The attack traces' labels under each guess, shaped (traces, 256). Guess 0 is right."""
     keyed_bytes: Bytes
+    """Each attack trace's S-box input."""
     profiling_keys: Bytes
+    """Each profiling trace's key byte."""
     attack_key_shares: NDArray[np.float64]
     """Per value of the key byte, the share of attack traces that have it."""
     profiling_inputs: Numbers | None
-    """Given if some repeat."""
+    """The `input_numbers` of the profiling traces. None if no input repeats."""
     is_nearly_linear: bool
     _controls: dict[int, Control] = field(default_factory=dict, init=False, repr=False)
 
     def shares_key(self, size: int) -> bool:
+        """Whether over 2% of all pairs of a profiling and an attack trace share the key byte."""
         return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > _SHARED_KEY_RATE)
 
     def needs_control(self, size: int) -> Control:
@@ -91,7 +94,7 @@ def _is_nearly_linear(hypotheses: Bytes, keyed_bytes: Bytes) -> bool:
 
     A model's chance slope on the text then favours the same guesses at every input, which the
     lead's null does not allow for. After a good S-box, the mean squared correlation is about 1
-    over the number of inputs.
+    over the number of inputs. The test is for over 3 times that, in the labels or their weights.
     """
     inputs = len(np.unique(keyed_bytes[:_PROBED_TRACES]))
     for labels in (hypotheses[:_PROBED_TRACES], np.bitwise_count(hypotheses[:_PROBED_TRACES])):

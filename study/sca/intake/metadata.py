@@ -8,17 +8,20 @@ from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.sca.aes import BLOCK, encrypt
+from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.notes import Note, Topic
 from study.sca.leakage import AesTarget, Fields, Leakage, is_identity
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 
 _CHECKED_ROWS = 256
 _ROWS_PER_STEP = 1 << 16
-_TEXTS = ("plaintext", "ciphertext")
 
 
 def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
-    """With the given key, and an unnamed blob split into fields where AES proves the layout."""
+    """The group with the key that `option` gave, and with its unnamed `data` split into fields.
+
+    `data` is split only into an order of plaintext, ciphertext and key that satisfies AES.
+    """
     fields = dict(group.fields)
     if key is not None:
         given = np.broadcast_to(np.frombuffer(key, np.uint8), (group.count, len(key)))
@@ -31,11 +34,9 @@ def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
             )
         # Rows whose stored key is blank stay so, and are left out later.
         fields["key"] = fields["key"] if len(stored) and "key" in fields else given
-    if "data" in fields and not any(name in fields for name in _TEXTS):
+    if "data" in fields and not any(name in fields for name in TEXTS):
         blob = fields["data"]
-        blocks = [
-            blob[:, start : start + BLOCK] for start in range(0, blob.shape[1] - BLOCK + 1, BLOCK)
-        ]
+        blocks = [blob[:, end - BLOCK : end] for end in range(BLOCK, blob.shape[1] + 1, BLOCK)]
         missing = [name for name in FIELD_NAMES if name not in fields]
         layouts = (
             fields | dict(zip(missing, order, strict=True))
@@ -47,7 +48,7 @@ def completed(group: TraceGroup, key: bytes | None, option: str) -> TraceGroup:
 
 def with_key_of(profiling: TraceGroup, attack: TraceGroup) -> TraceGroup:
     """Attack traces without a key take the profiling key only if AES proves it to be theirs."""
-    if "key" not in profiling.fields or ("key" in attack.fields and attack.fields["key"].any()):
+    if "key" not in profiling.fields or is_recorded(attack.fields, "key"):
         return attack
     keyed = completed(attack, profiling.fields["key"][-1].tobytes(), "--key")
     return keyed if is_proven(keyed.fields) else attack
@@ -57,28 +58,27 @@ def satisfies_aes(fields: Fields) -> NDArray[np.bool_]:
     """Per trace, whether its ciphertext is AES-128 of its plaintext under its key."""
     plaintext, ciphertext, key = (fields[name] for name in FIELD_NAMES)
     parts = (slice(start, start + _ROWS_PER_STEP) for start in range(0, len(key), _ROWS_PER_STEP))
-    return np.concatenate(
-        [(encrypt(plaintext[rows], key[rows]) == ciphertext[rows]).all(axis=1) for rows in parts]
-    )
+    equal = (encrypt(plaintext[rows], key[rows]) == ciphertext[rows] for rows in parts)
+    return np.concatenate([part.all(axis=1) for part in equal])
 
 
 def is_proven(fields: Fields) -> bool:
     """Whether AES holds for some traces, which luck cannot bring about."""
-    return _can_prove(fields) and bool(satisfies_aes(_spread(fields)).any())
+    return _can_prove(fields) and bool(satisfies_aes(_some_rows(fields)).any())
 
 
 def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
+    """Refuses a file that lacks the target's text or the key, or whose key cannot be right."""
     for group, option in zip(source.groups, ("--key", "--attack-key"), strict=False):
         whose = "its" if group is source.profiling else "the attack traces'"
         for name in (target.text_field, "key"):
             if name not in group.fields:
-                blob = (
-                    f" (NAME:0:{BLOCK} takes some of its bytes)" if "data" in group.fields else ""
-                )
+                blob = f" (NAME:0:{BLOCK} takes some of its bytes)"
+                hint = blob if "data" in group.fields else ""
                 fix = f"Give it with {option} HEX, or name" if name == "key" else "Name"
                 raise InputError(
                     f"{target.leakage} labels need {whose} {name}, and none was found. {fix} its"
-                    f" array with --field {name}=NAME{blob}. The file holds: {source.inventory}."
+                    f" array with --field {name}=NAME{hint}. The file holds: {source.inventory}."
                 )
             if (width := group.fields[name].shape[1]) != BLOCK:
                 raise InputError(
@@ -104,7 +104,7 @@ def labelled_byte(group: TraceGroup) -> int | None:
     """The key byte whose labels the file stores. Refuses labels that cast doubt on the key."""
     if "labels" not in group.fields:
         return None
-    fields = _spread(group.fields)
+    fields = _some_rows(group.fields)
     stored = fields["labels"]
     for leakage in Leakage:
         # Files store a Hamming weight, or the value that it is the weight of.
@@ -123,6 +123,7 @@ def labelled_byte(group: TraceGroup) -> int | None:
 
 
 def key_notes(source: TraceSource) -> list[Note]:
+    """A warning if neither AES nor stored labels can show that the key is right."""
     if all(is_proven(group.fields) or "labels" in group.fields for group in source.groups):
         return []
     cause = "The key cannot be verified: that takes both texts, or labels."
@@ -130,21 +131,21 @@ def key_notes(source: TraceSource) -> list[Note]:
 
 
 def has_aes_fields(fields: Fields, target: AesTarget) -> bool:
-    return all(
-        name in fields and fields[name].shape[1] == BLOCK for name in ("key", target.text_field)
-    )
+    return _are_blocks(fields, "key", target.text_field)
+
+
+def _are_blocks(fields: Fields, *names: str) -> bool:
+    return all(name in fields and fields[name].shape[1] == BLOCK for name in names)
 
 
 def _can_prove(fields: Fields) -> bool:
-    """An all-zero text is a placeholder for one that was not recorded."""
-    complete = all(name in fields and fields[name].shape[1] == BLOCK for name in FIELD_NAMES)
-    return complete and all(fields[name].any() for name in _TEXTS)
+    """Whether there is a key and both texts, on which to try AES."""
+    return _are_blocks(fields, *FIELD_NAMES) and all(is_recorded(fields, name) for name in TEXTS)
 
 
-def _spread(fields: Fields) -> Fields:
+def _some_rows(fields: Fields) -> Fields:
     """Some rows from all over the file, without padding."""
-    texts = [fields[name] for name in _TEXTS if name in fields]
+    texts = [fields[name] for name in TEXTS if name in fields]
     rows = np.flatnonzero(np.any([text.any(axis=1) for text in texts], axis=0))
-    return {
-        name: values[rows[:: len(rows) // _CHECKED_ROWS + 1]] for name, values in fields.items()
-    }
+    rows = rows[:: len(rows) // _CHECKED_ROWS + 1]
+    return {name: values[rows] for name, values in fields.items()}

@@ -6,6 +6,7 @@ import numpy as np
 
 from study.errors import InputError
 from study.sca.aes import round_keys
+from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.metadata import is_proven
 from study.traces.source import TraceGroup
 
@@ -16,7 +17,7 @@ def with_published_key(group: TraceGroup, key: bytes) -> TraceGroup:
     """Checks the master key against the texts or, if one is missing, against the stored key."""
     master = np.frombuffer(key, np.uint8)
     fields = {**group.fields, "key": np.broadcast_to(master, (group.count, len(master)))}
-    if all(name in fields and fields[name].any() for name in ("plaintext", "ciphertext")):
+    if all(is_recorded(fields, name) for name in TEXTS):
         if not is_proven(fields):
             raise InputError(
                 "its ciphertexts are not AES-128 of its plaintexts under the publisher's key,"

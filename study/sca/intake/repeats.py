@@ -20,7 +20,7 @@ from study.traces.source import TraceGroup
 
 @dataclass(frozen=True)
 class Labelling:
-    """Each array has a value per trace."""
+    """One way to put traces into classes for an SNR. Each array has a value per trace."""
 
     labels: Bytes
     values: Bytes
@@ -33,7 +33,10 @@ class Labelling:
         return cls(target.labels(fields, keys), target.text_bytes(fields) ^ keys, inputs)
 
     def units(self) -> Numbers | None:
-        """Numbers the traces that count as one. None if all are independent."""
+        """Numbers the traces so that those that count as one share a number. None if none do.
+
+        They are the traces of one input and, if the values follow time, of one run of a value.
+        """
         first = np.flatnonzero(self.inputs == np.arange(len(self.inputs)))
         values, labels = self.values[first], self.labels[first]
         if not follows_time(values):
@@ -54,18 +57,21 @@ def measure(
     labellings: Sequence[Labelling],
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> list[Measured]:
-    """It takes a pass over the traces for each way in which they repeat: usually one."""
+    """The SNR of each labelling, with its `units` averaged and counted once.
+
+    It takes a pass over the traces for each way in which they repeat: usually one.
+    """
     passes: dict[bytes, list[int]] = defaultdict(list)
     for index, labelling in enumerate(labellings):
         units = labelling.units()
         passes[b"" if units is None else units.tobytes()].append(index)
     found = {}
-    for number, (stored, indices) in enumerate(passes.items()):
+    for number, (packed_units, indices) in enumerate(passes.items()):
 
         def on_pass(done: float, before: int = number) -> None:
             on_progress((before + done) / len(passes))
 
-        units = np.frombuffer(stored, np.int64) if stored else None
+        units = np.frombuffer(packed_units, np.int64) if packed_units else None
         labels = [labellings[index].labels for index in indices]
         ratios = signal_to_noise(group, labels, on_pass, units)
         for index, each, snr in zip(indices, labels, ratios, strict=True):

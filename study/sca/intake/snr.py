@@ -27,19 +27,33 @@ _DRIFT_ROWS = 16
 
 @dataclass(frozen=True)
 class Snr:
-    """Of one labelling: the variance between its classes over that within them, per sample.
+    """The signal-to-noise ratio (SNR) of one labelling, per sample.
 
-    What noise alone would contribute is subtracted, so 256 classes compare fairly with 9.
+    It is the variance between the classes over that within them. For N traces in C classes, let B
+    and W be the sums of squares between and within the classes, and F their F-ratio:
+
+        noise = W / (N − C)
+        SNR = (B − (C − 1) × noise) / (N × noise) = (F − 1)(C − 1) / N
+
+    What noise alone adds to B is subtracted, so 256 classes compare fairly with 9, and a sample
+    without leakage averages about 0.
     """
 
     values: NDArray[np.float32]
+    """Shaped (samples,)."""
     traces: int
     classes: int
     class_size: float
-    """That of a typical trace's class."""
+    """The size of a typical trace's class: Σ size² / N."""
 
     def threshold(self, chance: float) -> float:
-        """The value that a sample without leakage exceeds with this chance, by an F-test."""
+        """The SNR that a sample without leakage exceeds with this chance, by a one-way F-test.
+
+        It is (F − 1)(C − 1) / N at the critical F for C − 1 and N − C degrees of freedom.
+
+        >>> round(Snr(np.zeros(1), traces=1000, classes=9, class_size=200).threshold(0.01), 3)
+        0.012
+        """
         # With hardly two traces per class, equal quantised values pass for perfect leakage.
         if self.classes < 2 or self.traces < _FEWEST_PER_CLASS * self.classes:
             return np.inf
@@ -53,10 +67,10 @@ def signal_to_noise(
     on_progress: Callable[[float], None] = lambda _: None,
     units: Numbers | None = None,
 ) -> list[Snr]:
-    """Each labelling has a class per trace. `on_progress` gets the share that is done.
+    """An `Snr` per labelling, each a class per trace. `on_progress` gets the share that is done.
 
-    With `units`, the traces that share a number are averaged and count as one, and slow drift is
-    taken out of these means.
+    Outliers are clipped first. With `units`, the traces that share a number are averaged and count
+    as one, and slow drift is taken out of these means.
     """
     classes = np.stack(labellings, axis=1)
     if units is not None:
@@ -92,16 +106,12 @@ def _clipped(group: TraceGroup, samples: slice) -> Iterator[Matrix]:
     """
     # From all over the acquisition: the level may drift.
     edges = np.linspace(0, group.count, _RANGE_PARTS + 1).astype(int).tolist()
-    parts = [
-        group.part(start, min(stop, start + _RANGE_ROWS))
-        for start, stop in pairwise(edges)
-        if start < stop
-    ]
+    spans = [(start, stop) for start, stop in pairwise(edges) if start < stop]
+    parts = [group.part(start, min(stop, start + _RANGE_ROWS)) for start, stop in spans]
     some = np.concatenate([block for part in parts for block in part.blocks(samples)])
     tail = min(max(0.01, _FEWEST_CLIPPED / len(some)), 0.25)
-    low, middle, high = np.quantile(
-        some.astype(np.float64), [tail, 0.5, 1 - tail], axis=0, method="nearest"
-    )
+    levels = [tail, 0.5, 1 - tail]
+    low, middle, high = np.quantile(some.astype(np.float64), levels, axis=0, method="nearest")
     step = max(_VALUES_PER_STEP // len(middle), 1)
     for block in group.blocks(samples):
         for part in np.array_split(block, -(-len(block) // step)):
@@ -136,16 +146,18 @@ def _without_drift(parts: Iterable[Matrix]) -> Iterator[Matrix]:
 def _class_sums(
     parts: Iterable[Matrix], classes: Bytes, starts: NDArray[np.int64]
 ) -> tuple[Matrix, Matrix]:
-    """Sums per class, and the sum of squares."""
+    """The sums per class, shaped (all classes, samples), and the sum of squares per sample.
+
+    `classes` is shaped (traces, labellings). The classes of labelling j begin at row `starts[j]`.
+    """
     sums: Any = 0
     squares: Any = 0
     position = 0
     for part in parts:
         places = classes[position : position + len(part)] + starts[:-1]
         pointers = np.arange(len(part) + 1) * places.shape[1]
-        members = sparse.csc_array(
-            (np.ones(places.size), places.ravel(), pointers), shape=(starts[-1], len(part))
-        )
+        entries = np.ones(places.size), places.ravel(), pointers
+        members = sparse.csc_array(entries, shape=(starts[-1], len(part)))
         sums += members @ part
         squares += np.einsum("ij,ij->j", part, part)
         position += len(part)

@@ -20,13 +20,12 @@ short list of inputs may go down to the second."""
 
 
 def check_split(traces: Cleaned, division: Division, size: int) -> None:
-    """`size` is the largest profiling size."""
+    """Refuses identical traces, and copies on two sides. `size` is the largest profiling size."""
     sets, attack = division.sets, division.attack
-    parts = {
-        f"the traces of attack set {index + 1}": attack[sets.rows(index)]
-        for index in range(sets.sets)
-    }
-    check_variation(traces, {"the profiling traces": division.profiling[:size], **parts})
+    parts = {"the profiling traces": division.profiling[:size]}
+    for index in range(sets.sets):
+        parts[f"the traces of attack set {index + 1}"] = attack[sets.rows(index)]
+    check_variation(traces, parts)
     check_apart(traces, "attack", attack, "profiling", division.profiling)
     if sets.sets > 1:
         confirmation, selection = attack[sets.confirmation_rows], attack[sets.selection_rows]
@@ -49,6 +48,7 @@ def check_apart(traces: Cleaned, name: str, rows: Rows, other_name: str, others:
 
 
 def check_texts(split: Measurements, target: Target) -> None:
+    """Refuses texts that vary too little to tell the key from luck, or to learn from."""
     values, inputs = target.keyed_bytes(split.attack.fields), input_numbers([split.attack.fields])
     for rows in (split.sets.selection_rows, split.sets.confirmation_rows):
         count = len(values[rows])

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import BLOCK, SHIFT_ROWS, Bytes
-from study.sca.intake.inputs import are_few, input_numbers, is_first, is_fixed
+from study.sca.intake.inputs import are_few, input_numbers, is_first, is_fixed, is_recorded
 from study.sca.intake.metadata import has_aes_fields
 from study.sca.intake.repeats import Labelling, measure
 from study.sca.intake.snr import Snr
@@ -15,7 +15,7 @@ from study.sca.leakage import AesTarget, Leakage, is_identity
 from study.traces.source import TraceGroup
 
 FALSE_ALARM_RATE = 0.01
-"""Over all samples, bytes and models of a file."""
+"""The chance of any false peak in a file. Its samples, bytes and models share it (Bonferroni)."""
 
 MASK, MASKED = "mask", "masked"
 """The two shares, tested by their Hamming weights."""
@@ -31,6 +31,8 @@ _Name = tuple[str, int | None, int | None]
 
 @dataclass(frozen=True)
 class SnrTest:
+    """The SNR of one leakage model and byte, and the threshold above which it is significant."""
+
     leakage: str
     """A leakage model, or a share."""
     byte: int | None
@@ -43,11 +45,17 @@ class SnrTest:
 
     @property
     def sample(self) -> int:
+        """Where the SNR peaks."""
         return int(self.snr.values.argmax())
 
     @property
     def peak(self) -> float:
         return float(self.snr.values.max())
+
+    @property
+    def merit(self) -> float:
+        """The peak, on a scale on which leakage models compare."""
+        return self.peak / (_ID_HANDICAP if is_identity(self.leakage) else 1)
 
     @property
     def is_significant(self) -> bool:
@@ -58,9 +66,8 @@ class SnrTest:
         """The strong, significant samples near the peak, with a margin."""
         strong = np.flatnonzero(self.snr.values > max(self.threshold, self.peak / 10))
         near = strong[abs(strong - self.sample) <= _WINDOW_REACH]
-        return max(int(near[0]) - _WINDOW_MARGIN, 0), min(
-            int(near[-1]) + 1 + _WINDOW_MARGIN, len(self.snr.values)
-        )
+        start, stop = int(near[0]) - _WINDOW_MARGIN, int(near[-1]) + 1 + _WINDOW_MARGIN
+        return max(start, 0), min(stop, len(self.snr.values))
 
 
 @dataclass(frozen=True)
@@ -75,11 +82,7 @@ class Survey:
         """The strongest significant first-order leakage."""
         significant = [test for test in self.tests if test.is_significant and test.mask is None]
         candidates = [test for test in significant if not self._may_be_text(test)] or significant
-        return max(
-            candidates,
-            key=lambda test: test.peak / (_ID_HANDICAP if is_identity(test.leakage) else 1),
-            default=None,
-        )
+        return max(candidates, key=lambda test: test.merit, default=None)
 
     @property
     def may_be_plaintext(self) -> bool:
@@ -94,11 +97,8 @@ class Survey:
         """The masked value and its mask that leak most, if both of a pair do."""
         leaking = [test for test in self.tests if test.is_significant]
         masks = {test.mask: test for test in leaking if test.leakage == MASK}
-        pairs = [
-            (test, masks[test.mask])
-            for test in leaking
-            if test.leakage == MASKED and test.mask in masks
-        ]
+        masked = [test for test in leaking if test.leakage == MASKED]
+        pairs = [(test, masks[test.mask]) for test in masked if test.mask in masks]
         return max(pairs, key=lambda pair: pair[0].peak * pair[1].peak, default=None)
 
 
@@ -107,14 +107,17 @@ def survey(
     on_progress: Callable[[float], None] = lambda _: None,
     key_bytes: Sequence[int] = range(BLOCK),
 ) -> Survey:
-    """The traces must have a key and a text."""
+    """Tests the SNR of every leakage model and key byte and, with stored masks, of both shares.
+
+    The traces must have a key and a text.
+    """
     fields, inputs = group.fields, input_numbers([group.fields])
     labellings: dict[_Name, Labelling] = {
         (leakage.value, byte, None): Labelling.of(target, fields, inputs)
         for leakage in Leakage
         for byte in key_bytes
         if has_aes_fields(fields, target := AesTarget(leakage, byte))
-        and fields[target.text_field].any()
+        and is_recorded(fields, target.text_field)
     }
     if "masks" in fields and (Leakage.ID, key_bytes[0], None) in labellings:
         masks, masked_inputs = fields["masks"], input_numbers([fields], ("key", "masks"))
@@ -153,20 +156,26 @@ def survey(
 
 
 def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Copies of a trace, and a fixed text among random ones, would pass the test by themselves."""
+    """Per trace, whether to survey it. Copies, or one fixed text, would pass the test alone."""
     return is_first(identities.view(np.int64)) & ~is_fixed(input_numbers([group.fields]))
 
 
 def _without_text_leakage(weight: SnrTest, value: SnrTest) -> SnrTest:
-    """Under few keys, any grouping of a text byte explains some of that byte's leakage.
+    """The test of a Hamming weight, with 0 at the samples that the text's leakage could explain.
 
-    If the S-box input explains a share r of what the weight leaves, and n traces have each input,
-    chance alone makes the weight's F-ratio 1 + (n − 1)r times as large (Kish's design effect).
+    Under few keys, any grouping of a text byte explains some of that byte's leakage. `value` tests
+    all of the byte's values, with n traces each. Those traces move together, and so chance alone
+    makes the weight's F-ratio larger by Kish's design effect:
+
+        r = max(SNR of value − SNR of weight, 0) / (1 + SNR of value)
+        design effect = 1 + (n − 1) r
+
+    r is the share that the value explains of what the weight leaves, with negative SNRs taken as 0.
+    A significant sample stands only if its F-ratio reaches the critical one times that effect.
     """
     own, finer = np.maximum(weight.snr.values, 0), np.maximum(value.snr.values, 0)
-    inflation = 1 + (value.snr.class_size - 1) * np.maximum(finer - own, 0) / (1 + finer)
+    design_effect = 1 + (value.snr.class_size - 1) * np.maximum(finer - own, 0) / (1 + finer)
     by_chance = (weight.snr.classes - 1) / weight.snr.traces
-    is_echo = (own > weight.threshold) & (
-        own + by_chance < (weight.threshold + by_chance) * inflation
-    )
+    raised_threshold = (weight.threshold + by_chance) * design_effect
+    is_echo = (own > weight.threshold) & (own + by_chance < raised_threshold)
     return replace(weight, snr=replace(weight.snr, values=np.where(is_echo, 0, weight.snr.values)))

@@ -34,7 +34,7 @@ FORMATS = (
 
 
 def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSource:
-    """`choices` names arrays for roles, as `--field` does."""
+    """Opens a file or folder of any known format. `choices` names arrays, as `--field` does."""
     if not path.exists():
         raise InputError(f"{path}: no such file or folder.")
     with reading(str(path)):
@@ -45,7 +45,7 @@ def open_traces(path: Path, choices: Mapping[str, str] | None = None) -> TraceSo
 
 
 def open_arrays(data: InMemory, choices: Mapping[str, str]) -> TraceSource:
-    """Their names give their roles, as in a file."""
+    """Opens arrays in memory. Their names give their roles, as in a file."""
     with reading("data"):
         return assemble(data.name, {k: LoadedArray.of(v) for k, v in data.arrays.items()}, choices)
 
@@ -75,8 +75,6 @@ def _read_folder(folder: Path) -> Arrays:
         if len(found) == 1 and has_role(path.stem):
             arrays[path.stem] = next(iter(found.values()))
         else:
-            arrays |= {
-                name if name == path.stem else f"{path.stem}/{name}": each
-                for name, each in found.items()
-            }
+            for name, array in found.items():
+                arrays[name if name == path.stem else f"{path.stem}/{name}"] = array
     return arrays

@@ -16,6 +16,7 @@ def is_project(path: Path) -> bool:
 
 
 def read_project(path: Path) -> Arrays:
+    """Each array of the enabled segments, one segment below the other."""
     project = _read_settings(path)["Trace Management"]
     parts: dict[str, list[tuple[StoredArray, int]]] = defaultdict(list)
     for key in (key for key in project if key.startswith("tracefile")):

@@ -68,22 +68,19 @@ class _Dataset(StoredArray):
 def write(
     path: Path, source: TraceSource, label: Callable[[TraceGroup], NDArray[np.uint8]]
 ) -> None:
-    """Block by block, so the traces need not fit in memory."""
+    """Writes ASCAD's layout, block by block, so the traces need not fit in memory."""
     with h5py.File(path, "w") as file:
         if source.is_simulated:
             file.attrs[_SIMULATED] = "capacity-study"
         for name, group in zip((PROFILING_GROUP, ATTACK_GROUP), source.groups, strict=False):
-            traces = file.create_dataset(
-                f"{name}/traces", (group.count, group.samples), group.dtype
-            )
+            shape = group.count, group.samples
+            traces = file.create_dataset(f"{name}/traces", shape, group.dtype)
             start = 0
             for block in group.blocks():
                 traces[start : start + len(block)] = block
                 start += len(block)
-            metadata = np.empty(
-                group.count,
-                [(field, np.uint8, values.shape[1]) for field, values in group.fields.items()],
-            )
+            layout = [(field, np.uint8, values.shape[1]) for field, values in group.fields.items()]
+            metadata = np.empty(group.count, layout)
             for field, values in group.fields.items():
                 metadata[field] = values
             file[f"{name}/metadata"] = metadata

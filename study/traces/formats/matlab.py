@@ -18,17 +18,16 @@ def is_mat(path: Path) -> bool:
 
 def read_mat(path: Path) -> Arrays:
     """The format holds at most 2 GB per array, and is read whole."""
-    variables = {
-        name: value for name, value in scipy.io.loadmat(path).items() if not name.startswith("__")
-    }
     return {
         name: LoadedArray.of(values)
-        for variable, value in variables.items()
+        for variable, value in scipy.io.loadmat(path).items()
+        if not variable.startswith("__")
         for name, values in _flattened(variable, value)
     }
 
 
 def _flattened(name: str, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+    """A variable's arrays by name. A struct's fields become name/field."""
     if not isinstance(value, np.ndarray):
         return
     if value.dtype.names and value.size == 1:

@@ -2,15 +2,15 @@
 
 import struct
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from numpy.lib import format as npy
 
-from study.traces.arrays import Arrays, FlatArray, LoadedArray, StoredArray, opener
+from study.traces.arrays import Arrays, FlatArray, LoadedArray, Opener, StoredArray, opener
 
 _VERIFIED_UP_TO = 1 << 30
 _ZIP_HEADER = struct.Struct("<26xHH")
@@ -40,16 +40,12 @@ def read_npz(path: Path) -> Arrays:
             if member.compress_type == zipfile.ZIP_STORED:
                 # Read in place: zipfile would go through all that lies before a window.
                 file.seek(member.header_offset)
-                start = (
-                    member.header_offset
-                    + _ZIP_HEADER.size
-                    + sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size)))
-                )
+                name_and_extra = sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size)))
+                start = member.header_offset + _ZIP_HEADER.size + name_and_extra
                 arrays |= _arrays(name, opener(path), start, seeks_back=True)
             else:
-                arrays |= _arrays(
-                    name, partial(_unpacked, path, member.filename), 0, seeks_back=False
-                )
+                unpack = partial(_unpacked, path, member.filename)
+                arrays |= _arrays(name, unpack, 0, seeks_back=False)
     return arrays
 
 
@@ -59,12 +55,8 @@ def _unpacked(path: Path, member: str) -> Iterator[IO[bytes]]:
         yield file
 
 
-def _arrays(
-    name: str,
-    open_file: Callable[[], AbstractContextManager[IO[bytes]]],
-    start: int,
-    seeks_back: bool,
-) -> dict[str, StoredArray]:
+def _arrays(name: str, open_file: Opener, start: int, seeks_back: bool) -> dict[str, StoredArray]:
+    """The .npy that begins at byte `start`: one array, or one per field if it holds records."""
     with open_file() as file:
         file.seek(start)
         is_first_version = npy.read_magic(file) == (1, 0)
@@ -77,11 +69,9 @@ def _arrays(
     array = stored.transposed() if by_column else stored
     if not dtype.names:
         return {name: array}
-    return {
-        f"{name}/{field}": LoadedArray(
-            (*shape, *dtype[field].shape),
-            dtype[field].base,
-            partial(lambda field: array.load()[field], field),
-        )
-        for field in dtype.names
-    }
+
+    def field_array(field: str) -> LoadedArray:
+        kind = dtype[field]
+        return LoadedArray((*shape, *kind.shape), kind.base, lambda: array.load()[field])
+
+    return {f"{name}/{field}": field_array(field) for field in dtype.names}
