@@ -15,14 +15,16 @@ _MOST_TARGETS = 9
 
 
 def autoattack(model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, seed: int) -> Tensor:
-    """Candidates, still to be checked. The model needs at least four classes."""
+    """A candidate per image, shaped like `images`, that has still to be checked as `adversarial`.
+
+    The model needs at least four classes. Images that the L2 Square attack cannot tile get a
+    border, which the model never sees.
+    """
     height, width = images.shape[2:]
     if ball.norm is Norm.L2 and not _fits_squares_grid(height, width):
-        below, right = next(
-            (below, right)
-            for below, right in product(range(5), range(height))
-            if _fits_squares_grid(height + below, width + right)
-        )
+        sizes = product(range(height, height + 5), range(width, width + height))
+        new_height, new_width = next(size for size in sizes if _fits_squares_grid(*size))
+        below, right = new_height - height, new_width - width
         padded = nn.functional.pad(images, (0, right, 0, below))
         cropping = nn.Sequential(nn.ZeroPad2d((0, -right, 0, -below)), model).eval()
         return autoattack(cropping, padded, labels, ball, seed)[:, :, :height, :width]
@@ -36,11 +38,10 @@ def autoattack(model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, see
     trace = sys.gettrace()
     try:
         with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
-            candidates: Tensor = suite.run_standard_evaluation(
-                images, labels, batch_size=len(images)
-            )[0]
+            results = suite.run_standard_evaluation(images, labels, batch_size=len(images))
     finally:
         sys.settrace(trace)
+    candidates: Tensor = results[0]
     return candidates
 
 

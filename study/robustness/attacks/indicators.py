@@ -1,6 +1,14 @@
 """Why PGD may have failed on an image that can be broken, and what to try then.
 
-The six indicators are those of Pintor et al., "Indicators of Attack Failure" (2022).
+The six indicators are those of Pintor et al., "Indicators of Attack Failure" (2022). Each is
+tested on the images that the attack left standing, and fires here when:
+
+- unavailable gradients: the first gradient is zero, or cannot be computed;
+- unstable predictions: a little noise changes the margin by over 10% on average;
+- silent success: an iterate fooled the model, and the result does not;
+- incomplete optimization: the loss fell by over 5% of its range in the last ten steps;
+- transfer failure: the result fools the surrogate, and not the model;
+- unconstrained failure: the attack fails even without a budget.
 """
 
 from dataclasses import dataclass, field, replace
@@ -8,7 +16,7 @@ from dataclasses import dataclass, field, replace
 import torch
 from torch import Tensor
 
-from study.robustness.attacks.pgd import Loss, Path, Pgd, default_step, noisy
+from study.robustness.attacks.pgd import Loss, Pgd, Trajectory, default_step, noisy
 from study.robustness.attacks.threat import Ball, Model, adversarial
 from study.robustness.terms import Indicator
 
@@ -23,14 +31,14 @@ _FIRST_NOISE_DRAWS = 8
 
 @dataclass(frozen=True)
 class Outcome:
-    """Per image. Flags are shaped (images, indicators)."""
+    """What an attack and its mitigations did, per image. Flags are shaped (images, indicators)."""
 
     examples: Tensor
     broken: Tensor
     fired: Tensor
-    """At any time."""
+    """The indicators that fired in any round."""
     unresolved: Tensor
-    """After the last mitigation, on an image that stands."""
+    """Those that still fire after the last mitigation, on an image that stands."""
 
 
 @dataclass(frozen=True)
@@ -46,7 +54,10 @@ class WatchedPgd:
     def attack(
         self, attack: Pgd, chosen: Tensor, ball: Ball, rounds: int = _MITIGATIONS
     ) -> Outcome:
-        """`chosen` holds indices of the images, and the outcome follows their order."""
+        """Runs PGD, and runs it again, `mitigated`, for up to `rounds` where indicators fire.
+
+        `chosen` holds indices of the images, and the outcome follows their order.
+        """
         images, labels = self.images[chosen], self.labels[chosen]
         path = attack.run(self.model, images, labels, ball)
         examples = path.examples
@@ -63,8 +74,9 @@ class WatchedPgd:
         return Outcome(examples, broken, fired, unresolved)
 
     def _indicators(
-        self, attack: Pgd, path: Path, chosen: Tensor, failed: Tensor, ball: Ball
+        self, attack: Pgd, path: Trajectory, chosen: Tensor, failed: Tensor, ball: Ball
     ) -> Tensor:
+        """Flags shaped (chosen, indicators). Only an image on which the attack `failed` has any."""
         flags = failed.new_zeros((len(chosen), len(Indicator)))
         if not failed.any():
             return flags
@@ -84,7 +96,10 @@ class WatchedPgd:
 
     @torch.no_grad()
     def _instability(self, chosen: Tensor) -> Tensor:
-        """Of the margin: a cross-entropy near 0 changes by any factor, even on a sound model."""
+        """Per image, mean |margin(noisy image) − margin(image)| / |margin(image)|, over 100 draws.
+
+        It takes the margin, since a cross-entropy near 0 changes by any factor on a sound model.
+        """
         known, new = self._recall(Indicator.UNSTABLE_PREDICTIONS, chosen)
         if len(new):
             images, labels = self.images[new], self.labels[new]
@@ -95,6 +110,7 @@ class WatchedPgd:
         return known[chosen]
 
     def _resists_any_budget(self, attack: Pgd, chosen: Tensor, ball: Ball) -> Tensor:
+        """Per image, 1 if the attack fails even when it may change the image at will, else 0."""
         known, new = self._recall((attack, ball.norm), chosen)
         if len(new):
             whole = ball.unbounded(self.images[0].numel())
@@ -109,6 +125,7 @@ class WatchedPgd:
 
 
 def mitigated(attack: Pgd, firing: set[Indicator], ball: Ball) -> Pgd:
+    """The attack with the remedy for each indicator that fires."""
     if firing & {Indicator.UNAVAILABLE_GRADIENTS, Indicator.UNCONSTRAINED_FAILURE}:
         # In a narrow network, every ReLU of a layer can be off, and no loss has a gradient.
         attack = replace(attack, loss=Loss.MARGIN, leaky=True)
@@ -127,7 +144,10 @@ def mitigated(attack: Pgd, firing: set[Indicator], ball: Ball) -> Pgd:
 
 
 def _still_falling(losses: Tensor) -> Tensor:
-    """Whether the running minimum fell over the last steps, as a share of the loss's range."""
+    """Per image, whether the last ten steps lowered the best loss by over 5% of the loss's range.
+
+    `losses` is shaped (steps + 1, images).
+    """
     lowest = losses.cummin(dim=0).values
     fall = lowest[max(len(lowest) - 1 - _LAST_STEPS, 0)] - lowest[-1]
     return fall > _STILL_FALLING * (losses.amax(dim=0) - lowest[-1])

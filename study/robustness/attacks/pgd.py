@@ -25,7 +25,7 @@ _CLEARLY_FOOLED = -1e-3
 
 
 class Loss(StrEnum):
-    """Both are minimised."""
+    """What PGD minimises, per image."""
 
     CROSS_ENTROPY = "cross_entropy"
     """The log-probability of the true class. It rounds to 0 where a model is confident."""
@@ -33,6 +33,7 @@ class Loss(StrEnum):
     """The true class's logit less the largest other one."""
 
     def of(self, logits: Tensor, labels: Tensor) -> Tensor:
+        """Shapes: (images, classes) and (images,), to (images,)."""
         if self is Loss.CROSS_ENTROPY:
             return -functional.cross_entropy(logits, labels, reduction="none")
         others = logits.scatter(1, labels[:, None], -math.inf)
@@ -40,14 +41,14 @@ class Loss(StrEnum):
 
 
 @dataclass(frozen=True)
-class Path:
+class Trajectory:
     """What an attack did, per image."""
 
     examples: Tensor
     losses: Tensor
     """Shaped (steps + 1, images). NaN after an image was fooled and left."""
     has_gradient: Tensor
-    """At the start."""
+    """The first gradient is not all zero."""
     fooled_on_the_way: Tensor
     """Some iterate fooled the model."""
     fooled_surrogate: Tensor
@@ -56,7 +57,12 @@ class Path:
 
 @dataclass(frozen=True)
 class Pgd:
-    """Untargeted.
+    """Untargeted projected gradient descent (PGD). Each step is
+
+        x ← project(x + step × descent(∇ loss(x)))
+
+    with the `Ball`'s projection and steepest descent. The best iterate is the one with the lowest
+    margin, and an image is left alone once it clearly fools the model.
 
     >>> model = lambda images: torch.stack([images.sum((1, 2, 3)), torch.ones(len(images))], 1)
     >>> image, label = torch.full((1, 1, 2, 2), 0.5), torch.tensor([0])
@@ -81,7 +87,8 @@ class Pgd:
     surrogate: Model | None = None
     """Gives the gradients in the model's place."""
 
-    def run(self, model: Model, images: Tensor, labels: Tensor, ball: Ball) -> Path:
+    def run(self, model: Model, images: Tensor, labels: Tensor, ball: Ball) -> Trajectory:
+        """Attacks images in [0, 1], shaped (count, channels, height, width), within `ball`."""
         points = ball.random_points(images) if self.random_start else images
         step = self.step or default_step(ball)
         examples, lowest = points.clone(), images.new_full((len(images),), math.inf)
@@ -97,19 +104,14 @@ class Pgd:
             examples[active[kept]], lowest[active[kept]] = points[kept], margins[kept]
             points = ball.project(points + step * ball.descent(gradient, points), originals)
             if self.keep_best and (done := margins < _CLEARLY_FOOLED).any():
-                active, originals, classes, points = (
-                    each[~done] for each in (active, originals, classes, points)
-                )
+                active, points = active[~done], points[~done]
+                originals, classes = originals[~done], classes[~done]
                 if not len(active):
                     break
-        transferred = misclassified(self.surrogate, examples, labels) if self.surrogate else None
-        return Path(
-            examples,
-            losses,
-            has_gradient,
-            fooled,
-            torch.zeros_like(fooled) if transferred is None else transferred,
-        )
+        fooled_surrogate = torch.zeros_like(fooled)
+        if self.surrogate:
+            fooled_surrogate = misclassified(self.surrogate, examples, labels)
+        return Trajectory(examples, losses, has_gradient, fooled, fooled_surrogate)
 
     def _probe(self, model: Model, points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The loss that is followed, its gradient, and the model's own margin."""
@@ -128,7 +130,7 @@ class Pgd:
             return loss, gradient, Loss.MARGIN.of(logits, labels)
 
     def _slope(self, model: Model, points: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """A gradient that cannot be computed, or is not finite, is 0."""
+        """The loss, its gradient and the logits. A gradient that is missing or not finite is 0."""
         points = points.detach().requires_grad_()
         with torch.enable_grad(), _LeakyGradients() if self.leaky else nullcontext():
             logits = model(points)
@@ -141,6 +143,7 @@ class Pgd:
 
 class _LeakyGradients(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Gives every ReLU the gradient of a leaky one, and keeps its output."""
         if func not in (functional.relu, torch.relu, Tensor.relu):
             return func(*args, **(kwargs or {}))
         leaking = functional.leaky_relu(args[0], _LEAK)

@@ -1,6 +1,6 @@
 """Attacks a model at growing budgets, and records where each image falls."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -17,20 +17,27 @@ PGD_SUITE = (Pgd(Loss.MARGIN), Pgd(Loss.CROSS_ENTROPY), Pgd(Loss.CROSS_ENTROPY, 
 _BATCH = 250
 
 
-@dataclass(frozen=True)
+@dataclass
 class Step:
     """The state after one budget. Tensors have a row per image."""
 
     ball: Ball
     broken: dict[AttackName, Tensor]
-    """At this budget or a smaller one."""
+    """Per attack, the images that fell at this budget or a smaller one."""
     fired: Tensor
-    """A column per indicator."""
+    """The indicators of attack failure that fired, a column each."""
     unresolved: Tensor
+    """Those that no mitigation silenced, on images that PGD left standing."""
     rejected: int
     """Examples that AutoAttack returned and that failed the check."""
     examples: Tensor
     """The first that broke each image, or else the image."""
+
+    def accept(self, name: AttackName, fallen: Tensor, verified: Tensor) -> None:
+        """Records that an attack broke the images at `fallen` with these examples."""
+        is_first = ~torch.stack(list(self.broken.values())).any(dim=0)[fallen]
+        self.examples[fallen[is_first]] = verified[is_first]
+        self.broken[name][fallen] = True
 
 
 def security_curve(
@@ -42,15 +49,16 @@ def security_curve(
     seed: int = 0,
     suite: Sequence[Pgd] = PGD_SUITE,
 ) -> Iterator[Step]:
-    """A step at budget 0, and one per ball, from small to large. PGD always runs.
+    """The security evaluation curve: a step at budget 0, and one per ball, from small to large.
 
-    Each attack goes on with the images that it has itself left standing.
+    The error at a budget is the share of images that are `broken`, as in Chen et al.,
+    "Over-parameterization and Adversarial Robustness in Neural Networks". PGD always runs. Each
+    attack goes on with the images that it has itself left standing.
     """
     model.eval()
     everything = torch.arange(len(images), device=images.device)
-    wrong = torch.cat(
-        [misclassified(model, images[i], labels[i]) for i in everything.split(_BATCH)]
-    )
+    batches = everything.split(_BATCH)
+    wrong = torch.cat([misclassified(model, images[rows], labels[rows]) for rows in batches])
     broken = dict.fromkeys((AttackName.PGD, *attacks), wrong)
     no_flags = wrong.new_zeros((len(images), len(Indicator)))
     step = Step(Ball(balls[0].norm, 0.0), broken, no_flags, no_flags, 0, images)
@@ -62,32 +70,18 @@ def security_curve(
 
     for ball in balls:
         broken = {name: mask.clone() for name, mask in step.broken.items()}
-        fired, unresolved, examples = no_flags.clone(), no_flags.clone(), step.examples.clone()
-        accept = _acceptor(broken, examples)
+        step = Step(ball, broken, no_flags.clone(), no_flags.clone(), 0, step.examples.clone())
         for attack in suite:
             for chosen in standing(broken[AttackName.PGD]):
-                outcome = watched.attack(attack, chosen, ball)
-                accept(AttackName.PGD, chosen[outcome.broken], outcome.examples[outcome.broken])
-                fired[chosen] |= outcome.fired
-                unresolved[chosen] |= outcome.unresolved
-        unresolved[broken[AttackName.PGD]] = False
-        rejected = 0
+                result = watched.attack(attack, chosen, ball)
+                step.accept(AttackName.PGD, chosen[result.broken], result.examples[result.broken])
+                step.fired[chosen] |= result.fired
+                step.unresolved[chosen] |= result.unresolved
+        step.unresolved[broken[AttackName.PGD]] = False
         for chosen in standing(broken.get(AttackName.AUTOATTACK, torch.ones_like(wrong))):
             originals = images[chosen]
             candidates = autoattack(model, originals, labels[chosen], ball, seed)
             holds = adversarial(model, candidates, originals, labels[chosen], ball)
-            accept(AttackName.AUTOATTACK, chosen[holds], candidates[holds])
-            rejected += int(((candidates != originals).flatten(1).any(dim=1) & ~holds).sum())
-        step = Step(ball, broken, fired, unresolved, rejected, examples)
+            step.accept(AttackName.AUTOATTACK, chosen[holds], candidates[holds])
+            step.rejected += int(((candidates != originals).flatten(1).any(dim=1) & ~holds).sum())
         yield step
-
-
-def _acceptor(
-    broken: dict[AttackName, Tensor], examples: Tensor
-) -> Callable[[AttackName, Tensor, Tensor], None]:
-    def accept(name: AttackName, fallen: Tensor, verified: Tensor) -> None:
-        is_first = ~torch.stack(list(broken.values())).any(dim=0)[fallen]
-        examples[fallen[is_first]] = verified[is_first]
-        broken[name][fallen] = True
-
-    return accept

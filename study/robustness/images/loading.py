@@ -21,6 +21,7 @@ _MOST_REPEATED = 0.01
 
 
 def open_images(data: Path | InMemory) -> ImageSource:
+    """Opens arrays, a .npz, a folder or archive of official files, or a public set by its name."""
     if isinstance(data, InMemory):
         with reading("data"):
             return read_arrays(data.arrays)
@@ -29,10 +30,8 @@ def open_images(data: Path | InMemory) -> ImageSource:
             return fetch_images(str(data))
         if data.suffix or len(data.parts) > 1:
             raise InputError(f"{data}: no such file or folder.")
-        raise InputError(
-            f"{data} is no file or folder, and an"
-            f" {unknown_name('data set', data.name, PUBLIC_IMAGES)}"
-        )
+        unknown = unknown_name("data set", data.name, PUBLIC_IMAGES)
+        raise InputError(f"{data} is no file or folder, and an {unknown}")
     with reading(str(data)):
         if data.is_dir():
             return read_folder(data)
@@ -48,7 +47,7 @@ def open_images(data: Path | InMemory) -> ImageSource:
 
 @dataclass(frozen=True)
 class ImageSplit:
-    """Labels count the classes from 0, in the order of the file's own numbers."""
+    """The images that a space uses. Labels count from 0, in the order of the file's own numbers."""
 
     train: Images
     test: Images
@@ -56,6 +55,11 @@ class ImageSplit:
 
     @classmethod
     def of(cls, train: Images, test: Images) -> "ImageSplit":
+        """Refuses a split that would mislead: one of a sorted file, or with repeated images.
+
+        If the n test images show k of the C classes, which hold a share s of the training images,
+        shuffling does that with a chance of at most (C choose k) × sⁿ. Under 10⁻⁶ it is refused.
+        """
         names = np.unique(train.labels)
         if not 1 < len(names) <= _MOST_CLASSES:
             raise InputError(

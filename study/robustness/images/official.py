@@ -49,12 +49,8 @@ def fetch_images(name: str) -> ImageSource:
 
 def read_folder(folder: Path) -> ImageSource:
     """The files may lie up to two folders down, where archives and other tools put them."""
-    files = [
-        path
-        for pattern in ("*", "*/*", "*/*/*")
-        for path in sorted(folder.glob(pattern))
-        if path.is_file()
-    ]
+    entries = [path for pattern in ("*", "*/*", "*/*/*") for path in sorted(folder.glob(pattern))]
+    files = [path for path in entries if path.is_file()]
     idx = [path for path in files if _IDX_NAME.fullmatch(path.name)]
     batches = [path for path in files if _BATCH_NAME.fullmatch(path.name)]
     if len(places := sorted({str(path.parent) for path in idx + batches})) > 1 or (idx and batches):
@@ -73,6 +69,7 @@ def read_folder(folder: Path) -> ImageSource:
 
 
 def read_archive(path: Path) -> ImageSource:
+    """CIFAR-10's binary version, straight from its tar archive."""
     batches = {}
     with tarfile.open(path) as archive:
         for member in archive:
@@ -90,14 +87,14 @@ def _mnist(files: list[Path]) -> ImageSource:
             raise InputError(f"{side}-{content}-idx{dimensions}-ubyte is missing.")
         return _read_idx(found[0], dimensions)
 
-    train, test = (
-        Images(read(side, "images", 3)[:, None], read(side, "labels", 1).astype(np.int64))
-        for side in ("train", "t10k")
-    )
-    return ImageSource(train, test)
+    def images(side: str) -> Images:
+        return Images(read(side, "images", 3)[:, None], read(side, "labels", 1).astype(np.int64))
+
+    return ImageSource(images("train"), images("t10k"))
 
 
 def _read_idx(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    """An IDX file of bytes: a magic number, a big-endian length per dimension, and the values."""
     with (gzip.open if path.suffix == ".gz" else open)(path, "rb") as file:
         if file.read(4) != bytes([0, 0, 8, dimensions]):
             raise InputError(f"{path.name} does not start as an IDX file of bytes does.")
@@ -110,6 +107,8 @@ def _read_idx(path: Path, dimensions: int) -> NDArray[np.uint8]:
 
 
 def _cifar(batches: Mapping[str, bytes]) -> ImageSource:
+    """From the batch files' contents by name. A record is a label byte and then the pixels."""
+
     def read(prefix: str) -> Images:
         names = sorted(name for name in batches if name.startswith(prefix))
         if not names:
@@ -120,9 +119,8 @@ def _cifar(batches: Mapping[str, bytes]) -> ImageSource:
         record = 1 + math.prod(_CIFAR_SHAPE)
         if short := [name for name in names if len(batches[name]) % record]:
             raise InputError(f"{short[0]} is cut short: an image takes {record:,} bytes.")
-        rows = np.frombuffer(b"".join(batches[name] for name in names), np.uint8).reshape(
-            -1, record
-        )
+        content = b"".join(batches[name] for name in names)
+        rows = np.frombuffer(content, np.uint8).reshape(-1, record)
         return Images(rows[:, 1:].reshape(-1, *_CIFAR_SHAPE), rows[:, 0].astype(np.int64))
 
     return ImageSource(read("data_batch"), read("test_batch"))

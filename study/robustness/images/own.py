@@ -30,15 +30,17 @@ _DIMMEST = 0.1
 
 def read_npz(path: Path) -> ImageSource:
     with zipfile.ZipFile(path) as archive:
-        if any(member.file_size > LARGEST_BYTES for member in archive.infolist()):
-            raise InputError(f"an array unpacks to over {LARGEST_BYTES >> 30} GiB, the limit.")
-        unpacked = sum(member.file_size for member in archive.infolist())
-        check_fits(unpacked, "its arrays", "Save fewer images.")
+        sizes = [member.file_size for member in archive.infolist()]
+    if any(size > LARGEST_BYTES for size in sizes):
+        raise InputError(f"an array unpacks to over {LARGEST_BYTES >> 30} GiB, the limit.")
+    check_fits(sum(sizes), "its arrays", "Save fewer images.")
     with np.load(path) as arrays:
         return read_arrays(arrays)
 
 
 def read_arrays(arrays: Mapping[str, NDArray[Any]]) -> ImageSource:
+    """Finds the images and labels by their usual names, such as x_train or test_labels."""
+
     def find(role: str, side: str | None) -> list[str]:
         sides = _SIDES[side] if side else {""}
         usual = {join for r in _ROLES[role] for s in sides for join in (r + s, s + r)}
@@ -71,6 +73,7 @@ def read_arrays(arrays: Mapping[str, NDArray[Any]]) -> ImageSource:
 
 
 def _pixels(name: str, values: NDArray[Any]) -> NDArray[Any]:
+    """Images shaped (count, channels, height, width), as bytes or as float32 in [0, 1]."""
     if values.ndim == 3:
         values = values[:, None]
     elif values.ndim == 4 and values.shape[3] in _CHANNELS:
@@ -94,6 +97,7 @@ def _pixels(name: str, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def _labels(name: str, values: NDArray[Any]) -> NDArray[np.int64]:
+    """A class number per image, from whole numbers or one-hot rows."""
     is_numeric = values.dtype.kind in "buif"
     if is_numeric and values.ndim == 2 and values.shape[1] > 1:
         if np.isin(values, (0, 1)).all() and (values.sum(axis=1) == 1).all():

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from study.errors import InputError
 
 LARGEST_BYTES = 4 << 30
-"""Of one array, unpacked."""
+"""The limit on the unpacked size of one array."""
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Images:
 
 @dataclass(frozen=True)
 class ImageSource:
-    """Without test images, the study takes them from the end of `train`."""
+    """All of a file's images. Without test images, the study takes them from the end of `train`."""
 
     train: Images
     test: Images | None
