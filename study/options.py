@@ -20,6 +20,8 @@ Parse = Callable[[str, Any], Any]
 
 
 class Option(NamedTuple):
+    """How an option is shown in --help, and how its value is read."""
+
     panel: str
     help: str
     parse: Parse
@@ -34,6 +36,8 @@ def flag(name: str) -> str:
 
 @dataclass(frozen=True)
 class Options:
+    """A dataclass whose fields come from a `Panel`. `of` parses and checks their values."""
+
     @classmethod
     def options(cls) -> dict[str, Option]:
         return {each.name: each.metadata["option"] for each in fields(cls)}

@@ -25,15 +25,14 @@ _JSON = Option(False, "--json", help="Print JSON instead.")
 
 
 @app.command()
+@reporting_errors()
 def report(
     sources: list[Path] = Argument(
         metavar="RUN_OR_TABLE...", help="Run folders, or CSV or Parquet tables."
     ),
     out: Path | None = Option(None, help="Default: a single run's report/, else ./report."),
     score: Score | None = Option(None, help="posterior is the paper's view. Default: likelihood."),
-    under_fit: float | None = Option(
-        None, help="Under-parameterized below this fit. Default: 1/3."
-    ),
+    under_fit: float | None = Option(None, help="Under-parameterized below it. Default: 1/3."),
     over_fit: float | None = Option(None, help="Over-parameterized from this fit. Default: 0.9."),
     over_ratio: float | None = Option(
         None, min=0, help="And from this many parameters per trace. Default: 2."
@@ -42,13 +41,13 @@ def report(
     """Rebuild the report from saved tables: no traces, torch or Ray."""
     from study.cli.report_view import show_report
 
-    with reporting_errors():
-        thresholds = {"under_fit": under_fit, "over_fit": over_fit, "over_ratio": over_ratio}
-        given = {name: value for name, value in thresholds.items() if value is not None}
-        show_report(sources, out, score, given)
+    thresholds = {"under_fit": under_fit, "over_fit": over_fit, "over_ratio": over_ratio}
+    given = {name: value for name, value in thresholds.items() if value is not None}
+    show_report(sources, out, score, given)
 
 
 @app.command()
+@reporting_errors()
 def traces(
     file: Path = Argument(help="A trace file or folder, or a public set's name."),
     window: str | None = typer_option("window"),
@@ -62,16 +61,16 @@ def traces(
     """Show what a file holds and where it leaks, and give the command that studies it."""
     from study.cli.survey_view import show_traces
 
-    with reporting_errors():
-        if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
-            raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
-        options = ReadOptions.of(
-            window=window, average=average, key=key, attack_key=attack_key, field=field
-        )
-        show_traces(file.expanduser(), options, plot, as_json)
+    if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
+        raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
+    options = ReadOptions.of(
+        window=window, average=average, key=key, attack_key=attack_key, field=field
+    )
+    show_traces(file.expanduser(), options, plot, as_json)
 
 
 @app.command()
+@reporting_errors()
 def attack(
     run: Path = Argument(help="A run's folder."),
     data: Path = Option(help="Traces of one key, which need not be known."),
@@ -91,22 +90,18 @@ def attack(
     from study.attack.new_traces import attack_file
     from study.cli.attack_view import show_attack
 
-    with reporting_errors():
-        options = ReadOptions.of(window=window, field=field)
-        texts = plaintext, ciphertext
-        found = attack_file(run.expanduser(), data.expanduser(), options, texts, network, labels)
-        show_attack(found, data.name, as_json)
+    options = ReadOptions.of(window=window, field=field)
+    texts = plaintext, ciphertext
+    found = attack_file(run.expanduser(), data.expanduser(), options, texts, network, labels)
+    show_attack(found, data.name, as_json)
 
 
 @app.command()
+@reporting_errors()
 def rank(
-    predictions: Path = Option(
-        help="A .npy of probabilities or logits, with a row per attack trace."
-    ),
+    predictions: Path = Option(help="A .npy of probabilities or logits, a row per attack trace."),
     data: Path = Option(help="The traces' file, for their texts and key."),
-    leakage: Leakage | None = Option(
-        None, help="What the classes are. Default: id, for 256 of them."
-    ),
+    leakage: Leakage | None = Option(None, help="Of the classes. Default: id, for 256 of them."),
     byte: int | None = Option(
         None, min=0, max=15, help="Default: that of the stored labels, else 2, or 11 for hd."
     ),
@@ -126,14 +121,14 @@ def rank(
     from study.attack.predictions import score_predictions
     from study.cli.rank_view import show_rank
 
-    with reporting_errors():
-        options = ReadOptions.of(key=key, attack_key=attack_key, field=field)
-        files = predictions.expanduser(), data.expanduser()
-        scored = score_predictions(*files, options, leakage, byte, attack_sets, attack_traces, seed)
-        show_rank(scored, as_json)
+    options = ReadOptions.of(key=key, attack_key=attack_key, field=field)
+    files = predictions.expanduser(), data.expanduser()
+    scored = score_predictions(*files, options, leakage, byte, attack_sets, attack_traces, seed)
+    show_rank(scored, as_json)
 
 
 @app.command()
+@reporting_errors()
 def simulate(
     file: Path = Argument(help="The HDF5 file to create."),
     device: Device = Option(
@@ -153,18 +148,17 @@ def simulate(
     """Write simulated traces as ASCAD-style HDF5."""
     from study.traces.formats import hdf5
 
-    with reporting_errors():
-        if file.exists() or not file.parent.is_dir():
-            raise InputError(f"{file} exists already, or its folder does not. Give another name.")
-        leakage = Leakage.ID if device is Device.MASKED else Leakage.HD
-        target = AesTarget(leakage, leakage.default_byte if byte is None else byte)
-        noise = device.default_noise if noise is None else noise
-        source = Simulator(device, target.byte, noise, samples, seed).source(profiling, attack)
-        hdf5.write(file, source, lambda group: target.true_labels(group.fields))
-        study = command(
-            "run_study.py", "--space", f"mlp_{leakage}", "--data", file, "--byte", target.byte
-        )
-        make_console().print(f"Wrote {profiling:,} + {attack:,} traces. Study them with: {study}")
+    if file.exists() or not file.parent.is_dir():
+        raise InputError(f"{file} exists already, or its folder does not. Give another name.")
+    leakage = Leakage.ID if device is Device.MASKED else Leakage.HD
+    target = AesTarget(leakage, leakage.default_byte if byte is None else byte)
+    noise = device.default_noise if noise is None else noise
+    source = Simulator(device, target.byte, noise, samples, seed).source(profiling, attack)
+    hdf5.write(file, source, lambda group: target.true_labels(group.fields))
+    study = command(
+        "run_study.py", "--space", f"mlp_{leakage}", "--data", file, "--byte", target.byte
+    )
+    make_console().print(f"Wrote {profiling:,} + {attack:,} traces. Study them with: {study}")
 
 
 def main() -> None:

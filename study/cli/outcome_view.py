@@ -2,10 +2,8 @@
 
 from rich.console import Console
 
-from study.cli.messages import EXIT_FAILED, EXIT_INTERRUPTED
 from study.cli.robustness_view import print_findings
 from study.cli.side_channel_view import print_conclusion
-from study.engine.contract import Ending
 from study.robustness.report.build import Report as RobustnessReport
 from study.runner.execution import Outcome
 from study.sca.report.build import Report
@@ -21,9 +19,3 @@ def print_outcome(console: Console, outcome: Outcome) -> None:
         console.print(outcome.message)
     for number, line in enumerate(outcome.crashes):
         console.print(line if number else f"\n{line}", style=None if number else "red")
-
-
-def exit_status(outcome: Outcome) -> int:
-    if outcome.ending is Ending.INTERRUPTED:
-        return EXIT_INTERRUPTED
-    return EXIT_FAILED if outcome.crashes else 0

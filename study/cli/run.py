@@ -5,7 +5,13 @@ from typing import Any
 
 import typer
 
-from study.cli.messages import make_console, reporting_errors, typer_option
+from study.cli.messages import (
+    EXIT_FAILED,
+    EXIT_INTERRUPTED,
+    make_console,
+    reporting_errors,
+    typer_option,
+)
 from study.studies import OPTIONS, make_request, plan_study
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
@@ -18,8 +24,9 @@ def run(**values: Any) -> None:
     """
     with reporting_errors():
         request = make_request(**values)
-        from study.cli.outcome_view import exit_status, print_outcome
+        from study.cli.outcome_view import print_outcome
         from study.cli.progress import TerminalObserver
+        from study.engine.contract import Ending
         from study.runner.execution import execute
         from study.training.devices import dedicate_process
 
@@ -28,7 +35,8 @@ def run(**values: Any) -> None:
         console = make_console()
         outcome = execute(request, plan_study, TerminalObserver(console))
         print_outcome(console, outcome)
-        raise typer.Exit(exit_status(outcome))
+        if outcome.ending is Ending.INTERRUPTED or outcome.crashes:
+            raise typer.Exit(EXIT_FAILED if outcome.crashes else EXIT_INTERRUPTED)
 
 
 def _parameter(name: str) -> inspect.Parameter:

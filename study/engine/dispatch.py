@@ -21,37 +21,34 @@ _BATCH_COST = 1.0
 class _Attempt(Generic[J]):
     id: int
     job: J
-    request: Reservation
+    reserved: Reservation
     deaths: int = 0
     extra_room: int = 0
 
 
 class Dispatcher(Generic[J]):
     def __init__(self, work: Work[J], sizing: Sizing, limits: Limits) -> None:
-        self.sizing = sizing
-        self._work = work
-        self._limits = limits
+        self._work, self.sizing, self._limits = work, sizing, limits
         self._queued: deque[_Attempt[J]] = deque()
         self._trials: dict[str, dict[int, _Attempt[J]]] = {}
         self._ids = count()
 
     def open_trial(self, trial: str) -> tuple[dict[int, J], Reservation] | None:
-        """A new trial's jobs by id, and its request, or None if nothing can start now."""
+        """A new trial's jobs by id, and its reservation, or None if nothing can start now."""
         if self._limits.workers and len(self._trials) >= self._limits.workers:
             return None
-        first = self._next()
-        if first is None:
+        if (first := self._next()) is None:
             return None
         batch = [first]
         fair_share = self._work.queue.waiting // self.sizing.workers
         while len(batch) <= fair_share and (attempt := self._next()):
             cost = sum(each.job.cost for each in (*batch, attempt))
-            if cost > _BATCH_COST or attempt.request != first.request:
+            if cost > _BATCH_COST or attempt.reserved != first.reserved:
                 self._queued.appendleft(attempt)
                 break
             batch.append(attempt)
         self._trials[trial] = {each.id: each for each in batch}
-        return {each.id: each.job for each in batch}, first.request
+        return {each.id: each.job for each in batch}, first.reserved
 
     def on_message(self, trial: str, message: Message) -> None:
         if isinstance(message, Unusable):
@@ -67,7 +64,7 @@ class Dispatcher(Generic[J]):
             del self._trials[trial]
         if isinstance(message, Finished):
             self._work.on_results(attempt.job, message.results)
-        elif message.out_of_memory and attempt.request != self.sizing.requests[-1]:
+        elif message.out_of_memory and attempt.reserved != self.sizing.tiers[-1]:
             attempt.extra_room += 1
             self._queued.append(attempt)
         else:
@@ -92,9 +89,9 @@ class Dispatcher(Generic[J]):
     def _next(self) -> _Attempt[J] | None:
         if self._queued:
             attempt = self._queued.popleft()
-            attempt.request = self.sizing.request(attempt.job.memory, attempt.extra_room)
-            return attempt
-        job = self._work.queue.take(self.sizing.workers)
-        return (
-            None if job is None else _Attempt(next(self._ids), job, self.sizing.request(job.memory))
-        )
+        elif (job := self._work.queue.take(self.sizing.workers)) is not None:
+            attempt = _Attempt(next(self._ids), job, self.sizing.tiers[0])
+        else:
+            return None
+        attempt.reserved = self.sizing.reserve(attempt.job.memory, attempt.extra_room)
+        return attempt

@@ -23,6 +23,8 @@ class Node:
 
 @dataclass(frozen=True)
 class Reservation:
+    """What one training asks Ray for."""
+
     cpus: float
     gpus: float = 0
 
@@ -53,9 +55,9 @@ def deadline_after(hours: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Sizing:
-    """At most three request sizes, since Tune reuses a worker only for an identical request."""
+    """At most three tiers of reservation: Tune reuses a worker only for an identical one."""
 
-    requests: tuple[Reservation, ...]
+    tiers: tuple[Reservation, ...]
     """From small to large."""
     workers: int
     gpu_memory: int | None
@@ -66,29 +68,29 @@ class Sizing:
         cls, nodes: Sequence[Node], limits: Limits, gpu_memory: int | None, data_bytes: int
     ) -> "Sizing":
         """`gpu_memory` is that of the smallest card, if known."""
-        requests = _requests(nodes, limits, gpu_memory)
-        workers = max(sum(requests[0].slots(node) for node in nodes if node.present), 1)
-        return cls(requests, min(workers, limits.workers or workers), gpu_memory, data_bytes)
+        tiers = _tiers(nodes, limits, gpu_memory)
+        workers = max(sum(tiers[0].slots(node) for node in nodes if node.present), 1)
+        return cls(tiers, min(workers, limits.workers or workers), gpu_memory, data_bytes)
 
-    def request(self, memory: int, extra_room: int = 0) -> Reservation:
-        """The smallest request that holds the training, or that many sizes larger."""
+    def reserve(self, memory: int, extra_room: int = 0) -> Reservation:
+        """The smallest tier that holds the training, or that many tiers above it."""
         needed = memory + self.data_bytes + _CUDA_CONTEXT_BYTES
-        too_small = sum(0 < each.gpus * (self.gpu_memory or 0) < needed for each in self.requests)
-        return self.requests[min(too_small + extra_room, len(self.requests) - 1)]
+        too_small = sum(0 < each.gpus * (self.gpu_memory or 0) < needed for each in self.tiers)
+        return self.tiers[min(too_small + extra_room, len(self.tiers) - 1)]
 
 
-def check_feasible(nodes: Sequence[Node], request: Reservation) -> None:
+def check_feasible(nodes: Sequence[Node], reserved: Reservation) -> None:
     """Ray would wait for ever."""
-    if not any(request.slots(node) for node in nodes):
+    if not any(reserved.slots(node) for node in nodes):
         offers = sorted({f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in nodes})
         raise InputError(
-            f"A training asks for {request.cpus:g} CPU and {request.gpus:g} GPU, and no node can "
+            f"A training asks for {reserved.cpus:g} CPU and {reserved.gpus:g} GPU, and no node can "
             f"give that: they have {'; '.join(offers)}. Add a node, or change "
             "--cpus-per-training or --gpus-per-training."
         )
 
 
-def _requests(
+def _tiers(
     nodes: Sequence[Node], limits: Limits, gpu_memory: int | None
 ) -> tuple[Reservation, ...]:
     cpus, gpus = limits.cpus_per_training, limits.gpus_per_training

@@ -42,11 +42,11 @@ def run_work(
         """None while no node can train."""
         nodes = cluster_nodes()
         sizing = Sizing.of(nodes, limits, gpu_memory, payload.nbytes)
-        return sizing if any(map(sizing.requests[0].slots, nodes)) else None
+        return sizing if any(map(sizing.tiers[0].slots, nodes)) else None
 
     nodes = cluster_nodes()
     sizing = Sizing.of(nodes, limits, gpu_memory, payload.nbytes)
-    check_feasible(nodes, sizing.requests[0])
+    check_feasible(nodes, sizing.tiers[0])
     # Enough waiting trials to hand each worker on, and few enough to keep the order of work.
     # An autoscaler adds nodes only for what it sees waiting.
     waiting = max(sizing.workers, 2 if all(node.present for node in nodes) else _AUTOSCALER_DEMAND)
@@ -168,8 +168,8 @@ class _WorkSearcher(tune.search.Searcher):
             opened = self._driver.dispatcher.open_trial(trial_id)
         if opened is None:
             return None
-        jobs, request = opened
-        return {"batch": Batch(ray.put(jobs)), "cpus": request.cpus, "gpus": request.gpus}
+        jobs, reserved = opened
+        return {"batch": Batch(ray.put(jobs)), "cpus": reserved.cpus, "gpus": reserved.gpus}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The driver's callback has seen every report."""

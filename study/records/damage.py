@@ -37,7 +37,7 @@ class Damage(Generic[K]):
         return cls(journals, [name for name in first.files if name in second.files], second.redo)
 
     def summary(self) -> str:
-        """Empty if nothing is lost."""
+        """The first few lost files by name. Empty if nothing is lost."""
         return _some([*self.cut_short, *self.files])
 
     def notes(self) -> list[str]:
@@ -64,12 +64,10 @@ def _find(run: Run[K, Any]) -> Damage[K]:
     # Before the journals, which a running study writes first.
     tables = {name: _table_rows(run.table_path(name)) for name in run.table_names}
     rows = run.all_rows()
-    lost = {run.weights_path(k): k for k in Kept(run, rows.values()).keys if not run.model(k)}
-    lost = dict(sorted(lost.items())) | {
-        run.curves_path(key): key
-        for key, row in rows.items()
-        if run.leaves_files(row) and not run.curves(key)
-    }
+    kept = sorted(Kept(run, rows.values()).keys, key=run.weights_path)
+    with_curves = [key for key, row in rows.items() if run.leaves_files(row)]
+    lost = {run.weights_path(key): key for key in kept if not run.model(key)}
+    lost |= {run.curves_path(key): key for key in with_curves if not run.curves(key)}
     paths = [*lost, *run.own_losses(rows)]
     if run.expects_tables(rows.values()):
         paths += [run.table_path(name) for name, count in tables.items() if count is None]

@@ -10,12 +10,12 @@ from study import __version__
 
 
 def fingerprint(value: Any) -> str:
-    """Of anything that JSON can hold. The order of keys does not matter."""
+    """A short hash of anything that JSON can hold. The order of keys does not matter."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def package_versions(*particular: str) -> dict[str, str]:
-    """Of what every study uses, and of these."""
+    """The versions of the packages that every study uses, and of these."""
     packages = {
         name: metadata.version(name)
         for name in sorted(["numba", "numpy", "ray", "torch", *particular])

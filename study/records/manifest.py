@@ -19,7 +19,7 @@ def run_folder(path: Path) -> Path | None:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    """As it is stored, in any format up to ours."""
+    """study.json as it is stored, in any format up to today's."""
     try:
         manifest: Manifest = json.loads((folder / MANIFEST).read_bytes())
         is_newer = manifest["format_version"] > FORMAT_VERSION

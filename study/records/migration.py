@@ -14,7 +14,7 @@ Manifest = dict[str, Any]
 
 
 class Migration(NamedTuple):
-    """From one format to the next."""
+    """What takes a study's run from one format to the next."""
 
     manifest: Callable[[Manifest], Manifest]
     files: Callable[[Any], None]

@@ -84,7 +84,7 @@ def stored_columns(row: Columns) -> dict[str, Any]:
 
 
 def by_epoch(epochs: Sequence[EpochMetrics]) -> dict[str, list[float | None]]:
-    """As a curves file holds them: a list per metric."""
+    """A training's epochs as its curves file holds them: a list per metric."""
     return {name: [epoch[name] for epoch in epochs] for name in epochs[0]}
 
 

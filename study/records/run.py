@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, cast
@@ -15,7 +15,7 @@ from study.records.journal import read_journal
 from study.records.manifest import MANIFEST, read_manifest
 from study.records.migration import FORMAT_VERSION, Manifest, Migration, upgraded
 from study.records.models import read_model
-from study.records.rows import TRIALS, K, R, Status, StoredModel
+from study.records.rows import TRIALS, K, R, Status, StoredModel, stored_columns
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,19 @@ class Run(ABC, Generic[K, R]):
 
     @abstractmethod
     def tables(self, rows: Collection[R]) -> Mapping[str, pd.DataFrame]:
-        """By the names in `table_names`."""
+        """The dataframes that are stored as Parquet, by the names in `table_names`."""
+
+    def frame(self, rows: Iterable[R], numbers: Iterable[str] = ()) -> pd.DataFrame:
+        """Sorted by key. The columns in `numbers` stay floats, even if null in every row."""
+        # Failed trainings have the fewest columns, so the fullest row sets the column order.
+        records, keys = (
+            sorted(map(stored_columns, rows), key=len, reverse=True),
+            [*self.key._fields],
+        )
+        frame = pd.DataFrame(records or {key: [] for key in keys}).sort_values(
+            keys, ignore_index=True
+        )
+        return frame.astype({name: float for name in numbers if name in frame})
 
     def leaves_files(self, row: R) -> bool:
         """Whether the row has curves and, if it ended well, weights."""
@@ -108,7 +120,7 @@ class Run(ABC, Generic[K, R]):
         return {key: row for name in self.journals for key, row in self.rows(name).items()}
 
     def model(self, key: K) -> StoredModel | None:
-        """None if its weights were not kept, or are damaged."""
+        """The row's saved model. None if its weights were not kept, or are damaged."""
         try:
             return read_model(self.weights_path(key))
         except InputError:
@@ -123,7 +135,7 @@ class Run(ABC, Generic[K, R]):
 
 
 def read_figures(path: Path) -> dict[str, Any]:
-    """Empty if the file is missing or damaged."""
+    """A JSON file of curves or ratios. Empty if it is missing or damaged."""
     try:
         content = json.loads(path.read_bytes())
     except (OSError, ValueError):

@@ -40,10 +40,10 @@ class Board(ABC, Generic[K, R]):
 
     @abstractmethod
     def values(self, row: R) -> Mapping[str, float]:
-        """Of its point."""
+        """The scalars of the row's point, by tag."""
 
     def hyperparameters(self, row: R) -> Mapping[str, Any] | None:
-        """Of its series."""
+        """What the HParams tab shows of the row's series, if anything."""
         return None
 
     def add_row(self, row: R) -> None:

@@ -6,7 +6,6 @@ import pandas as pd
 
 from study.records.rows import TRIALS
 from study.records.run import Run
-from study.records.table import rows_frame
 from study.robustness.curves import curve_table, mean_error
 from study.robustness.rows import Row, WidthKey
 
@@ -21,4 +20,4 @@ class RobustnessRun(Run[WidthKey, Row]):
         return mean_error(row)
 
     def tables(self, rows: Collection[Row]) -> dict[str, pd.DataFrame]:
-        return {TRIALS: rows_frame(rows, WidthKey._fields), "curves": curve_table(rows)}
+        return {TRIALS: self.frame(rows), "curves": curve_table(rows)}

@@ -7,7 +7,7 @@ from study.records.rows import BaseRow, Columns
 
 
 class Row(BaseRow, total=False):
-    """It also has columns per attack and indicator, which `curves.py` reads."""
+    """A training's row. It also has columns per attack and indicator, which `curves.py` reads."""
 
     width: int
     network: str

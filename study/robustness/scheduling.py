@@ -63,11 +63,8 @@ class WidthQueue:
 
     def __init__(self, plan: Plan, stored: Collection[Row]) -> None:
         settings = plan.settings
-        done = {
-            WidthKey.of(row)
-            for row in stored
-            if row["status"] != Status.FAILED and set(settings.attacks) <= set(row["attacks"])
-        }
+        ended = (row for row in stored if row["status"] != Status.FAILED)
+        done = {WidthKey.of(row) for row in ended if set(settings.attacks) <= set(row["attacks"])}
         trainings = [
             _training(plan, experiment, width, repeat)
             for experiment in plan.experiments
@@ -97,11 +94,8 @@ class WidthQueue:
 
 
 def image_payload(plan: Plan) -> Payload[WidthJob]:
-    sets = {
-        f"{each.name}/{side}": images
-        for each in plan.experiments
-        for side, images in (("train", each.images.train), ("test", each.images.test))
-    }
+    sets = {f"{each.name}/train": each.images.train for each in plan.experiments}
+    sets |= {f"{each.name}/test": each.images.test for each in plan.experiments}
     labels = {name: images.labels for name, images in sets.items()}
     arrays: dict[str, Any] = {name: partial(list, [images.pixels]) for name, images in sets.items()}
     nbytes = sum(images.pixels.nbytes for images in sets.values())

@@ -22,8 +22,7 @@ from study.robustness.terms import AttackName, Indicator
 from study.training.devices import default_device, provenance
 from study.training.examples import BlockArray
 from study.training.optimizers import Optimizer
-from study.training.recipe import Recipe
-from study.training.training import Performance, Training, measure, predict
+from study.training.training import Performance, Recipe, Training, measure, predict
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12

@@ -10,7 +10,7 @@ _STARTUP_SECONDS = 30.0
 
 @dataclass(frozen=True)
 class Estimate:
-    """In seconds of one worker."""
+    """How long the rest of a study will take, in seconds of one worker."""
 
     work: float
     caveat: str
@@ -39,7 +39,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Outlook:
-    """With a guess for the trainings that results have yet to decide."""
+    """The work that is left, with a guess for the trainings that results have yet to decide."""
 
     trainings: int
     cost: float

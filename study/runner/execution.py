@@ -25,6 +25,8 @@ from study.words import counted
 
 @dataclass(frozen=True)
 class Outcome:
+    """How a study ended, for its caller to print or return."""
+
     study: AnyStudy
     ending: Ending | None
     """None after a dry run."""
@@ -36,6 +38,7 @@ class Outcome:
 
 
 def execute(request: Request, plan: Callable[[Request], AnyStudy], observer: Observer) -> Outcome:
+    """Plans the study, does the work that its run lacks, and makes its report."""
     limits = _limits(request)
     if in_job() and not request.dry_run:
         _check_out_outlives_job(request.folder)

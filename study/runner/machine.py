@@ -15,11 +15,11 @@ def _node() -> Node:
 
 
 def fitted(limits: Limits) -> Limits:
-    """Refuses a request that it cannot meet, and caps the workers at what fits."""
+    """Refuses a reservation that it cannot meet, and caps the workers at what fits."""
     machine = _node()
-    request = Sizing.of([machine], limits, None, 0).requests[0]
-    check_feasible([machine], request)
-    most = int(machine.cpus / request.cpus)
+    reserved = Sizing.of([machine], limits, None, 0).tiers[0]
+    check_feasible([machine], reserved)
+    most = int(machine.cpus / reserved.cpus)
     return dataclasses.replace(limits, workers=limits.workers and min(limits.workers, most))
 
 

@@ -7,10 +7,12 @@ from study.records.rows import TRIALS, BaseRow, EpochMetrics, Status
 from study.runner.contract import AnyStudy, Job, PlanLines, Queue
 
 _WARM_UP_SECONDS = 20.0
-"""Of training, before the time left is worth showing."""
+"""The time left is shown once this much training has been timed."""
 
 
 class Progress:
+    """Counts the finished trainings, keeps the best, and foretells the time that is left."""
+
     def __init__(self, study: AnyStudy, queue: Queue, stored: Collection[BaseRow]) -> None:
         self.study, self._queue = study, queue
         own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
@@ -22,7 +24,7 @@ class Progress:
 
     @property
     def total(self) -> int:
-        """Of trainings, with a guess for those that results have yet to decide."""
+        """All trainings, with a guess for those that results have yet to decide."""
         return self.done + self._queue.outlook().trainings
 
     @property

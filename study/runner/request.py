@@ -36,6 +36,8 @@ def _address(flag: str, value: Any) -> str:
 
 @dataclass(frozen=True)
 class Request(Options, ABC):
+    """What the user asked for. Each study adds its own options."""
+
     space: tuple[str, ...] = _EITHER.option(items, "NAME,…", _SPACE_HELP, list[str])
     data: Path | InMemory | None = _EITHER.path(
         "A file or folder of traces or images, or a public set such as ascad_variable. Without"

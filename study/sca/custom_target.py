@@ -9,6 +9,8 @@ from study.errors import InputError
 from study.sca.aes import Bytes
 from study.sca.leakage import CUSTOM_LEAKAGE, Fields, Target
 
+Labeller = Callable[..., Any]
+
 _PROBED_TRACES = 4096
 
 
@@ -21,21 +23,15 @@ class CustomTarget(Target):
     leakage = CUSTOM_LEAKAGE
     probed_hypotheses: Bytes
 
-    def __init__(
-        self,
-        function: Callable[..., Any],
-        byte: int,
-        classes: int = 256,
-        text: Sequence[Any] = ("", 0),
-    ) -> None:
+    def __init__(self, function: Labeller, byte: int, classes: int, text: Sequence[Any]) -> None:
         """`text` is the field and the position of the byte that the key byte meets."""
         self._function, self.byte, self.classes = function, byte, classes
         self.text_field, self.text_position = text
 
     @classmethod
-    def probed(cls, function: Callable[..., Any], byte: int, groups: Sequence[Fields]) -> Self:
+    def probed(cls, function: Labeller, byte: int, groups: Sequence[Fields]) -> Self:
         """Finds its classes and its text. `groups` holds all traces' fields, the attacked last."""
-        target = cls(function, byte)
+        target = cls(function, byte, 256, ("", 0))
         probed = {name: values[-_PROBED_TRACES:] for name, values in groups[-1].items()}
         hypotheses = target.probed_hypotheses = target.hypotheses(probed)
         labels = [hypotheses, *map(target.true_labels, groups)]
@@ -79,7 +75,7 @@ class CustomTarget(Target):
                 return name, position
         raise InputError("--labels must depend on a plaintext or ciphertext byte that varies.")
 
-    def _call(self, function: Callable[..., Any], fields: Fields, *guess: Bytes) -> Bytes:
+    def _call(self, function: Labeller, fields: Fields, *guess: Bytes) -> Bytes:
         try:
             values = np.asarray(function(fields, self.byte, *guess))
         except Exception as error:

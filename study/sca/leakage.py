@@ -35,6 +35,8 @@ CUSTOM_KEY = Secret("custom key", np.asarray, None)
 
 
 class Definition(NamedTuple):
+    """A target, for any key byte: an intermediate value of AES, and a model of how it leaks."""
+
     secret: Secret
     text: str
     """The field whose byte meets the key byte."""
@@ -56,7 +58,7 @@ def _last_round_change(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
 
 
 class Leakage(StrEnum):
-    """The default bytes are the paper's: 2 on ASCAD, and 11 on AES_HD."""
+    """The targets by name. The default bytes are the paper's: 2 on ASCAD, and 11 on AES_HD."""
 
     HW = "hw", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=True)
     ID = "id", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=False)

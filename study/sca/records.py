@@ -9,7 +9,6 @@ import pandas as pd
 
 from study.records.rows import TRIALS
 from study.records.run import Run, read_figures
-from study.records.table import rows_frame
 from study.records.writer import write_manifest
 from study.sca.metrics.scores import selection_merit
 from study.sca.migration import MIGRATIONS
@@ -30,8 +29,7 @@ class SideChannelRun(Run[RowKey, Row]):
     def tables(self, rows: Collection[Row]) -> dict[str, pd.DataFrame]:
         numbers = columns_of_type(float | None)
         return {
-            name: rows_frame([r for r in rows if r["journal"] == name], RowKey._fields, numbers)
-            for name in self.table_names
+            n: self.frame((r for r in rows if r["journal"] == n), numbers) for n in self.journals
         }
 
     def leaves_files(self, row: Row) -> bool:

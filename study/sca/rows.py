@@ -53,7 +53,7 @@ class TrialRow(BaseRow, total=False):
 
 
 class Row(TrialRow, total=False):
-    """With the columns that only auxiliary attacks have, from `method` on."""
+    """Any row. The columns from `method` on are those that only auxiliary attacks have."""
 
     epochs: int
     """The one hyperparameter that every network has."""

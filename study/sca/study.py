@@ -36,7 +36,7 @@ from study.sca.rows import ATTACKS, Kind, Row, RowKey
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
 from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.jobs import Job
-from study.sca.scheduling.queue import Guide, JobQueue
+from study.sca.scheduling.queue import JobQueue
 from study.sca.verdict import Verdict, is_unchecked
 
 
@@ -57,7 +57,7 @@ class SideChannelStudy(Study[RowKey, Row]):
 
     def queue(self) -> JobQueue:
         plan = self.plan
-        guides: dict[str, Guide] = {}
+        guides = {}
         if plan.settings.search is Search.OPTUNA:
             from study.engine.guided import OptunaGuide
 

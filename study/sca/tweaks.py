@@ -36,8 +36,5 @@ def tweak_changes(values: Mapping[str, Any]) -> dict[Tweak, dict[str, Any]]:
         Tweak.HALF_BATCH: ("batch_size", max(values["batch_size"] // 2, 2)),
         Tweak.DOUBLE_BATCH: ("batch_size", values["batch_size"] * 2),
     }
-    return {Tweak.CONTROL: {}} | {
-        tweak: {name: value}
-        for tweak, (name, value) in changes.items()
-        if value is not None and value != values[name]
-    }
+    real = ((k, name, new) for k, (name, new) in changes.items() if new and new != values[name])
+    return {Tweak.CONTROL: {}} | {tweak: {name: new} for tweak, name, new in real}

@@ -37,6 +37,8 @@ class Finding(StrEnum):
 
 
 class Claim(NamedTuple):
+    """What may be said of one guess, and how sure that is."""
+
     finding: Finding
     luck: float
     """An upper bound on the chance of such a lead without leakage."""
@@ -65,6 +67,8 @@ def claim(lead: float, chances: float, is_first: bool, control_luck: float = 0.0
 
 @dataclass(frozen=True)
 class Verdict:
+    """The strongest claim on one key byte, with the attack and the evidence behind it."""
+
     finding: Finding
     attack: Row
     """The attack that is quoted: the best on the selection sets among those that support it."""
@@ -203,18 +207,13 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     judged = list(map(judge, ranked))
     claims = [each for each in judged if each.finding is not Finding.NO_EVIDENCE]
     settled = list(map(checked, claims))
-    quoted = min(
-        settled,
-        key=lambda verdict: (verdict.unconfirmed, list(Finding).index(verdict.finding)),
-        default=judged[0],
-    )
+    order = list(Finding)
+    quoted = min(settled, key=lambda v: (v.unconfirmed, order.index(v.finding)), default=judged[0])
     passed = {RowKey.of(verdict.attack) for verdict in settled if _ignores_text(verdict)}
+    trusted = [row for row in ranked if Control.of(row) is Control.NO or RowKey.of(row) in passed]
     is_passed_over = settled and settled[0] is not quoted and settled[0].unconfirmed
-    return replace(
-        quoted,
-        trusted=[r for r in ranked if Control.of(r) is Control.NO or RowKey.of(r) in passed],
-        passed_over=settled[0].attack if is_passed_over else None,
-    )
+    passed_over = settled[0].attack if is_passed_over else None
+    return replace(quoted, trusted=trusted, passed_over=passed_over)
 
 
 def _chance(lead: float, chances: float) -> float:

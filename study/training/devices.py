@@ -52,7 +52,7 @@ def release_memory() -> None:
 
 
 def smallest_gpu_memory() -> int:
-    """In bytes. Raises if torch cannot use a GPU here."""
+    """The bytes of this machine's smallest card. Raises if torch cannot use a GPU here."""
     if not torch.cuda.is_available():
         raise RuntimeError(f"torch {torch.__version__} finds no CUDA device")
     cards = range(torch.cuda.device_count())

@@ -75,7 +75,7 @@ class Scaler:
 
     @classmethod
     def fit(cls, inputs: BlockArray, count: int) -> "Scaler":
-        """From the first `count` rows only."""
+        """Each sample's range, mean and deviation, from the first `count` rows only."""
         low, high = _plausible_range(inputs.take(np.arange(0, count, -(-count // _RANGE_ROWS))))
         # Sums are taken around the first row, so that an offset costs no precision.
         origin = inputs.take(np.zeros(1, np.int64))[0].clip(low, high).astype(np.float64)

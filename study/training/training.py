@@ -15,9 +15,19 @@ from study.seeds import stable_seed
 from study.training.devices import OwnGenerator, release_memory
 from study.training.examples import Examples, Indices
 from study.training.graphs import BatchStep, GraphedStep
-from study.training.optimizers import Stepper, make_optimizer
-from study.training.recipe import Recipe
+from study.training.optimizers import Optimizer, Stepper, make_optimizer
 from study.training.regularizers import Regularizer
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a network is trained."""
+
+    optimizer: Optimizer
+    learning_rate: float
+    batch_size: int
+    epochs: int
+    regularizer: Regularizer = field(default_factory=Regularizer)
 
 
 @dataclass(frozen=True)

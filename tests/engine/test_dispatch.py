@@ -26,14 +26,14 @@ HEAD = Node(2)
 )
 def test_requests_come_from_the_cluster(nodes, limits, first, workers):
     sizing = Sizing.of(nodes, limits, 40 * GIB, 0)
-    assert (sizing.requests[0], sizing.workers) == (first, workers)
-    assert len(sizing.requests) <= 3
+    assert (sizing.tiers[0], sizing.workers) == (first, workers)
+    assert len(sizing.tiers) <= 3
     check_feasible(nodes, first)
 
 
 def test_a_share_of_a_card_holds_the_training_and_its_data():
     sizing = Sizing.of([Node(16, 2)], Limits(), 16 * GIB, 2 * GIB)
-    assert [sizing.request(gib * GIB).gpus for gib in (0, 2, 6, 100)] == [0.25, 0.5, 1, 1]
+    assert [sizing.reserve(gib * GIB).gpus for gib in (0, 2, 6, 100)] == [0.25, 0.5, 1, 1]
 
 
 def test_an_impossible_request_is_refused():
@@ -67,13 +67,13 @@ def test_short_trainings_share_a_trial_and_a_death_costs_only_the_unfinished():
         (lambda dispatch: dispatch.on_message("a", Crashed(0, "a bug", False)), [1]),
     ],
 )
-def test_retries_get_more_room_and_end_in_a_failed_row(fail, requests):
+def test_retries_get_more_room_and_end_in_a_failed_row(fail, tiers):
     work, dispatch = dispatcher([Job(0)])
     seen = []
     while opened := dispatch.open_trial("a"):
         seen.append(opened[1].cpus)
         fail(dispatch)
-    assert seen == requests and list(work.errors) == [0]
+    assert seen == tiers and list(work.errors) == [0]
 
 
 def test_a_message_reaches_the_job_that_it_names_in_any_order():

@@ -12,11 +12,8 @@ def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
     work = f"{outlook.trainings:,} to go" if outlook.trainings else "none left to do"
     seeds = f"{counted(settings.repeats, 'seed')} per width, from seed {settings.seed}"
     lines = [line for experiment in plan.experiments for line in _describe(experiment)]
-    return [
-        *lines,
-        ("Attacks", listed(settings.attacks)),
-        ("Trainings", f"{work}, {seeds}; {place}"),
-    ]
+    lines.append(("Attacks", listed(settings.attacks)))
+    return [*lines, ("Trainings", f"{work}, {seeds}; {place}")]
 
 
 def _describe(experiment: Experiment) -> PlanLines:

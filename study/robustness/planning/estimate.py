@@ -21,7 +21,7 @@ _TRAINING_OVER_ATTACK = 1.5
 def estimate_seconds(
     plan: Plan, trainings: Sequence[WidthJob], device: torch.device
 ) -> list[float]:
-    """Of each training."""
+    """How long each training and its attacks would take on one worker of this machine."""
     experiments = {experiment.name: experiment for experiment in plan.experiments}
 
     @cache

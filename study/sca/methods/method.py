@@ -24,6 +24,8 @@ class Host:
 
 
 class Method(ABC):
+    """Anything that gives each attack trace a score under each guess of the key byte."""
+
     name: ClassVar[str]
     """In the column `method`."""
     is_for_cpu: ClassVar[bool] = False

@@ -89,7 +89,7 @@ class Architecture:
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
-        """From a model's hyperparameters."""
+        """The shape that a model's hyperparameters describe."""
         blocks = tuple(
             ConvBlock(
                 filters=values["filters"] * 2 ** (layer - 1),
@@ -123,7 +123,7 @@ class Architecture:
         return windows
 
     def dense_widths(self, samples: int, classes: int) -> list[int]:
-        """From the first dense layer's input to the output."""
+        """The layers' sizes, from the first dense layer's input to the output."""
         features = samples
         for _, block, _, pooling in self.windows(samples):
             features = block.filters * pooling.outputs

@@ -11,8 +11,8 @@ from study.sca.networks.architecture import (
 )
 from study.sca.networks.families import FAMILIES, papers_network
 from study.training.optimizers import Optimizer
-from study.training.recipe import Recipe
 from study.training.regularizers import Regularizer
+from study.training.training import Recipe
 
 _COMMON = ("network", "optimizer", "learning_rate", "batch_size", "epochs")
 
@@ -47,10 +47,5 @@ class Configuration:
     @property
     def recipe(self) -> Recipe:
         values = self.hyperparameters
-        return Recipe(
-            Optimizer(values["optimizer"]),
-            values["learning_rate"],
-            values["batch_size"],
-            values["epochs"],
-            self.regularizer,
-        )
+        figures = values["learning_rate"], values["batch_size"], values["epochs"]
+        return Recipe(Optimizer(values["optimizer"]), *figures, self.regularizer)

@@ -14,7 +14,7 @@ ACTIVATIONS = {Activation.RELU: nn.ReLU, Activation.SELU: nn.SELU, Activation.EL
 
 
 class Convolutions(nn.Module):
-    """From (batch, samples) to (batch, features)."""
+    """All of a CNN's blocks, from (batch, samples) to (batch, features)."""
 
     def __init__(self, architecture: Architecture, samples: int) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ _EVALUATION = 0.2
 
 
 def training_cost(configuration: Configuration, samples: int, classes: int, size: int) -> float:
-    """In nominal seconds on one core."""
+    """Nominal seconds on one core, from the products and layers per trace and per step."""
     recipe, architecture = configuration.recipe, configuration.architecture
     if not architecture:
         return _EVALUATION + recipe.epochs * size * _PER_CUSTOM_TRACE

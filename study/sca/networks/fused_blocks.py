@@ -50,13 +50,8 @@ class FusedBlocks(torch.autograd.Function):
         ctx.blocks = []
         for shape, weight, bias in zip(shapes, parameters[::2], parameters[1::2], strict=True):
             sums = _empty(_longest_segment(shape), GROUP, LANES)
-            block = (
-                current,
-                _grouped(weight),
-                _grouped(bias[:, None, None])[:, 0].copy(),
-                shape,
-                sums,
-            )
+            biases = _grouped(bias[:, None, None])[:, 0].copy()
+            block = current, _grouped(weight), biases, shape, sums
             current = _empty(tiles, len(shape.windows), len(weight), LANES)
             kernels.forward(*block, current)
             ctx.blocks.append((block, weight.shape))

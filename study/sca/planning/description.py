@@ -36,12 +36,10 @@ def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
 
 def _attack(plan: Plan) -> str:
     sets = plan.data.measurements.sets
-    roles = (
-        f"{sets.sets} sets of {sets.set_size:,} ({sets.selection_sets} to select, "
-        f"{sets.sets - sets.selection_sets} to confirm)"
-        if sets.sets > 1
-        else f"one set of {sets.set_size:,} to select and to confirm"
-    )
+    roles = f"one set of {sets.set_size:,} to select and to confirm"
+    if confirming := sets.sets - sets.selection_sets:
+        shares = f"{sets.selection_sets} to select, {confirming} to confirm"
+        roles = f"{sets.sets} sets of {sets.set_size:,} ({shares})"
     start = plan.data.attack_start
     origin = "the attack group" if start is None else f"traces {start:,} onwards"
     if plan.data.by_input:

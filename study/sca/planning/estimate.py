@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -25,12 +24,6 @@ _EVALUATIONS = 1.5
 """About half of the trainings have a best epoch to evaluate as well."""
 
 
-@dataclass(frozen=True)
-class _RankingSeconds:
-    per_epoch: float
-    per_evaluation: float
-
-
 def seconds_per_cost(plan: Plan, device: torch.device) -> float:
     """What turns nominal costs into seconds on one worker of this machine."""
     settings, sets = plan.settings, plan.data.stored.sets
@@ -41,21 +34,17 @@ def seconds_per_cost(plan: Plan, device: torch.device) -> float:
     deadline = time.monotonic() + _BUDGET_SECONDS
     measured = nominal = 0.0
     for model in range(min(_TIMED_MODELS, settings.models)):
-        for experiment, ranks in zip(plan.experiments, ranking, strict=True):
+        for experiment, (per_epoch, per_evaluation) in zip(plan.experiments, ranking, strict=True):
             labels = experiment.target.true_labels(profiling.part(0, len(inputs)).fields)
             drawn = experiment.space.draw_random(settings.seed, model)
             configuration = experiment.configuration(drawn, settings.epochs)
             examples = ScaledExamples(inputs, labels, scaler, device)
             fitting, predicting = _time_network(experiment, configuration, examples, len(inputs))
             for size in (settings.screen_size, *settings.sizes):
-                epoch = size * fitting + sets.monitored * predicting + ranks.per_epoch
-                evaluation = (
-                    size + sets.total + sets.monitored
-                ) * predicting + ranks.per_evaluation
+                epoch = size * fitting + sets.monitored * predicting + per_epoch
+                evaluation = (size + sets.total + sets.monitored) * predicting + per_evaluation
                 measured += settings.epochs * epoch + _EVALUATIONS * evaluation
-                nominal += training_cost(
-                    configuration, experiment.samples, experiment.target.classes, size
-                )
+                nominal += training_cost(configuration, *experiment.shape, size)
         if time.monotonic() > deadline:
             break
     return measured / nominal
@@ -67,18 +56,17 @@ def _time_network(
     """Seconds per trace, to fit and to predict. The first epoch pays for allocations."""
     recipe = configuration.changed(epochs=3).recipe
     count = min(available, _TIMED_BATCHES * recipe.batch_size)
-    build = partial(configuration.build, experiment.samples, experiment.target.classes)
+    build = partial(configuration.build, *experiment.shape)
     training = Training(build, examples, count, recipe, seed=0)
     with training.generator:
         network, ends = training.network, [time.perf_counter() for _ in training.epochs()]
-        predicting = _seconds(
-            lambda: predict(network, examples, np.arange(count), recipe.batch_size)
-        )
+        rows = np.arange(count)
+        predicting = _seconds(lambda: predict(network, examples, rows, recipe.batch_size))
     return float(min(np.diff(ends), default=0.0)) / count, predicting / count
 
 
-def _time_ranking(sets: AttackSets, classes: int) -> _RankingSeconds:
-    """On one set of random outputs."""
+def _time_ranking(sets: AttackSets, classes: int) -> tuple[float, float]:
+    """Seconds per epoch and per evaluation, from one set of random outputs."""
     random, one = np.random.default_rng(0), AttackSets(1, sets.set_size, sets.attack_traces)
     hypotheses = random.integers(classes, size=(one.total, 256), dtype=np.uint8)
     attack = EvaluationSet(one, hypotheses, random.integers(256, size=one.total, dtype=np.uint8), 0)
@@ -86,13 +74,11 @@ def _time_ranking(sets: AttackSets, classes: int) -> _RankingSeconds:
     prior, monitored = attack.exact_prior(classes), log_probs[: one.monitored]
     per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
     guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))
-    return _RankingSeconds(
-        _seconds(lambda: attack.separation(monitored)) + guessing / GE_EVERY, sets.sets * per_set
-    )
+    return _seconds(lambda: attack.separation(monitored)) + guessing / GE_EVERY, sets.sets * per_set
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    """Of a second call: the first may compile."""
+    """Times a second call: the first may compile."""
     work()
     started = time.perf_counter()
     work()

@@ -27,6 +27,11 @@ class Experiment:
     def name(self) -> tuple[str, int]:
         return self.space.name, self.target.byte
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """A network's inputs and outputs."""
+        return self.samples, self.target.classes
+
     def configuration(self, drawn: Mapping[str, Any], epochs: int) -> Configuration:
         return Configuration({**drawn, "epochs": epochs}, custom_network=self.custom_network)
 
@@ -36,7 +41,7 @@ class Experiment:
         return self.regularized(plain, RowKey.of(row).origin.variant)
 
     def regularized(self, plain: Configuration, variant: str) -> Configuration:
-        """As it is, unless the variant names a regularizer."""
+        """The configuration with the regularizer that the variant names, if it names one."""
         if variant not in REGULARIZERS:
             return plain
         return replace(plain, regularizer=self.regularizer(variant))

@@ -32,6 +32,8 @@ from study.sca.records import SideChannelRun
 
 @dataclass(frozen=True)
 class Plan:
+    """A checked study: its traces, its experiments, and what study.json will hold."""
+
     run: SideChannelRun
     settings: Settings
     data: StudyData

@@ -28,11 +28,8 @@ class Space:
     def draw(self, suggest: Suggest) -> dict[str, Any]:
         """One model's hyperparameters. Only the layers that it has are asked for."""
         per_layer = PER_LAYER if self.network == "cnn" else ()
-        drawn: dict[str, Any] = {"network": self.network} | {
-            name: suggest(name, values)
-            for name, values in self.ranges.items()
-            if name not in per_layer
-        }
+        drawn: dict[str, Any] = {"network": self.network}
+        drawn |= {k: suggest(k, values) for k, values in self.ranges.items() if k not in per_layer}
         for layer in range(1, drawn["conv_layers"] + 1 if per_layer else 0):
             for name in per_layer:
                 drawn[f"{name}_{layer}"] = suggest(f"{name}_{layer}", self.ranges[name])

@@ -104,7 +104,7 @@ class AuxiliarySchedule:
         return Job.of(experiment, key, Stage.CLOSING, network)
 
     def _ensemble(self, size: int, best: dict[RowKey, StoredModel]) -> list[Job]:
-        """It is made again when an extended run has better candidates."""
+        """The size's ensemble, which is made again when an extended run has better candidates."""
         key = RowKey(*self._experiment.name, NO_MODEL, Kind.ENSEMBLE.value, 0, size)
         candidates = {each.file_stem: model for each, model in best.items()}
         if key in self._rows and self._rows[key]["candidates"] != list(candidates):

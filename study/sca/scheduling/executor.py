@@ -32,11 +32,8 @@ def trace_arrays(plan: Plan) -> dict[str, TraceGroup]:
     """Experiments with the same preprocessing share theirs."""
     steps = {_traces_name(each): each.preprocessing for each in plan.all_experiments}
     cuts = {name: plan.data.stored.preprocessed(each) for name, each in steps.items()}
-    return {
-        f"{role} {name}": group
-        for name, cut in cuts.items()
-        for role, group in (("profiling", cut.profiling), ("attack", cut.attack))
-    }
+    profiling = {f"profiling {name}": cut.profiling for name, cut in cuts.items()}
+    return profiling | {f"attack {name}": cut.attack for name, cut in cuts.items()}
 
 
 def _traces_name(experiment: Experiment) -> str:
@@ -64,9 +61,8 @@ class ExperimentLabels:
             wrong_key = offset, target.labels(fields, target.key_bytes(fields) ^ np.uint8(offset))
         needed = map(labelled.needs_control, plan.settings.sizes)
         held_out = HeldOut.of(measurements, target) if Control.HELD_OUT in needed else None
-        return cls(
-            labelled, _traces_name(experiment), experiment.custom_network, wrong_key, held_out
-        )
+        name, network = _traces_name(experiment), experiment.custom_network
+        return cls(labelled, name, network, wrong_key, held_out)
 
 
 @dataclass(frozen=True)

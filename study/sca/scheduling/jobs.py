@@ -47,10 +47,8 @@ class Job:
 
     @classmethod
     def of(cls, experiment: Experiment, key: RowKey, stage: Stage, method: Method) -> Self:
-        shape = experiment.samples, experiment.target.classes
-        return cls(
-            key, stage, method, method.cost(*shape, key.profiling_size), method.memory(*shape)
-        )
+        cost = method.cost(*experiment.shape, key.profiling_size)
+        return cls(key, stage, method, cost, method.memory(*experiment.shape))
 
     @property
     def is_trial(self) -> bool:
@@ -58,7 +56,7 @@ class Job:
         return self.stage not in (Stage.CLASSICAL, Stage.CLOSING)
 
     def share_done(self, latest: Mapping[str, Any]) -> float:
-        """Given a trial's latest epoch."""
+        """How much of a trial is done, given its latest epoch."""
         return float(latest["epoch"] / self.method.columns["epochs"])
 
     @property

@@ -5,7 +5,7 @@ import math
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
-from typing import Any, Protocol
+from typing import TYPE_CHECKING
 
 from study.records.rows import Status
 from study.runner.estimate import Outlook
@@ -18,18 +18,13 @@ from study.sca.scheduling.schedule import SpaceSchedule
 from study.sca.scheduling.selection import pruning_bar
 from study.sca.tweaks import TWEAKS
 
+if TYPE_CHECKING:
+    from study.engine.guided import OptunaGuide
+
 _TYPICAL_MODELS = 32
 """Random draws whose mean cost stands for models that are not yet known."""
 _TWEAKS_PER_SWEEP = 2
 """A guess: more data hurts one model in four, which then gets about eight."""
-
-
-class Guide(Protocol):
-    """Proposes a space's next model from the results of its earlier ones."""
-
-    def propose(self, model: int) -> Mapping[str, Any]: ...
-
-    def observe(self, model: int, drawn: Mapping[str, Any], value: float | None) -> None: ...
 
 
 class JobQueue:
@@ -40,7 +35,7 @@ class JobQueue:
         experiments: Sequence[Experiment],
         settings: Settings,
         stored: Collection[Row],
-        guides: Mapping[str, Guide] | None = None,
+        guides: Mapping[str, "OptunaGuide"] | None = None,
         auxiliary: Mapping[str, AuxiliarySchedule] | None = None,
         redo: Collection[RowKey] = (),
     ) -> None:
@@ -70,10 +65,7 @@ class JobQueue:
                 for row in schedule.screened.values():
                     self._observe(row)
             else:
-                draw = schedule.experiment.space.draw_random
-                self._add(
-                    schedule.screening(model, draw(settings.seed, model)) for model in missing
-                )
+                self._add(schedule.screening(model, schedule.draw(model)) for model in missing)
             if name in self._auxiliary:
                 self._add(self._auxiliary[name].resume(own, redo))
                 self._close(name)
@@ -97,7 +89,7 @@ class JobQueue:
         return heapq.heappop(self._ready)[-1] if self._ready else None
 
     def record(self, row: Row) -> None:
-        """Takes the row of a job that `take` gave out, after any extras that came with it."""
+        """Takes the row of a job that `take` gave out, after the others that came with it."""
         key = RowKey.of(row)
         self._open_cost -= self._open.pop(key, 0.0)
         if key.space in self._auxiliary:
@@ -124,7 +116,7 @@ class JobQueue:
         return Outlook(trainings, cost)
 
     def largest_cost(self) -> float:
-        """Of what is left, if every model that has yet to be screened turns out good."""
+        """The cost of what is left, if every model that has yet to be screened turns out good."""
         cost = self.outlook().cost
         for name, schedule in self._schedules.items():
             unscreened = self._settings.models - len(schedule.screened)
@@ -162,11 +154,8 @@ class JobQueue:
             heapq.heappush(self._ready, (training.stage, -training.cost, training.key, training))
 
     def _typical_costs(self, schedule: SpaceSchedule) -> tuple[Outlook, Outlook]:
-        """Of screening one model, and of sweeping one."""
-        models = range(min(_TYPICAL_MODELS, self._settings.models))
-        draws = [
-            schedule.experiment.space.draw_random(self._settings.seed, model) for model in models
-        ]
+        """The mean cost of screening one model, and of sweeping one."""
+        draws = list(map(schedule.draw, range(min(_TYPICAL_MODELS, self._settings.models))))
         sweeps = [schedule.sweep_of(0, drawn) for drawn in draws]
         return (
             Outlook(1, fmean(schedule.screening(0, drawn).cost for drawn in draws)),

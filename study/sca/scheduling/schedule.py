@@ -52,6 +52,9 @@ class SpaceSchedule:
             ready += self._tweaks(key.model)
         return ready
 
+    def draw(self, model: int) -> dict[str, Any]:
+        return self.experiment.space.draw_random(self._settings.seed, model)
+
     def screening(
         self, model: int, drawn: Mapping[str, Any], prune_below: float = -math.inf
     ) -> Job:

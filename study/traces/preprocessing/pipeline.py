@@ -13,7 +13,8 @@ from study.traces.source import TraceGroup
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """
+    """What turns stored traces into a method's input.
+
     >>> steps = Preprocessing.cutting((100, 110), average=2)
     >>> steps.describe(), steps.position(3), Preprocessing.from_plain(steps.plain()) == steps
     ('samples 100:110, averaged by 2', 106, True)
