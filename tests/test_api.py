@@ -1,10 +1,12 @@
 """`study.run` and `study.open`, inline. tests/end_to_end has them on Ray."""
 
+import importlib
 import inspect
 import re
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -12,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from ray import cloudpickle
 from typer.main import get_command
 
 import study
@@ -189,24 +192,93 @@ def test_labels_may_be_a_function():
 
 
 CELL = """
+import dataclasses, functools, numpy as np, torch
 from torch import nn
-WIDTH = 8
+@dataclasses.dataclass
+class Settings:
+    width: int
+SETTINGS, POINTS, SPAN, GAIN = Settings(8), torch.tensor([0, 1]), slice(2, 5), np.int64(3)
+ACTIVATION, NAMES, TABLE = nn.LeakyReLU(0.1), {"a", "b"}, {"x": np.zeros(4)}
+@functools.cache
+def depth():
+    return 11
 class Net(nn.Sequential):
+    scale = 7
     def __init__(self, samples, classes):
-        super().__init__(*[nn.Linear(samples, WIDTH) for _ in "a"], nn.ELU(), nn.Linear(8, classes))
+        super().__init__(*[nn.Linear(samples, SETTINGS.width) for _ in NAMES], nn.ELU(), ACTIVATION)
+    @staticmethod
+    def cut(traces):
+        return GAIN * traces[:, POINTS][:, SPAN] + TABLE["x"] + depth()
 def build(samples, classes):
     return Net(samples, classes)
 """
+CHANGES = [
+    ("Settings(8)", "Settings(9)"),
+    ("[0, 1]", "[6, 7]"),
+    ("2, 5", "2, 6"),
+    ("64(3)", "64(4)"),
+]
+CHANGES += [("0.1", "0.2"), ('"b"', '"c"'), ("zeros", "ones"), ("11", "12"), ("= 7", "= 8")]
+CHANGES += [("nn.ELU", "nn.ReLU"), ("GAIN *", "GAIN +")]
 
 
 def test_a_notebooks_function_is_known_by_all_that_it_uses():
     def fingerprint(cell):
         exec(cell, names := {"__name__": "__main__"})
-        return as_plugin("network", names["build"]).fingerprint
+        before = as_plugin("network", names["build"]).fingerprint
+        cloudpickle.dumps(names["SETTINGS"]), names["build"](4, 9), names["depth"]()
+        assert as_plugin("network", names["build"]).fingerprint == before
+        return before
 
-    assert fingerprint(CELL) == fingerprint(f"unrelated = 1\n\n{CELL}# a comment")
-    for old, new in (("WIDTH = 8", "WIDTH = 9"), ("ELU", "ReLU"), ("return Net", "return Net")):
-        assert (fingerprint(CELL.replace(old, new)) == fingerprint(CELL)) == (old == new)
+    original = fingerprint(CELL)
+    assert original == fingerprint(f"unrelated = 1\n\n{CELL}# a comment")
+    assert (
+        len({original, *(fingerprint(CELL.replace(*each)) for each in CHANGES)}) == len(CHANGES) + 1
+    )
+
+
+def test_a_modules_function_is_known_by_its_files_only_while_they_say_the_same(monkeypatch):
+    Path("own.toml").write_text('extends = "tiny_hw.toml"\nnetwork = "custom"')
+    Path("my_helper.py").write_text("from torch import nn\nACTIVATION = nn.ReLU")
+    Path("my_net.py").write_text(
+        "import my_helper\nfrom torch import nn\ndef build(samples, classes):\n"
+        "    return nn.Sequential(my_helper.ACTIVATION(), nn.Linear(samples, classes))"
+    )
+    monkeypatch.syspath_prepend(Path.cwd())
+    net = importlib.import_module("my_net")
+    run = small(space="own.toml", network=net.build, out="run")
+    assert run.best_network(network=net.build).description["classes"] == 9
+    np.savez("new.npz", **ARRAYS)
+    attack = [sys.executable, ROOT / "analyze.py", "attack", "run", "--data=new.npz"]
+    subprocess.run([*attack, "--network=my_net:build"], check=True, capture_output=True)
+    assert sys.modules["my_net"] is net
+    net.my_helper.ACTIVATION = torch.nn.Tanh
+    with pytest.raises(study.InputError, match="The code of `network` differs"):
+        small(space="own.toml", network=net.build, out="run")
+    with pytest.raises(study.InputError, match="The code of `network` differs"):
+        run.best_network(network=net.build)
+
+
+def test_a_left_out_window_is_not_inherited_in_silence():
+    assert list(small(window=np.array([5, 9])).verdicts["verdict"]) == ["no evidence"]
+    with pytest.warns(UserWarning, match="options left out are as in .*from5to9"):
+        assert "samples 5:9" in repr(small())
+
+
+def test_the_callers_torch_modes_and_threads_change_no_row():
+    options = {"remedies": "dropout", "models": torch.tensor(1), "sizes": np.array(600)}
+    plain = small(out="plain", **options)
+    torch.set_default_dtype(torch.float64)
+    try:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            small(out="modes", **options)
+            assert torch.is_inference_mode_enabled() and torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda out: small(out=out, **options), ["first", "second"]))
+    for out in ("modes", "first", "second"):
+        assert_same_rows(plain.folder, Path(out))
 
 
 def test_a_file_with_a_neighbour_continues_its_run_in_the_same_process():

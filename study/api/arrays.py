@@ -61,4 +61,6 @@ def _array(label: str, value: Any) -> NDArray[Any]:
             f"{label} holds {array.dtype}, not numbers. Give hexadecimal text as"
             " bytes.fromhex(text), and leave out what the study does not need."
         )
-    return array
+    # torch has no type for the widest floats, and the readers take no booleans.
+    plain: dict[Any, Any] = {np.longdouble: np.float64, np.bool_: np.uint8}
+    return array.astype(plain.get(array.dtype.type, array.dtype), copy=False)

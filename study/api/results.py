@@ -28,6 +28,7 @@ from study.sca.records import SideChannelRun
 from study.sca.report import build as side_channel_report
 from study.sca.report.wording import notices
 from study.sca.rows import ATTACKS
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import listed
 
 if TYPE_CHECKING:
@@ -76,8 +77,12 @@ class Results(ABC):
     @abstractmethod
     def best_network(self, *choice: Any, **choices: Any) -> Any: ...
 
+    @property
+    def _scope(self) -> str:
+        return ""
+
     def __repr__(self) -> str:
-        lines = [f"Run in {self.folder}"]
+        lines = [f"Run in {self.folder}{self._scope}"]
         try:
             lines += [f"Note: {note}" for note in self.notes]
             for row in self.verdicts.to_dict("records"):
@@ -89,6 +94,11 @@ class Results(ABC):
 
 
 class SideChannelResults(Results):
+    @property
+    def _scope(self) -> str:
+        data = SideChannelRun(self.folder).manifest()["data"]
+        return f", on {data['name']}, {Preprocessing.from_plain(data['preprocessing']).describe()}"
+
     @property
     @errors_in_python()
     def trials(self) -> pd.DataFrame:
@@ -104,7 +114,9 @@ class SideChannelResults(Results):
     @property
     @errors_in_python()
     def verdicts(self) -> pd.DataFrame:
-        return analysis.verdict_table(self.folder)
+        table = analysis.verdict_table(self.folder)
+        # If every attack has crashed, it has no rows.
+        return table if len(table) else pd.DataFrame(columns=["target", "verdict", "tn"])
 
     @property
     def regimes(self) -> pd.DataFrame:
@@ -118,23 +130,34 @@ class SideChannelResults(Results):
     @errors_in_python()
     def report(self, out: str | os.PathLike[str] | None = None, **view: Any) -> Path:
         """`view` takes `score`, and the regime thresholds of `analysis.RegimeRule`."""
-        score = view.pop("score", None)
+        score, thresholds = view.pop("score", None), vars(analysis.RegimeRule())
+        for name, value in view.items():
+            if name not in thresholds or not isinstance(value, int | float):
+                raise InputError(
+                    f"`{name}` is none of `score` and the numbers {listed(thresholds)}."
+                )
         score = score and parse_choice("--score", score, Score)
         rule = analysis.RegimeRule(**view)
         return side_channel_report.build_report([self.folder], _path(out), rule, score).page
 
     @errors_in_python()
     def best_network(
-        self, byte: int | None = None, network: Callable[..., "nn.Module"] | None = None
+        self, byte: int | None = None, network: Callable[..., "nn.Module"] | str | None = None
     ) -> "SavedModel":
         """The strongest network on the selection sets, which may have found nothing.
 
         `byte` defaults to the one that was studied, and `network` is the function of a custom
         space. `study.attack.load_model` gives the strongest attack of any kind.
         """
+        from study.api.functions import as_plugin
+        from study.api.process import plain_process
+        from study.attack.new_traces import own_function
         from study.attack.saved import strongest_model
 
-        return strongest_model(SideChannelRun(self.folder), byte, network, only_networks=True)
+        stored = SideChannelRun(self.folder)
+        with plain_process():
+            build = own_function(stored, "network", as_plugin("network", network))
+            return strongest_model(stored, byte, build, only_networks=True)
 
 
 class RobustnessResults(Results):

@@ -6,13 +6,17 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, overload
 
-from study.api import results
+from study.api import progress, results
 from study.api.arrays import in_memory
 from study.api.functions import as_plugin
+from study.api.process import plain_process
 from study.api.results import Results
 from study.api.wording import errors_in_python, in_python
 from study.cli.messages import make_console
+from study.cli.outcome_view import print_outcome
+from study.cli.progress import TerminalObserver
 from study.engine.contract import Ending
+from study.runner.execution import execute
 from study.runner.progress import Observer
 from study.studies import OPTIONS, make_request, plan_study
 
@@ -40,21 +44,19 @@ def run(
 
     The other arguments are the command's options. Lists, pairs and bytes may replace text:
     """
-    with errors_in_python():
+    with errors_in_python(), plain_process():
+        # NumPy's and torch's values become Python's.
+        options = {k: v.tolist() if hasattr(v, "tolist") else v for k, v in options.items()}
         options |= {"data": data}
         for name in options.keys() & {"data", "attack_data"}:
             options[name] = in_memory(name, options[name])
         for name in options.keys() & {"network", "labels"}:
             options[name] = as_plugin(name, options[name])
         request = make_request(space=space, **options)
-
-        from study.api.progress import NotebookObserver, in_notebook
-        from study.cli.outcome_view import print_outcome
-        from study.cli.progress import TerminalObserver
-        from study.runner.execution import execute
-
+        if request.kept_note:
+            warnings.warn(in_python(request.kept_note), stacklevel=2)
         console = make_console() if verbose or request.dry_run else None
-        quiet = NotebookObserver() if in_notebook() else Observer()
+        quiet = progress.NotebookObserver() if progress.in_notebook() else Observer()
         outcome = execute(request, plan_study, TerminalObserver(console) if console else quiet)
     if console:
         print_outcome(console, outcome)

@@ -13,7 +13,7 @@ from study.errors import InputError
 from study.records.damage import Damage
 from study.records.manifest import run_folder
 from study.sca.aes import BLOCK
-from study.sca.planning.plugins import load_plugin
+from study.sca.planning.plugins import Plugin, load_plugin
 from study.sca.records import SideChannelRun
 from study.traces.options import ReadOptions, parse_key
 
@@ -33,7 +33,10 @@ def attack_file(
     traces, notes on them and on the run, and what was found of each secret.
     """
     run, pairs = SideChannelRun(run_folder(folder) or folder), _given_pair(*texts)
-    own_network, own_labels = _plugin(run, "network", network), _plugin(run, "labels", labels)
+    own_network, own_labels = (
+        own_function(run, "network", network),
+        own_function(run, "labels", labels),
+    )
     traces, notes = open_unknown(data, options)
     recoveries = recover(run, traces, pairs, own_network, own_labels, options.window is not None)
     notes += Damage.of(run).notes()
@@ -53,7 +56,9 @@ def attack_file(
     return traces.count, notes, recoveries
 
 
-def _plugin(run: SideChannelRun, kind: str, reference: str | None) -> Callable[..., Any] | None:
+def own_function(
+    run: SideChannelRun, kind: str, reference: str | Plugin | None
+) -> Callable[..., Any] | None:
     """The function of --network or --labels, if it is the study's."""
     if not reference:
         return None

@@ -62,9 +62,11 @@ class SavedModel:
     def predict(self, traces: ArrayLike) -> LogProbs:
         """Log-probabilities shaped (traces, classes), for traces as the study's file held them."""
         values = np.atleast_2d(traces)
+        if values.ndim > 2 or not np.isfinite(values).all():
+            raise InputError(
+                "The traces must be shaped (traces, samples), with no NaN or infinity."
+            )
         self.check_length(values.shape[1])
-        if not np.isfinite(values).all():
-            raise InputError("The traces hold NaN or infinity.")
         return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, {})), self.scaler)
 
     def inputs(self, traces: TraceGroup) -> BlockArray:

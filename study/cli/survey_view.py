@@ -90,18 +90,13 @@ def _print_table(console: Console, inspection: Inspection) -> None:
         table.add_row(str(byte), *map(cell, own))
     console.print("\nPeak signal-to-noise ratio, and its sample", style="bold")
     console.print(table)
-    console.print(
-        "–: not above the threshold, which allows for all"
-        f" {len(tests) * len(tests[0].snr.values):,} tests at a {FALSE_ALARM_RATE:.0%} chance of a"
-        " false alarm.",
-        style="dim",
-    )
+    count = len(tests) * len(tests[0].snr.values)
+    chance = f"{count:,} tests at a {FALSE_ALARM_RATE:.0%} chance of a false alarm"
+    console.print(f"–: not above the threshold, which allows for all {chance}.", style="dim")
     if any(test.follows_time for test in tests):
-        console.print(
-            "follows time: not tested. Its classes come in a fixed order, as from a counter, so"
-            " leakage could not be told from drift.",
-            style="dim",
-        )
+        cause = "Its classes come in a fixed order, as from a counter"
+        effect = "leakage could not be told from drift"
+        console.print(f"follows time: not tested. {cause}, so {effect}.", style="dim")
 
 
 def _conclusion(inspection: Inspection) -> str:

@@ -20,7 +20,12 @@ class Ending(Enum):
     OUT_OF_TIME = auto()
 
 
-class Sized(Protocol):
+class Job(Protocol):
+    """One unit of work, which leaves its own row and maybe others."""
+
+    @property
+    def key(self) -> Any: ...
+
     @property
     def cost(self) -> float:
         """Nominal seconds."""
@@ -29,9 +34,11 @@ class Sized(Protocol):
     def memory(self) -> int:
         """Bytes on the device, without the data."""
 
+    def share_done(self, latest: EpochMetrics) -> float: ...
 
-J = TypeVar("J", bound=Sized)
-J_co = TypeVar("J_co", bound=Sized, covariant=True)
+
+J = TypeVar("J", bound=Job)
+J_co = TypeVar("J_co", bound=Job, covariant=True)
 Executor = Callable[[J, torch.device, Callable[[EpochMetrics], None]], Sequence[Result]]
 """Carries a job out. The job's own row comes last, after any that derive from it."""
 

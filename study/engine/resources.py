@@ -57,7 +57,7 @@ def deadline_after(hours: float | None) -> float | None:
 class Sizing:
     """At most three tiers of reservation: Tune reuses a worker only for an identical one."""
 
-    tiers: tuple[Reservation, ...]
+    tiers: Sequence[Reservation]
     """From small to large."""
     workers: int
     gpu_memory: int | None
@@ -90,21 +90,19 @@ def check_feasible(nodes: Sequence[Node], reserved: Reservation) -> None:
         )
 
 
-def _tiers(
-    nodes: Sequence[Node], limits: Limits, gpu_memory: int | None
-) -> tuple[Reservation, ...]:
+def _tiers(nodes: Sequence[Node], limits: Limits, gpu_memory: int | None) -> list[Reservation]:
     cpus, gpus = limits.cpus_per_training, limits.gpus_per_training
     gpu_nodes = [node for node in nodes if node.gpus]
     if gpus == 0 or (gpus is None and not gpu_nodes):
         # A training uses one thread. Reserving more CPUs keeps others off the node's memory.
         first = cpus or 1
         whole = min((node.cpus for node in nodes if node.cpus >= first), default=first)
-        return tuple(Reservation(each) for each in sorted({first, max(whole // 2, first), whole}))
+        return [Reservation(each) for each in sorted({first, max(whole // 2, first), whole})]
     # Ray fills one card before the next, so CPUs must not run out before every card has work.
     cpus_per_gpu = min((node.cpus / node.gpus for node in gpu_nodes), default=1)
     cpus = cpus or min(math.floor(cpus_per_gpu * 100) / 100, 1)
     if gpus is not None:
-        return tuple(Reservation(cpus, share) for share in sorted({gpus, 1}))
+        return [Reservation(cpus, share) for share in sorted({gpus, 1})]
     sharers = min(int(cpus_per_gpu / cpus), _MOST_PER_GPU) if gpu_memory and cpus else 1
     shares = [1 / count for count in (_MOST_PER_GPU, 2, 1) if count <= max(sharers, 1)]
-    return tuple(Reservation(cpus, share) for share in shares)
+    return [Reservation(cpus, share) for share in shares]

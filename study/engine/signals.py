@@ -5,13 +5,15 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_STOPPING = (signal.SIGINT, signal.SIGTERM)
+
 
 @contextmanager
 def handling_signals(handler: Callable[..., None] | None = None) -> Iterator[None]:
-    """Afterwards the handlers are as they were, whoever changed them. Only the main thread may."""
+    """Afterwards the handlers are as they were, also Tune's SIGUSR1. Only the main thread may."""
     is_main = threading.current_thread() is threading.main_thread()
-    before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM) if is_main}
-    for number in before if handler else ():
+    before = {each: signal.getsignal(each) for each in (*_STOPPING, signal.SIGUSR1) if is_main}
+    for number in _STOPPING if handler and is_main else ():
         signal.signal(number, handler)
     try:
         yield

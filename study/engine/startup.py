@@ -9,11 +9,11 @@ import secrets
 import site
 import socket
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import study
 from study.engine.resources import Limits
@@ -82,12 +82,10 @@ def ray_session(address: str | None, data_bytes: int, limits: Limits) -> Iterato
 
     with ExitStack() as undo:
         # Not under TMPDIR: a long path breaks Ray's sockets.
-        folder = tempfile.TemporaryDirectory(
-            prefix="study-", dir="/tmp", ignore_cleanup_errors=True
-        )
+        folder = TemporaryDirectory(prefix="study-", dir="/tmp", ignore_cleanup_errors=True)
         scratch = Path(undo.enter_context(folder))
         undo.enter_context(handling_signals())
-        undo.enter_context(_environment(_TUNE_SETTINGS))
+        undo.enter_context(environment(_TUNE_SETTINGS))
         undo.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module=r"ray\b")
         if is_private(address):
@@ -111,7 +109,7 @@ def _private_settings() -> Iterator[None]:
     settings, was_enabled = private_environment(), ray_constants.ENABLE_RAY_CLUSTER
     try:
         # Set for `ray job submit`, RAY_ADDRESS would send a local run's traces to that cluster.
-        with _environment({**settings, "RAY_ADDRESS": None}):
+        with environment({**settings, "RAY_ADDRESS": None}):
             ray_constants.ENABLE_RAY_CLUSTER = False
             read_again()
             yield
@@ -133,7 +131,7 @@ def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
     if usable_cores() != os.cpu_count():
         cpus = cpus or usable_cores()
     store = place_store(data_bytes, scratch)
-    with _environment(private_home(scratch)):
+    with environment(private_home(scratch)):
         ray.init(
             address="local",
             num_cpus=cpus,
@@ -185,7 +183,7 @@ def _check_listening(address: str | None) -> None:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str | None]) -> Iterator[None]:
+def environment(values: Mapping[str, str | None]) -> Iterator[None]:
     """None unsets a variable."""
 
     def install(values: Mapping[str, str | None]) -> None:

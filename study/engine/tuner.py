@@ -55,6 +55,8 @@ def run_work(
     trainable = partial(run_batch, shipped=[ship(payload)], probe=probe)
     release_memory()
     scheduler = _Scheduler()  # type: ignore[no-untyped-call]
+    # Left to choose its reporter, Tune would open a display in a notebook.
+    silent: Any = {"verbose": 0, "progress_reporter": tune.CLIReporter()}
     tuner = tune.Tuner(
         tune.with_resources(lambda config: trainable(config), _placement),
         tune_config=tune.TuneConfig(
@@ -64,9 +66,7 @@ def run_work(
             reuse_actors=True,
             trial_dirname_creator=lambda trial: trial.trial_id,
         ),
-        run_config=tune.RunConfig(
-            name="study", storage_path=str(scratch), verbose=0, callbacks=[driver]
-        ),
+        run_config=tune.RunConfig("study", str(scratch), callbacks=[driver], **silent),
     )
     try:
         return until_halted(tuner.fit, driver.interrupt)

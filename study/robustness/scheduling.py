@@ -1,8 +1,7 @@
 """The trainings that a robustness run lacks, and how a worker carries one out."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -48,7 +47,7 @@ class WidthJob:
     @property
     def columns(self) -> dict[str, Any]:
         """The part of its row that is known before it runs."""
-        design = dataclasses.asdict(self.design)
+        design = asdict(self.design)
         return {"journal": TRIALS, **self.key._asdict(), **design, "attacks": self.attacks}
 
     def share_done(self, latest: Mapping[str, Any]) -> float:

@@ -7,7 +7,7 @@ from typing import Any, Generic, Protocol
 
 import torch
 
-from study.engine.contract import Jobs, Payload, Sized
+from study.engine.contract import Jobs, Payload
 from study.records.damage import Damage
 from study.records.migration import Manifest
 from study.records.rows import K, R, Result
@@ -18,15 +18,6 @@ from study.runner.estimate import Estimate, Outlook
 
 PlanLines = list[tuple[str, str]]
 """Lines of a plan: a name, and a text. One without a text is not shown."""
-
-
-class Job(Sized, Protocol):
-    """One unit of work, which leaves its own row and maybe others."""
-
-    @property
-    def key(self) -> Any: ...
-
-    def share_done(self, latest: Mapping[str, Any]) -> float: ...
 
 
 class Queue(Jobs[Any], Protocol):

@@ -74,9 +74,8 @@ def _limits(request: Request) -> Limits:
 
 
 def _last_lines(request: Request, study: AnyStudy, limits: Limits) -> PlanLines:
-    kept = f"The options left out are as in {request.folder}. For a new run, give another --out."
     return [
-        ("Kept", kept if request.folder != request.own_folder else ""),
+        ("Kept", request.kept_note),
         ("Mending", study.damage.summary()),
         ("Hardware", machine.describe(request, limits)),
         ("Watch", command("tensorboard", "--logdir", study.run.tensorboard_path)),

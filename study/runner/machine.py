@@ -1,6 +1,6 @@
 """This machine's hardware, for what must be known before Ray starts."""
 
-import dataclasses
+from dataclasses import replace
 
 import torch
 
@@ -20,7 +20,7 @@ def fitted(limits: Limits) -> Limits:
     reserved = Sizing.of([machine], limits, None, 0).tiers[0]
     check_feasible([machine], reserved)
     most = int(machine.cpus / reserved.cpus)
-    return dataclasses.replace(limits, workers=limits.workers and min(limits.workers, most))
+    return replace(limits, workers=limits.workers and min(limits.workers, most))
 
 
 def device(limits: Limits) -> torch.device:

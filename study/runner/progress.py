@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 
+from study.engine.contract import Job
 from study.records.rows import TRIALS, BaseRow, EpochMetrics, Status
-from study.runner.contract import AnyStudy, Job, PlanLines, Queue
+from study.runner.contract import AnyStudy, PlanLines, Queue
 
 _WARM_UP_SECONDS = 20.0
 """The time left is shown once this much training has been timed."""

@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from study import __version__
+from study.engine.contract import Job
 from study.records.rows import TRIALS, EpochMetrics, Result, Status
-from study.runner.contract import AnyStudy, Job, Queue
+from study.runner.contract import AnyStudy, Queue
 from study.runner.progress import Observer, Progress
 
 _TABLE_SECONDS = 30.0

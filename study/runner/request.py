@@ -93,6 +93,12 @@ class Request(Options, ABC):
             )
         return found[0] if found else self.own_folder
 
+    @property
+    def kept_note(self) -> str:
+        """Empty unless the run was found by options that are left out."""
+        note = f"The options left out are as in {self.folder}. For a new run, give another --out."
+        return note if self.folder != self.own_folder else ""
+
     def _parts(self) -> list[NamePart]:
         spaces = "+".join(Path(space).stem for space in self.space)
         return [spaces, data_stem(self.data), *self.name_parts()]

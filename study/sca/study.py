@@ -63,10 +63,7 @@ class SideChannelStudy(Study[RowKey, Row]):
 
             seed = plan.settings.seed
             guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.experiments}
-        auxiliary = {
-            each.space.name: AuxiliarySchedule(each, plan.others, plan.settings, self.run.model)
-            for each in plan.experiments
-        }
+        auxiliary = {each.space.name: AuxiliarySchedule(plan, each) for each in plan.experiments}
         rows = {} if plan.data.starts_again else self.run.all_rows()
         rows |= self._settled(rows)
         # A best epoch comes with its training, and only its curves show that there was one.

@@ -14,12 +14,12 @@ from tests.scripts import ROOT, run, user_environment
 from tests.studies import tiny_space
 
 STATE = """
-import os, signal, torch
+import os, signal, sys, torch
 def state():
     handlers = list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM, signal.SIGUSR1)))
-    names = ("RAY_", "TUNE_", "HOME")
+    names = ("RAY_", "TUNE_", "HOME", "PYTHON")
     own = {name: value for name, value in os.environ.items() if name.startswith(names)}
-    return handlers, own, torch.get_num_threads(), torch.get_rng_state().tolist()
+    return handlers, sys.excepthook, own, torch.get_num_threads(), torch.get_rng_state().tolist()
 """
 
 
@@ -45,7 +45,7 @@ def test_the_docs_five_lines_give_a_verdict_and_leave_the_process_as_it_was(pyth
     (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
     assert len([line for line in code.splitlines() if line]) == 5
     users_ray = {"RAY_ADDRESS": "http://127.0.0.1:9", "RAY_AUTH_TOKEN": "the cluster's"}
-    check = "assert state() == before and not ray.is_initialized()"
+    check = "assert state() == before and not ray.is_initialized(), (state()[:-1], before[:-1])"
     done = python(STATE, "import ray; before = state()", code, check, **users_ray)
     header, line = done.stdout.splitlines()
     assert header.split() == ["target", "verdict", "tn"] and not done.stderr

@@ -1,8 +1,7 @@
 """From a request to everything that a robustness study needs, before Ray starts."""
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -81,7 +80,7 @@ def make_plan(request: RobustnessRequest) -> Plan:
         _check(experiment, settings, data.get(name))
         experiments.append(experiment)
         own = {"widths": experiment.widths, "file": space.model_dump(mode="json")}
-        entries[name] = dataclasses.asdict(experiment.design) | own
+        entries[name] = asdict(experiment.design) | own
         data[name] = {
             "name": experiment.data_name,
             "shape": experiment.input_shape,

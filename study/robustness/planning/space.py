@@ -21,6 +21,7 @@ def _family(name: str) -> str:
 
 
 _Count = Annotated[int, Field(strict=True, ge=1)]
+_Width = Annotated[_Count, Field(le=MOST_WIDTH)]
 _Positive = Annotated[float, Field(strict=True, gt=0, allow_inf_nan=False)]
 _Budgets = Annotated[
     list[_Positive], Field(min_length=1, max_length=MOST_BUDGETS), BeforeValidator(_as_list)
@@ -30,11 +31,7 @@ _Budgets = Annotated[
 class WidthSpace(BaseModel):
     data: Annotated[Literal["mnist", "cifar10"], BeforeValidator(lower_case)]
     network: Annotated[str, BeforeValidator(lower_case), AfterValidator(_family)]
-    widths: Annotated[
-        list[Annotated[_Count, Field(le=MOST_WIDTH)]],
-        Field(min_length=1),
-        BeforeValidator(_as_list),
-    ]
+    widths: Annotated[list[_Width], Field(min_length=1), BeforeValidator(_as_list)]
     l2_budgets: _Budgets
     linf_budgets: _Budgets
     train_images: _Count

@@ -37,12 +37,8 @@ class EnsembleNetwork(nn.Module):
 
 def trained_blueprint(configuration: Configuration) -> Blueprint:
     regularizer, names = configuration.regularizer, {v: k for k, v in REGULARIZERS.items()}
-    return {
-        "kind": "trained",
-        "hyperparameters": dict(configuration.hyperparameters),
-        "regularizer": names.get(type(regularizer)),
-        "strength": regularizer.strength,
-    }
+    remedy = {"regularizer": names.get(type(regularizer)), "strength": regularizer.strength}
+    return {"kind": "trained", "hyperparameters": dict(configuration.hyperparameters), **remedy}
 
 
 def ensemble_blueprint(members: Sequence[Blueprint]) -> Blueprint:

@@ -1,7 +1,7 @@
 """The content of study.json, and whether a run can go on from what it holds."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
 from study.records.continuation import check_same_space, incomparable
@@ -72,7 +72,7 @@ def data_sections(data: StudyData) -> dict[str, Any]:
     own |= {**_steps(data.preprocessing), "average": data.preprocessing.average}
     own |= {"samples": traces.samples, "dtype": traces.dtype.name}
     split = picked(vars(data), "attack_start", "by_input", "profiling_available")
-    return {"data": own, "split": split | dataclasses.asdict(sets)}
+    return {"data": own, "split": split | asdict(sets)}
 
 
 def _steps(preprocessing: Preprocessing) -> dict[str, Any]:

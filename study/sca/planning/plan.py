@@ -1,8 +1,7 @@
 """From a request to everything that a study needs, with every mistake found before Ray starts."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from types import ModuleType
 
 import torch
@@ -62,7 +61,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
     data, settings, targets = _data_and_targets(request, stored, spaces, labels)
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
-    is_extended = fingerprint(dataclasses.asdict(settings)) != fingerprint(stored.get("settings"))
+    is_extended = fingerprint(asdict(settings)) != fingerprint(stored.get("settings"))
     is_extended |= data.starts_again
     entries = {
         name: entry | ({"finished_rows": None} if is_extended else {})
@@ -126,7 +125,7 @@ def _data_and_targets(
         if default_byte is not None and any(target.byte != default_byte for target in targets):
             text = f"These traces were prepared for byte {default_byte}, and may not cover another."
             notes.append(Note(Topic.KEY, text))
-        data = dataclasses.replace(data, notes=(*data.notes, *notes))
+        data = replace(data, notes=(*data.notes, *notes))
     if labels:
         fields = [group.fields for group in groups]
         targets = [CustomTarget.probed(labels.function, target.byte, fields) for target in targets]

@@ -3,7 +3,6 @@
 import ast
 import inspect
 import sys
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import import_module
@@ -26,10 +25,6 @@ class Plugin:
     name: str
 
 
-_BROUGHT_IN: dict[tuple[Path, str], set[str]] = defaultdict(set)
-"""What each plugin has imported. A second study in one process finds that imported already."""
-
-
 def load_plugin(option: str, reference: str | Plugin) -> Plugin:
     """`reference` is module:function, from the working directory, or file.py:function."""
     if isinstance(reference, Plugin):
@@ -39,15 +34,14 @@ def load_plugin(option: str, reference: str | Plugin) -> Plugin:
         raise InputError(f"{option} takes module:function, and got {reference!r}.")
     is_file = location.endswith(".py")
     folder = Path(location).resolve().parent if is_file else Path.cwd()
-    before = set(sys.modules)
+    # As in a new process: a notebook may hold some of these modules already, or in an older state.
+    set_aside = {name: sys.modules.pop(name) for name in list(sys.modules) if _is_in(folder, name)}
     sys.path.insert(0, str(folder))
     try:
         own_name = f"_own{option.replace('-', '_')}"
         module = _import_file(Path(location), own_name) if is_file else import_module(location)
         function = getattr(module, function_name)
-        imported = _BROUGHT_IN[folder, location]
-        imported |= {name for name in sys.modules.keys() - before if _is_in(folder, name)}
-        beside = [sys.modules[name] for name in sorted(imported & sys.modules.keys())]
+        beside = [sys.modules[name] for name in sorted(sys.modules) if _is_in(folder, name)]
         modules = tuple(dict.fromkeys([module, *beside]))
         code = [
             ast.unparse(ast.parse(Path(inspect.getfile(each)).read_bytes())) for each in modules
@@ -56,6 +50,7 @@ def load_plugin(option: str, reference: str | Plugin) -> Plugin:
         raise InputError(f"{option} {reference} cannot be loaded: {error!r}.") from error
     finally:
         sys.path.remove(str(folder))
+        sys.modules.update(set_aside)
     return Plugin(modules, function, fingerprint([function_name, *code]), function_name)
 
 

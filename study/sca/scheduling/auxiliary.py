@@ -1,7 +1,7 @@
 """One space's auxiliary attacks: classical ones, ensembles, controls and the other bytes."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 
@@ -13,28 +13,20 @@ from study.sca.methods.method import Method
 from study.sca.methods.network import Network
 from study.sca.metrics.scores import selection_merit
 from study.sca.planning.experiment import Experiment
-from study.sca.planning.settings import Settings
+from study.sca.planning.plan import Plan
 from study.sca.rows import NO_MODEL, Kind, Row, RowKey, is_auxiliary
 from study.sca.scheduling.jobs import Job, Stage, training_seed
 from study.sca.verdict import SMALLEST_LEAD, possible_control
-
-LoadModel = Callable[[RowKey], StoredModel | None]
 
 
 class AuxiliarySchedule:
     """Takes rows one by one, and returns the auxiliary attacks that each makes ready."""
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        others: Sequence[Experiment],
-        settings: Settings,
-        load: LoadModel,
-    ) -> None:
-        self._experiment, self._settings, self._load = experiment, settings, load
-        others = [each for each in others if each.space is experiment.space]
+    def __init__(self, plan: Plan, experiment: Experiment) -> None:
+        self._experiment, self._settings, self._load = experiment, plan.settings, plan.run.model
+        others = [each for each in plan.others if each.space is experiment.space]
         self._experiments = {each.target.byte: each for each in (experiment, *others)}
-        self.trainings_to_come = len(others) + len(settings.sizes)
+        self.trainings_to_come = len(others) + len(plan.settings.sizes)
         """The closing costs about this many: one per other byte, and an ensemble per size."""
         self._rows: dict[RowKey, Row] = {}
         self._requested: set[RowKey] = set()
