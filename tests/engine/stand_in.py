@@ -69,7 +69,7 @@ def payload(meeting=None, company=0):
                     "card": card,
                     "share": bundle["GPU"],
                     "device": device.type,
-                    "code": sys.modules["study"].__file__,
+                    "shipped": [each for each in sys.path if "py_modules" in each],
                     "shared": not (block.flags.writeable or block.flags.owndata),
                 }
             )

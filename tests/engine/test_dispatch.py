@@ -24,7 +24,7 @@ HEAD = Node(2)
         ([HEAD, Node(32, 4, present=False)], Limits(), Reservation(1, 0.25), 1),
     ],
 )
-def test_requests_come_from_the_cluster(nodes, limits, first, workers):
+def test_reservations_come_from_the_cluster(nodes, limits, first, workers):
     sizing = Sizing.of(nodes, limits, 40 * GIB, 0)
     assert (sizing.tiers[0], sizing.workers) == (first, workers)
     assert len(sizing.tiers) <= 3
@@ -36,7 +36,7 @@ def test_a_share_of_a_card_holds_the_training_and_its_data():
     assert [sizing.reserve(gib * GIB).gpus for gib in (0, 2, 6, 100)] == [0.25, 0.5, 1, 1]
 
 
-def test_an_impossible_request_is_refused():
+def test_an_impossible_reservation_is_refused():
     with pytest.raises(InputError, match="no node can give that"):
         check_feasible([Node(4), Node(4)], Reservation(6))
 
@@ -60,7 +60,7 @@ def test_short_trainings_share_a_trial_and_a_death_costs_only_the_unfinished():
 
 
 @pytest.mark.parametrize(
-    ("fail", "requests"),
+    ("fail", "tiers"),
     [
         (lambda dispatch: dispatch.on_death("a", "killed"), [1, 1, 2, 4, 4][:MOST_DEATHS]),
         (lambda dispatch: dispatch.on_message("a", Crashed(0, "no memory", True)), [1, 2, 4]),

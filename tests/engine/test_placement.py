@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 import ray
@@ -47,7 +48,8 @@ def test_large_trainings_get_a_whole_card_and_hungry_ones_get_it_on_retry(connec
     work = Work([Job(0, memory=12 * GIB), Job(1, behaviour="hungry")])
     run(connected, work, payload())
     assert [work.rows[name]["share"] for name in (0, 1)] == [1, 1]
-    assert "runtime_resources" in work.rows[0]["code"], "the package was not shipped"
+    (shipped,) = set(work.rows[0]["shipped"])
+    assert Path(shipped, "study/sca/report/templates/page.html").exists()
 
 
 def test_small_trainings_share_every_card_including_those_of_a_node_that_joins(connected, tmp_path):
