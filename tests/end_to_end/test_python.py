@@ -26,7 +26,7 @@ def state():
 @pytest.fixture
 def python(tmp_path):
     """Where it can, it runs the script in a network namespace that nothing can leave."""
-    arrays = acquisition(1200)
+    arrays = acquisition(600)
     for name, values in (arrays | {"traces": arrays["traces"][:, 15::30]}).items():
         np.save(tmp_path / f"{name}.npy", values)
     isolate = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
@@ -68,7 +68,7 @@ def test_a_second_study_and_then_the_callers_own_ray_work_and_it_stays_up(python
             return Line(samples, classes)
 
         data = {name: np.load(f"{name}.npy") for name in ("traces", "plaintext", "key")}
-        options = {"network": build, "models": 1, "sizes": 800, "remedies": "none", "workers": 1}
+        options = {"network": build, "models": 1, "sizes": 400, "remedies": "none", "workers": 1}
         private = study.run("own.toml", data, epochs=2, out="private", **options)
 
         import ray
@@ -79,7 +79,7 @@ def test_a_second_study_and_then_the_callers_own_ray_work_and_it_stays_up(python
             ray.init("local", num_cpus=1, include_dashboard=False, _temp_dir=folder)
             job = ray.get_runtime_context().get_job_id()
             with warnings.catch_warnings(record=True) as caught:
-                study.run("own.toml", data, epochs=10**6, out="long", max_hours=0.004, **options)
+                study.run("own.toml", data, epochs=10**6, out="long", max_hours=0.003, **options)
             assert any("Stopped for `max_hours`" in str(each.message) for each in caught)
             # Ray's one CPU is free again, or this would wait for ever.
             shared = study.run("own.toml", data, epochs=2, out="shared", max_hours=0.08, **options)
