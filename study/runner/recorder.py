@@ -14,26 +14,23 @@ _TABLE_SECONDS = 30.0
 
 
 class Recorder:
-    """If the run has lost its TensorBoard events, it writes them again from the curves."""
-
     def __init__(self, study: AnyStudy, queue: Queue, observer: Observer) -> None:
-        self.study, self.queue, self.observer, self.writer = (
-            study,
-            queue,
-            observer,
-            study.open_writer(),
-        )
+        self.study, self.queue, self.observer = study, queue, observer
+        self.writer = study.open_writer()
         rows, has_events = self.writer.rows, study.run.has_events()
         self._board = study.board(study.run.tensorboard_path, rows.values() if has_events else ())
-        for key, row in () if has_events else rows.items():
-            if row["journal"] == TRIALS and (lists := study.run.curves(key).get("epochs")):
-                epochs = zip(*lists.values(), strict=True)
-                self._board.add_epochs(
-                    key, [dict(zip(lists, each, strict=True)) for each in epochs]
-                )
-            self._board.add_row(row)
         self._progress = Progress(study, queue, rows.values())
         self._tables_written_at = -_TABLE_SECONDS
+        if not has_events:
+            self._restore_board()
+
+    def _restore_board(self) -> None:
+        """Writes lost TensorBoard events again, from the rows and their curves."""
+        for key, row in self.writer.rows.items():
+            if row["journal"] == TRIALS and (lists := self.study.run.curves(key).get("epochs")):
+                epochs = zip(*lists.values(), strict=True)
+                self._board.add_epochs(key, (dict(zip(lists, e, strict=True)) for e in epochs))
+            self._board.add_row(row)
 
     @contextmanager
     def keeping_tables(self) -> Iterator[None]:

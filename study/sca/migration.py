@@ -44,7 +44,7 @@ MIGRATIONS = {1: Migration(_manifest_to_2, _files_to_2)}
 
 
 def upgraded_description(description: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Of a saved model. Its file is never rewritten, so this is done on every reading."""
+    """A saved model's description. Its file is never rewritten, so each reading upgrades it."""
     if "preprocessing" in description:
         return description
     return {**description, "preprocessing": _steps(description)}
@@ -63,8 +63,7 @@ def _steps(format_1: Mapping[str, Any]) -> list[dict[str, Any]]:
 def _simulator(manifest: Manifest) -> dict[str, Any]:
     """Format 1 had one setting per device. The figures are written out, since defaults may move."""
     space = next(iter(manifest["spaces"].values()))
-    device, noise = (
-        ("hardware", 12.0) if "hardware" in manifest["data"]["name"] else ("masked", 0.3)
-    )
+    is_hardware = "hardware" in manifest["data"]["name"]
+    device, noise = ("hardware", 12.0) if is_hardware else ("masked", 0.3)
     seed = manifest["settings"]["seed"]
     return {"device": device, "byte": space["byte"], "noise": noise, "samples": 16, "seed": seed}
