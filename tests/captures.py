@@ -3,7 +3,6 @@
 import numpy as np
 
 from study.sca.aes import SBOX
-from study.traces.arrays import LoadedArray
 from study.traces.source import TraceGroup
 
 TRACES, PROFILING, BYTE = 4000, 3000, 2
@@ -70,5 +69,4 @@ def capture(kind, seed=0, leak=0.0, text=True):
 
 
 def group_of(traces, fields):
-    blocks = LoadedArray(traces.shape, traces.dtype, lambda: traces).blocks
-    return TraceGroup(*traces.shape, traces.dtype, fields, blocks)
+    return TraceGroup.in_memory(traces, fields)

@@ -14,6 +14,7 @@ from study.errors import InputError
 from study.records.rows import Status
 from study.sca.aes import BLOCK
 from study.sca.custom_target import CustomTarget
+from study.sca.intake.inputs import is_recorded
 from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, AesTarget, Fields, Leakage, Target
 from study.sca.metrics.evaluation import output_status
 from study.sca.metrics.lead import key_lead
@@ -116,7 +117,7 @@ def guess_byte(
 def _target(model: SavedModel, fields: Fields, function: LabelFunction) -> Target:
     """The labels that the model was trained on, if the new traces have the text for them."""
     leakage, byte, text = (model.description[key] for key in ("leakage", "byte", "text"))
-    if (name := text[0]) not in fields or not fields[name].any():
+    if not is_recorded(fields, name := text[0]):
         raise InputError(f"the attack needs their {name}. Name its array with --field {name}=NAME.")
     if leakage == CUSTOM_LEAKAGE:
         if not function:

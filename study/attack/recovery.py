@@ -16,6 +16,7 @@ from study.errors import InputError, reading
 from study.records.rows import StoredModel
 from study.sca.aes import BLOCK, Bytes, encrypt
 from study.sca.intake.cleaning import cleaned
+from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.loading import open_data
 from study.sca.intake.notes import Topic
 from study.sca.leakage import secret_of
@@ -121,10 +122,11 @@ def _min_rate(verdict: Verdict, row: Row, model: StoredModel) -> float:
 
 
 def _stored_pairs(traces: TraceGroup) -> Pairs | None:
-    texts = [traces.fields.get(name) for name in ("plaintext", "ciphertext")]
-    usable = [each for each in texts if each is not None and each.shape[1] == BLOCK and each.any()]
+    fields = traces.fields
+    if not all(is_recorded(fields, name) and fields[name].shape[1] == BLOCK for name in TEXTS):
+        return None
     rows = np.unique(np.linspace(0, traces.count - 1, _PAIRS).astype(int))
-    return (usable[0][rows], usable[1][rows]) if len(usable) == len(texts) else None
+    return fields["plaintext"][rows], fields["ciphertext"][rows]
 
 
 def _assemble(recovery: Recovery, pairs: Pairs | None) -> Recovery:

@@ -1,11 +1,12 @@
 """Packs jobs into trials, follows each to its end, and retries what was lost."""
 
+import time
 from collections import deque
 from dataclasses import dataclass
 from itertools import count
 from typing import Generic
 
-from study.engine.contract import J, Work
+from study.engine.contract import Ending, Halt, J, Work
 from study.engine.messages import Crashed, Epochs, Finished, Message, Unusable
 from study.engine.resources import Limits, Reservation, Sizing
 from study.errors import InputError
@@ -49,6 +50,11 @@ class Dispatcher(Generic[J]):
             batch.append(attempt)
         self._trials[trial] = {each.id: each for each in batch}
         return {each.id: each.job for each in batch}, first.reserved
+
+    def halt_if_late(self) -> None:
+        deadline = self._limits.deadline
+        if deadline is not None and time.monotonic() > deadline and not self._work.queue.finished:
+            raise Halt(Ending.OUT_OF_TIME)
 
     def on_message(self, trial: str, message: Message) -> None:
         if isinstance(message, Unusable):

@@ -51,7 +51,7 @@ def run_work(
     # An autoscaler adds nodes only for what it sees waiting.
     waiting = max(sizing.workers, 2 if all(node.present for node in nodes) else _AUTOSCALER_DEMAND)
     os.environ["TUNE_MAX_PENDING_TRIALS_PG"] = str(waiting)
-    driver = _Driver(work, Dispatcher(work, sizing, limits), measure, limits.deadline)
+    driver = _Driver(work, Dispatcher(work, sizing, limits), measure)
     trainable = partial(run_batch, shipped=[ship(payload)], probe=probe)
     release_memory()
     scheduler = _Scheduler()  # type: ignore[no-untyped-call]
@@ -94,15 +94,10 @@ class _Driver(TrialProgressCallback, Generic[J]):
     """Stands in for Tune's own progress callback, which prints even with verbose=0."""
 
     def __init__(
-        self,
-        work: Work[J],
-        dispatcher: Dispatcher[J],
-        measure: Callable[[], Sizing | None],
-        deadline: float | None,
+        self, work: Work[J], dispatcher: Dispatcher[J], measure: Callable[[], Sizing | None]
     ) -> None:
         super().__init__()
-        self.work, self.dispatcher = work, dispatcher
-        self._measure, self._deadline = measure, deadline
+        self.work, self.dispatcher, self._measure = work, dispatcher, measure
         self._measured_at = time.monotonic()
         self._interrupted = self._stranded = False
 
@@ -136,8 +131,7 @@ class _Driver(TrialProgressCallback, Generic[J]):
         now = time.monotonic()
         if self._interrupted:
             raise Halt(Ending.INTERRUPTED)
-        if self._deadline is not None and now > self._deadline and not self.work.queue.finished:
-            raise Halt(Ending.OUT_OF_TIME)
+        self.dispatcher.halt_if_late()
         with halting():
             if now - self._measured_at > _RESIZE_SECONDS:
                 self._resize()

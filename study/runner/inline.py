@@ -1,7 +1,5 @@
 """Works a study off in this process, one job at a time, without Ray."""
 
-import time
-
 from study.engine.contract import Ending, Halt, J, Payload, Work, halting, until_halted
 from study.engine.dispatch import Dispatcher
 from study.engine.messages import Message, attempt
@@ -19,8 +17,7 @@ def run_inline(work: Work[J], payload: Payload[J], limits: Limits) -> Ending:
         with halting():
             dispatcher.on_message("inline", message)
             work.on_tick(1)
-        if limits.deadline and time.monotonic() > limits.deadline and not work.queue.finished:
-            raise Halt(Ending.OUT_OF_TIME)
+        dispatcher.halt_if_late()
 
     def work_off() -> None:
         work.on_tick(1)

@@ -10,7 +10,7 @@ def test_it_says_so_once_and_keeps_asking_for_gpus(monkeypatch, capsys):
     monkeypatch.setattr(tuner, "_RESIZE_SECONDS", -1)
     work, sizing = Work([Job(0)]), Sizing.of([Node(4, 1)], Limits(), None, 0)
     dispatcher, measured = Dispatcher(work, sizing, Limits()), iter([None, None, sizing, None])
-    driver = tuner._Driver(work, dispatcher, lambda: next(measured), None)
+    driver = tuner._Driver(work, dispatcher, lambda: next(measured))
     notices = []
     for step in range(4):
         driver.on_step_end(step, [])
