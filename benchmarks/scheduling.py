@@ -21,8 +21,8 @@ from study.runner.recorder import Recorder
 from study.sca.planning.request import SideChannelRequest
 from study.sca.scheduling.queue import JobQueue
 from study.sca.study import SideChannelStudy
-from study.training.devices import default_device
 from study.training.examples import BlockArray
+from study.training.host import Host
 
 
 def schedule(out: Path, models: int, scratch: Path) -> float:
@@ -39,11 +39,11 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     # One real result, which every training then returns.
     epochs: list = []
     first = JobQueue(plan.experiments, plan.settings, []).take(1)
-    real = payload.make_executor(arrays)(first, default_device(), epochs.append)[-1]
+    real = payload.make_executor(arrays)(first, Host(on_epoch=epochs.append))[-1]
     result = Result(real.row, real.curves)
 
-    def trivial(training, device, on_epoch):
-        on_epoch(epochs[0])
+    def trivial(training, host):
+        host.on_epoch(epochs[0])
         return [result]
 
     queue = JobQueue(plan.experiments, plan.settings, [])

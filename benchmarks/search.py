@@ -26,6 +26,7 @@ from study.sca.rows import Row
 from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.queue import JobQueue
 from study.training.examples import BlockArray
+from study.training.host import Host
 
 MASKED = SideChannelRequest(("examples/small_cnn_id.toml",), sizes=(12_000,))
 FPGA = SideChannelRequest(
@@ -59,7 +60,7 @@ def both_searches(request: SideChannelRequest) -> tuple[list[Row], list[Row]]:
         while training := queue.take(1):
             # Both start with the same ten models.
             if (identity := repr(training.columns)) not in trained:
-                result = executor(training, torch.device("cpu"), lambda _: None)[-1]
+                result = executor(training, Host())[-1]
                 trained[identity] = {**training.columns, **context, **result.row}
             rows.append(trained[identity])
             queue.record(rows[-1])

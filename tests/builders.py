@@ -1,21 +1,28 @@
 """Small data sets, configurations and rows for tests."""
 
+import json
 import math
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from study.robustness import trial
+from study.robustness.design import Design
+from study.robustness.terms import Norm
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.method import Host
 from study.sca.methods.network import Network
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.networks.configuration import Configuration
 from study.sca.simulator import Device, Simulator
+from study.training.devices import reproducible
 from study.training.examples import BlockArray
+from study.training.host import Host
 from study.training.regularizers import Regularizer
 from study.training.training import Training
+from study.training.turns import on_stream
 
 MLP = {
     "network": "mlp",
@@ -28,6 +35,16 @@ MLP = {
     "learning_rate": 5e-3,
     "batch_size": 100,
     "epochs": 2,
+}
+
+CONVOLUTION = {
+    "network": "cnn",
+    "conv_layers": 1,
+    "filters": 4,
+    "kernel_1": 5,
+    "pool_type_1": "max",
+    "pool_size_1": 2,
+    "pool_stride_1": 2,
 }
 
 PAPER_SPACES = ["cnn_hd", "cnn_hw", "cnn_id", "mlp_hd", "mlp_hw", "mlp_id"]
@@ -68,7 +85,9 @@ def dataset(leakage=Leakage.HD, profiling=2000, noise=2.0, samples=16, sets=None
 
 def train(data, configuration, size, seed, prune_below=-math.inf, **host):
     """The result of the network's last epoch."""
-    return Network(configuration, seed, prune_below).run(data, size, Host(**host))[-1]
+    host = Host(**host)
+    with reproducible(), on_stream(host.device):
+        return Network(configuration, seed, prune_below).run(data, size, host)[-1]
 
 
 def fit(configuration, examples, count, seed=0):
@@ -77,6 +96,28 @@ def fit(configuration, examples, count, seed=0):
     training = Training(build, examples, count, configuration.recipe, seed)
     list(training.epochs())
     return training
+
+
+def images_and_design(network="cnn", **changes):
+    """For a robustness training of a second or so."""
+    rng = np.random.default_rng(0)
+    labels = rng.integers(4, size=220)
+    pixels = rng.integers(120, size=(220, 1, 12, 12), dtype=np.uint8)
+    pixels[np.arange(220), 0, 1 + 3 * labels] += 120
+    parts = BlockArray([pixels[:200]]), labels[:200], BlockArray([pixels[200:]]), labels[200:]
+    design = Design(network, 3, 16, 0.01, 11, 200, 20, Norm.L2, (1.0, 3.0))
+    return trial.Dataset(*parts, classes=4), replace(design, **changes)
+
+
+def comparable(results):
+    """All of a job's results but the time, in a form for `==`."""
+    return [
+        (
+            json.dumps([{**each.row, "seconds": 0}, each.curves, each.description], sort_keys=True),
+            {name: values.tobytes() for name, values in each.weights.items()},
+        )
+        for each in results
+    ]
 
 
 def log_softmax(logits):

@@ -29,6 +29,8 @@ from tests.scripts import (
 )
 
 KINDS = ("worker", "node", "driver", "journal", "worker")
+SNAPSHOTS = ("--snapshot-minutes", 0)
+"""After every epoch."""
 
 
 def torment(folder, unbroken, faults, options=(), seed=0):
@@ -38,7 +40,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
     rng.shuffle(kinds)
     with loopback_cluster() as cluster, (folder / "driver.log").open("w") as log:
         node = cluster.add_node(cpus=2)
-        study = small_study(folder, out, "--address", cluster.address, *options)
+        study = small_study(folder, out, "--address", cluster.address, *SNAPSHOTS, *options)
         driver = start(study, env=cluster.environment, stdout=log)
         saved, evicted = [], set()
         try:
@@ -47,6 +49,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
                 if rng.random() < 0.75 or not saved:
                     pause(driver, out, seconds=180, rows=len(saved) + 1)
                     time.sleep(rng.uniform(0, 0.3))
+                    wait_until(lambda: snapshots(out))
                 else:
                     pause(driver, out, seconds=rng.uniform(0, 6), rows=len(saved) + 3)
                 assert driver.poll() is None, f"the study ended early: {Path(log.name).read_text()}"
@@ -60,6 +63,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
                 else:
                     driver.kill()
                     driver.wait()
+                done["with a snapshot"] += bool(snapshots(out))
                 assert journal_lines(out)[: len(saved)] == saved, "a finished row was lost"
                 if kind == "journal":
                     # As if the power had failed while the last line was being written.
@@ -79,6 +83,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
     assert lines[: len(saved)] == saved, "a finished row was lost"
     counts = Counter(RowKey.of(json.loads(line)) for line in lines)
     assert {key for key, count in counts.items() if count > 1} <= evicted, "a row was doubled"
+    assert not (out / "snapshots").exists()
     assert_same_rows(unbroken, out)
     return done
 
@@ -90,11 +95,13 @@ def pause(driver, out, seconds, rows):
         time.sleep(0.02)
 
 
+def snapshots(out):
+    return list(out.glob("snapshots/*/*.safetensors"))
+
+
 def workers(cluster):
     return [
-        pid
-        for pid, line in descendants(cluster.pid).items()
-        if line.startswith("ray::ImplicitFunc")
+        pid for pid, line in descendants(cluster.pid).items() if line.startswith("ray::StudyWorker")
     ]
 
 

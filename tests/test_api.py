@@ -154,7 +154,7 @@ def test_a_crash_or_a_stop_is_never_silent():
     with pytest.warns(UserWarning, match="(?s)2 trainings crashed.*ZeroDivisionError"):
         run = small(space="own.toml", network=lambda samples, classes: Fragile(samples, classes))
     assert "2 trainings crashed" in repr(run)
-    with pytest.warns(UserWarning, match="Stopped for `max_hours`, with 1 result saved"):
+    with pytest.warns(UserWarning, match="Stopped for `max_hours`, with 0 results saved"):
         small(max_hours=0, out="stopped")
 
 

@@ -64,7 +64,7 @@ def run(
         return None
     if outcome.ending is Ending.INTERRUPTED:
         raise KeyboardInterrupt(in_python(outcome.message))
-    if trouble := outcome.message or "\n".join(outcome.crashes):
+    if trouble := "\n".join(filter(None, [outcome.message, *outcome.crashes])):
         warnings.warn(in_python(trouble), stacklevel=2)
     return results.open(request.folder)
 

@@ -30,6 +30,9 @@ class TerminalObserver(Observer):
     def training(self) -> AbstractContextManager[object]:
         return self._live if self._console.is_terminal else nullcontext()
 
+    def on_notice(self, text: str) -> None:
+        self._console.print(Text(text, style="yellow"))
+
     def on_row(self, progress: Progress, row: BaseRow) -> None:
         if not self._console.is_terminal:
             place = _count(progress) if row["journal"] == TRIALS else "auxiliary"

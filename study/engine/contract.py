@@ -1,23 +1,28 @@
 """What the engine needs from a study, and how its work ends. Nothing here needs Ray."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any, Generic, Protocol, TypeVar
 
-import torch
 from numpy.typing import NDArray
 
 from study.engine.signals import handling_signals
 from study.records.rows import EpochMetrics, Result
 from study.training.examples import BlockArray
+from study.training.host import Host
+from study.training.precision import Precision
+from study.training.snapshots import Snapshot
 
 
 class Ending(Enum):
     FINISHED = auto()
     INTERRUPTED = auto()
     OUT_OF_TIME = auto()
+    FAILING = auto()
+    """Its first trainings all failed in the same way."""
 
 
 class Job(Protocol):
@@ -34,12 +39,16 @@ class Job(Protocol):
     def memory(self) -> int:
         """Bytes on the device, without the data."""
 
+    @property
+    def is_for_cpu(self) -> bool:
+        """Whether it has no use for a GPU."""
+
     def share_done(self, latest: EpochMetrics) -> float: ...
 
 
 J = TypeVar("J", bound=Job)
 J_co = TypeVar("J_co", bound=Job, covariant=True)
-Executor = Callable[[J, torch.device, Callable[[EpochMetrics], None]], Sequence[Result]]
+Executor = Callable[[J, Host], Sequence[Result]]
 """Carries a job out. The job's own row comes last, after any that derive from it."""
 
 
@@ -54,6 +63,8 @@ class Payload(Generic[J]):
     """Called once per worker."""
     modules: Sequence[Any] = ()
     """The user's own modules, which workers may be unable to import."""
+    precision: Precision = Precision.FLOAT32
+    snapshot_seconds: float = math.inf
 
 
 class Jobs(Protocol[J_co]):
@@ -80,6 +91,17 @@ class Work(Protocol[J]):
 
     def on_failure(self, job: J, error: str) -> None:
         """Called once retries are used up."""
+
+    def has_failed_before(self, job: J) -> bool:
+        """In an earlier command."""
+
+    def on_snapshot(self, job: J, snapshot: Snapshot) -> None: ...
+
+    def snapshot(self, job: J) -> Snapshot | None:
+        """The latest, from this command or an earlier one."""
+
+    def on_notice(self, text: str) -> None:
+        """Something about the hardware that the user should know at once."""
 
     def on_tick(self, workers: int) -> None:
         """Called every few seconds at least."""

@@ -1,103 +1,204 @@
-"""Packs jobs into trials, follows each to its end, and retries what was lost."""
+"""Hands jobs to workers, follows each to its end, and retries what was lost."""
 
 import time
-from collections import deque
-from dataclasses import dataclass
+from collections.abc import Iterator
 from itertools import count
 from typing import Generic
 
+from study.engine import faults
 from study.engine.contract import Ending, Halt, J, Work
-from study.engine.messages import Crashed, Epochs, Finished, Message, Unusable
-from study.engine.resources import Limits, Reservation, Sizing
+from study.engine.faults import MOST_DEATHS, FailedStarts, FirstTrainings
+from study.engine.messages import (
+    Assignment,
+    Broken,
+    Crashed,
+    Epochs,
+    Finished,
+    Message,
+    Ready,
+    Saved,
+    Unusable,
+)
+from study.engine.placement import Attempt, Placement, WorkerState
+from study.engine.resources import Reservation, Sizing
 from study.errors import InputError
-
-MOST_DEATHS = 5
-"""A job whose worker dies this often is recorded as failed."""
-
-_BATCH_COST = 1.0
-"""Jobs share a trial up to this nominal cost, so that Tune's overhead stays small."""
-
-
-@dataclass
-class _Attempt(Generic[J]):
-    id: int
-    job: J
-    reserved: Reservation
-    deaths: int = 0
-    extra_room: int = 0
 
 
 class Dispatcher(Generic[J]):
-    def __init__(self, work: Work[J], sizing: Sizing, limits: Limits) -> None:
-        self._work, self.sizing, self._limits = work, sizing, limits
-        self._queued: deque[_Attempt[J]] = deque()
-        self._trials: dict[str, dict[int, _Attempt[J]]] = {}
+    """Workers are known by name. `deadline` is on the monotonic clock."""
+
+    def __init__(self, work: Work[J], sizing: Sizing, deadline: float | None = None) -> None:
+        self._work, self._deadline = work, deadline
+        self._placement = Placement(sizing)
+        self._workers = self._placement.workers
+        self._queued: list[Attempt] = []
         self._ids = count()
+        self._first, self._failed_starts = FirstTrainings(), FailedStarts()
+        self._told: set[str] = set()
+        self._unusable: Unusable | None = None
+        self._has_had_card = self._is_stranded = False
+        self.tries_replay = True
+        """Until a card's test of replaying has ruined its worker."""
 
-    def open_trial(self, trial: str) -> tuple[dict[int, J], Reservation] | None:
-        """A new trial's jobs by id, and its reservation, or None if nothing can start now."""
-        if self._limits.workers and len(self._trials) >= self._limits.workers:
+    def add_worker(self, name: str) -> Reservation | None:
+        """What a new worker is to reserve, or None if none is needed."""
+        missing = self._placement.missing(self._queued, self._work.queue.waiting)
+        if not missing:
             return None
-        if (first := self._next()) is None:
-            return None
-        batch = [first]
-        fair_share = self._work.queue.waiting // self.sizing.workers
-        while len(batch) <= fair_share and (attempt := self._next()):
-            cost = sum(each.job.cost for each in (*batch, attempt))
-            if cost > _BATCH_COST or attempt.reserved != first.reserved:
-                self._queued.appendleft(attempt)
-                break
-            batch.append(attempt)
-        self._trials[trial] = {each.id: each for each in batch}
-        return {each.id: each.job for each in batch}, first.reserved
+        # Cards first, or the workers on spare cores could take theirs.
+        self._workers[name] = WorkerState(name, max(missing, key=lambda kind: kind.gpus))
+        return self._workers[name].reserved
 
-    def halt_if_late(self) -> None:
-        deadline = self._limits.deadline
-        if deadline is not None and time.monotonic() > deadline and not self._work.queue.finished:
+    def keeps_worker(self, name: str) -> bool:
+        """If not, it has no job, and is forgotten."""
+        if name in self._workers and not self._placement.is_needed(self._workers[name]):
+            del self._workers[name]
+        return name in self._workers
+
+    def assignments(self) -> Iterator[tuple[str, Assignment]]:
+        """The jobs that can start now, each with its worker."""
+        placement, passed = self._placement, 0
+        # A worker that a job waits for gets no later one, or a large job would wait for ever.
+        awaited: list[WorkerState] = []
+        is_blocked = False
+        while among := [worker for worker in self._open_workers() if worker not in awaited]:
+            if passed == len(self._queued) and (is_blocked or not self._fetch()):
+                return
+            attempt = self._queued[passed]
+            worker = placement.choose(attempt, among)
+            if worker and worker.has_room(attempt):
+                worker.jobs[attempt.id] = self._queued.pop(passed)
+                job, snapshot = attempt.job, self._work.snapshot(attempt.job)
+                # The last resort also does without the graph, which may have been the cause.
+                yield (
+                    worker.name,
+                    Assignment(attempt.id, job, snapshot, not attempt.wants_whole_card),
+                )
+                continue
+            passed += 1
+            if worker:
+                awaited.append(worker)
+            elif placement.kind_for(attempt) == placement.sizing.trainer:
+                is_blocked = True
+
+    def on_message(self, name: str, message: Message) -> None:
+        if not (worker := self._workers.get(name)):
+            return
+        match message:
+            case Ready(card):
+                worker.is_ready, worker.card, worker.since = True, card, time.monotonic()
+                self._has_had_card |= card is not None
+                self._failed_starts = FailedStarts()
+                for notice in faults.slow_paths(message):
+                    self._tell_once(notice)
+            case Unusable():
+                worker.is_left_out, self._unusable = True, message
+                self._check_cards()
+                self._tell_once(faults.left_out(message))
+            case Broken(error):
+                self.tries_replay &= worker.is_ready
+                self.on_death(name, error)
+            case Epochs(id_, epochs):
+                self._work.on_epochs(worker.jobs[id_].job, epochs)
+            case Saved(id_, snapshot):
+                worker.jobs[id_].deaths = 0
+                self._work.on_snapshot(worker.jobs[id_].job, snapshot)
+            case Finished() | Crashed():
+                worker.since = time.monotonic()
+                self._on_end(worker.jobs.pop(message.job), worker, message)
+
+    def on_death(self, name: str, error: str) -> None:
+        """The worker or its node is gone. Any of its jobs may be to blame."""
+        if not (worker := self._workers.pop(name, None)):
+            return
+        if "ModuleNotFoundError" in error:
+            raise InputError(f"A worker cannot start: {error}. Install that module on every node.")
+        if worker.is_starting and not any(each.is_ready for each in self._workers.values()):
+            self._failed_starts.on_death(worker.since, error)
+        for attempt in worker.jobs.values():
+            attempt.deaths += 1
+            # The kernel gives no reason when it kills for memory, so a second death is taken as
+            # that. More room also parts the one that kills its worker from its neighbours.
+            attempt.extra_room += attempt.deaths > 1
+            if attempt.deaths < MOST_DEATHS:
+                self._queued.append(attempt)
+            else:
+                self._fail(attempt, f"its worker died {MOST_DEATHS} times: {error}", "death")
+
+    def resize(self, sizing: Sizing) -> None:
+        """Takes the cluster as it is now."""
+        # Sized for no node, the trainings would run without a GPU once theirs is back.
+        if sizing.is_feasible:
+            self._placement.sizing = sizing
+        is_stranded = not sizing.is_feasible or self._check_cards()
+        if is_stranded and not self._is_stranded:
+            self._work.on_notice(faults.STRANDED)
+        self._is_stranded = is_stranded
+
+    def tick(self) -> None:
+        """Ends the work if it is done, late or hopeless."""
+        self._work.on_tick(self._at_a_time)
+        if self._work.queue.finished:
+            raise Halt(Ending.FINISHED)
+        if self._first.fail_alike:
+            raise Halt(Ending.FAILING)
+        if self._deadline is not None and time.monotonic() > self._deadline:
             raise Halt(Ending.OUT_OF_TIME)
 
-    def on_message(self, trial: str, message: Message) -> None:
-        if isinstance(message, Unusable):
-            raise InputError(message.error)
-        batch = self._trials[trial]
-        attempt = batch[message.job]
-        if not isinstance(message, Crashed) and message.epochs:
-            self._work.on_epochs(attempt.job, message.epochs)
-        if isinstance(message, Epochs):
-            return
-        del batch[message.job]
-        if not batch:
-            del self._trials[trial]
-        if isinstance(message, Finished):
-            self._work.on_results(attempt.job, message.results)
-        elif message.out_of_memory and attempt.reserved != self.sizing.tiers[-1]:
+    @property
+    def _at_a_time(self) -> int:
+        return self._placement.sizing.at_a_time(self._placement.left_out)
+
+    def _open_workers(self) -> list[WorkerState]:
+        placement, waiting = self._placement, self._work.queue.waiting
+        card, most = placement.sizing.card, placement.sizing.most_at_once
+        startable = waiting + len(self._queued)
+        if most:
+            startable = min(startable, most - len(placement.in_flight))
+        if startable <= 0:
+            return []
+        missing_cards = placement.missing(self._queued, waiting)[card] if card else 0
+        return placement.open_workers(startable, missing_cards)
+
+    def _fetch(self) -> bool:
+        if (job := self._work.queue.take(self._at_a_time)) is None:
+            return False
+        self._queued.append(attempt := Attempt(next(self._ids), job))
+        # Those that failed before come first, and must not keep the study from the others.
+        if not job.is_for_cpu and not self._work.has_failed_before(job):
+            self._first.on_start(attempt.id)
+        return True
+
+    def _on_end(self, attempt: Attempt, worker: WorkerState, end: Finished | Crashed) -> None:
+        if isinstance(end, Finished):
+            if end.epochs:
+                self._work.on_epochs(attempt.job, end.epochs)
+            self._work.on_results(attempt.job, end.results)
+            if not attempt.job.is_for_cpu:
+                self._first.on_success()
+        elif not end.out_of_memory:
+            self._fail(attempt, end.error, end.kind)
+        elif self._placement.has_more_room(attempt, worker):
             attempt.extra_room += 1
             self._queued.append(attempt)
         else:
-            self._work.on_failure(attempt.job, message.error)
+            # The largest start first, so their lack of memory says nothing about the rest.
+            self._work.on_failure(attempt.job, end.error)
 
-    def on_death(self, trial: str, error: str) -> None:
-        """The trial's worker or node is gone. Only the job that was running is to blame."""
-        if "ModuleNotFoundError" in error:
-            raise InputError(f"A worker cannot start: {error}. Install that module on every node.")
-        batch = deque(self._trials.pop(trial, {}).values())
-        if not batch:
-            return
-        running = batch[0]
-        running.deaths += 1
-        # The kernel gives no reason when it kills for memory, so a second death is taken as that.
-        running.extra_room += running.deaths > 1
-        if running.deaths == MOST_DEATHS:
-            batch.popleft()
-            self._work.on_failure(running.job, f"its worker died {MOST_DEATHS} times: {error}")
-        self._queued.extend(batch)
+    def _fail(self, attempt: Attempt, error: str, kind: str) -> None:
+        self._work.on_failure(attempt.job, error)
+        self._first.on_failure(attempt.id, kind)
 
-    def _next(self) -> _Attempt[J] | None:
-        if self._queued:
-            attempt = self._queued.popleft()
-        elif (job := self._work.queue.take(self.sizing.workers)) is not None:
-            attempt = _Attempt(next(self._ids), job, self.sizing.tiers[0])
-        else:
-            return None
-        attempt.reserved = self.sizing.reserve(attempt.job.memory, attempt.extra_room)
-        return attempt
+    def _check_cards(self) -> bool:
+        """Whether every card is left out. If none has ever worked, that ends the study."""
+        sizing = self._placement.sizing
+        if not sizing.card or not 0 < sizing.slots(sizing.card) <= self._placement.left_out:
+            return False
+        if self._unusable and not self._has_had_card:
+            raise faults.no_usable_card(self._unusable)
+        return True
+
+    def _tell_once(self, notice: str) -> None:
+        if notice not in self._told:
+            self._told.add(notice)
+            self._work.on_notice(notice)

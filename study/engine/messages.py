@@ -1,24 +1,51 @@
-"""What a worker tells the driver about a job. Each message carries the job's id."""
+"""What the driver and a worker tell each other. A message about a job carries the job's id."""
 
-import time
-import traceback
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
-import torch
-
-from study.engine.contract import Executor, J
 from study.records.rows import EpochMetrics, Result
-from study.training.devices import reproducible
+from study.training.proof import Card
+from study.training.snapshots import Snapshot
 
-_EPOCH_BATCH_SECONDS = 3.0
-_OUT_OF_MEMORY = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
-"""The CPU allocator, CUDA itself and cuBLAS raise a plain RuntimeError."""
+
+class Assignment(NamedTuple):
+    """From the driver. All the others are from a worker."""
+
+    id: int
+    job: Any
+    snapshot: Snapshot | None = None
+    may_replay: bool = True
+
+
+class Ready(NamedTuple):
+    card: Card | None = None
+    """Its `memory` is what the data leave for trainings."""
+    streamed_bytes: int = 0
+    """Of the data, what is not on the card."""
+
+
+class Unusable(NamedTuple):
+    """The worker's card cannot train."""
+
+    place: str
+    """Names the card to the user."""
+    error: str
+
+
+class Broken(NamedTuple):
+    """A CUDA error has ruined the worker's process. A new one may do better."""
+
+    error: str
 
 
 class Epochs(NamedTuple):
     job: int
     epochs: Sequence[EpochMetrics]
+
+
+class Saved(NamedTuple):
+    job: int
+    snapshot: Snapshot
 
 
 class Finished(NamedTuple):
@@ -30,42 +57,9 @@ class Finished(NamedTuple):
 class Crashed(NamedTuple):
     job: int
     error: str
-    out_of_memory: bool
+    out_of_memory: bool = False
+    kind: str = ""
+    """The error's type and place. Its text may differ from job to job, by a shape for instance."""
 
 
-class Unusable(NamedTuple):
-    """No job can run on this worker."""
-
-    error: str
-
-
-Message = Epochs | Finished | Crashed | Unusable
-
-
-def attempt(
-    executor: Executor[J], id_: int, job: J, device: torch.device, send: Callable[[Message], None]
-) -> None:
-    """Carries the job out, and sends its epochs and then how it ended."""
-    unsent: list[EpochMetrics] = []
-    last_sent = time.monotonic()
-
-    def on_epoch(metrics: EpochMetrics) -> None:
-        nonlocal unsent, last_sent
-        unsent.append(metrics)
-        if time.monotonic() - last_sent > _EPOCH_BATCH_SECONDS:
-            send(Epochs(id_, unsent))
-            unsent, last_sent = [], time.monotonic()
-
-    ending: Message
-    try:
-        with reproducible():
-            results = executor(job, device, on_epoch)
-        ending = Finished(id_, unsent, results)
-    except Exception as error:
-        out_of_memory = isinstance(error, MemoryError | torch.OutOfMemoryError) or any(
-            words in str(error) for words in _OUT_OF_MEMORY
-        )
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{place.filename.rpartition('/')[2]}:{place.lineno}"
-        ending = Crashed(id_, f"{type(error).__name__}: {error} ({where})", out_of_memory)
-    send(ending)
+Message = Ready | Unusable | Broken | Epochs | Saved | Finished | Crashed

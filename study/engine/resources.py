@@ -1,4 +1,4 @@
-"""How much of the cluster each training asks for."""
+"""How much of the cluster each worker asks for."""
 
 import math
 import time
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from study.errors import InputError
+from study.training.turns import MOST_THREADS
 
+TRAININGS_PER_CARD = 16
+_CORES_PER_CARD = 4
+"""One launches the trainings' steps, and the others rank their keys."""
+_AUTOSCALER_DEMAND = 32
+"""An autoscaler adds nodes only for the workers that it sees waiting."""
 _WIND_DOWN_SECONDS = 60.0
-_MOST_PER_GPU = 4
-_CUDA_CONTEXT_BYTES = 1 << 30
-"""What a process holds on a card before it trains anything, with room for workspaces."""
 
 
 @dataclass(frozen=True)
@@ -23,13 +26,14 @@ class Node:
 
 @dataclass(frozen=True)
 class Reservation:
-    """What one training asks Ray for."""
+    """What one worker asks Ray for, and how many trainings it runs at a time."""
 
     cpus: float
     gpus: float = 0
+    trainings: int = 1
 
     def slots(self, node: Node) -> int:
-        """How many such trainings fit on the node."""
+        """How many such workers fit on the node."""
         by_cpu = int(node.cpus / self.cpus + 1e-9) if self.cpus else math.inf
         by_gpu = int(node.gpus) * int(1 / self.gpus + 1e-9) if self.gpus else math.inf
         return int(min(by_cpu, by_gpu))
@@ -55,54 +59,75 @@ def deadline_after(hours: float | None) -> float | None:
 
 @dataclass(frozen=True)
 class Sizing:
-    """At most three tiers of reservation: Tune reuses a worker only for an identical one."""
+    """The kinds of worker that a cluster has room for."""
 
-    tiers: Sequence[Reservation]
-    """From small to large."""
-    workers: int
-    gpu_memory: int | None
-    data_bytes: int
+    nodes: Sequence[Node]
+    cores: Sequence[Reservation]
+    """Workers without a GPU, from small to large. A job that ran out of memory gets the next."""
+    card: Reservation | None = None
+    most_at_once: int | None = None
+    """Jobs, on all workers together."""
 
     @classmethod
-    def of(
-        cls, nodes: Sequence[Node], limits: Limits, gpu_memory: int | None, data_bytes: int
-    ) -> "Sizing":
-        """`gpu_memory` is that of the smallest card, if known."""
-        tiers = _tiers(nodes, limits, gpu_memory)
-        workers = max(sum(tiers[0].slots(node) for node in nodes if node.present), 1)
-        return cls(tiers, min(workers, limits.workers or workers), gpu_memory, data_bytes)
-
-    def reserve(self, memory: int, extra_room: int = 0) -> Reservation:
-        """The smallest tier that holds the training, or that many tiers above it."""
-        needed = memory + self.data_bytes + _CUDA_CONTEXT_BYTES
-        too_small = sum(0 < each.gpus * (self.gpu_memory or 0) < needed for each in self.tiers)
-        return self.tiers[min(too_small + extra_room, len(self.tiers) - 1)]
-
-
-def check_feasible(nodes: Sequence[Node], reserved: Reservation) -> None:
-    """Ray would wait for ever."""
-    if not any(reserved.slots(node) for node in nodes):
-        offers = sorted({f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in nodes})
-        raise InputError(
-            f"A training asks for {reserved.cpus:g} CPU and {reserved.gpus:g} GPU, and no node can "
-            f"give that: they have {'; '.join(offers)}. Add a node, or change "
-            "--cpus-per-training or --gpus-per-training."
-        )
-
-
-def _tiers(nodes: Sequence[Node], limits: Limits, gpu_memory: int | None) -> list[Reservation]:
-    cpus, gpus = limits.cpus_per_training, limits.gpus_per_training
-    gpu_nodes = [node for node in nodes if node.gpus]
-    if gpus == 0 or (gpus is None and not gpu_nodes):
+    def of(cls, nodes: Sequence[Node], limits: Limits) -> "Sizing":
+        first, share = limits.cpus_per_training or 1, limits.gpus_per_training
+        if share or (share is None and any(node.gpus for node in nodes)):
+            return cls(nodes, [Reservation(first)], _card(nodes, limits), limits.workers)
         # A training uses one thread. Reserving more CPUs keeps others off the node's memory.
-        first = cpus or 1
         whole = min((node.cpus for node in nodes if node.cpus >= first), default=first)
-        return [Reservation(each) for each in sorted({first, max(whole // 2, first), whole})]
-    # Ray fills one card before the next, so CPUs must not run out before every card has work.
-    cpus_per_gpu = min((node.cpus / node.gpus for node in gpu_nodes), default=1)
-    cpus = cpus or min(math.floor(cpus_per_gpu * 100) / 100, 1)
-    if gpus is not None:
-        return [Reservation(cpus, share) for share in sorted({gpus, 1})]
-    sharers = min(int(cpus_per_gpu / cpus), _MOST_PER_GPU) if gpu_memory and cpus else 1
-    shares = [1 / count for count in (_MOST_PER_GPU, 2, 1) if count <= max(sharers, 1)]
-    return [Reservation(cpus, share) for share in shares]
+        sizes = sorted({first, max(whole // 2, first), whole})
+        return cls(nodes, list(map(Reservation, sizes)), None, limits.workers)
+
+    @property
+    def trainer(self) -> Reservation:
+        """The worker that a training goes to."""
+        return self.card or self.cores[0]
+
+    @property
+    def is_feasible(self) -> bool:
+        return any(map(self.trainer.slots, self.nodes))
+
+    def slots(self, reserved: Reservation) -> int:
+        """How many such workers fit on the nodes that are up. Those with a card come first."""
+        nodes = [node for node in self.nodes if node.present]
+        if (card := self.card) and not reserved.gpus:
+            nodes = [Node(node.cpus - card.cpus * card.slots(node)) for node in nodes]
+        return sum(map(reserved.slots, nodes))
+
+    def most_workers(self, reserved: Reservation) -> int:
+        """How many to ask for, given enough work."""
+        may_grow = any(reserved.slots(node) for node in self.nodes if not node.present)
+        is_spare = self.card and not reserved.gpus
+        return self.slots(reserved) + (_AUTOSCALER_DEMAND if may_grow and not is_spare else 0)
+
+    def at_a_time(self, left_out: int = 0) -> int:
+        """How many trainings, without so many of the workers."""
+        count = max((self.slots(self.trainer) - left_out) * self.trainer.trainings, 1)
+        return min(count, self.most_at_once or count)
+
+    def check_feasible(self) -> None:
+        """Ray would wait for ever."""
+        if not self.is_feasible:
+            offers = sorted({f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in self.nodes})
+            raise InputError(
+                f"A worker asks for {self.trainer.cpus:g} CPU and {self.trainer.gpus:g} GPU, and no"
+                f" node can give that: they have {'; '.join(offers)}. Add a node, or change"
+                " --cpus-per-training or --gpus-per-training."
+            )
+
+
+def _card(nodes: Sequence[Node], limits: Limits) -> Reservation:
+    """A whole card, since Ray packs shares onto one card before it uses the next."""
+    share, gpus = limits.gpus_per_training, 1.0
+    trainings = min(int(1 / share + 1e-9), MOST_THREADS) if share else TRAININGS_PER_CARD
+    if limits.workers and limits.workers < trainings:
+        trainings, gpus = limits.workers, limits.workers * share if share else gpus
+    with_gpus = [node for node in nodes if node.gpus]
+    if cpus := limits.cpus_per_training:
+        per_card = min((node.cpus / node.gpus for node in with_gpus), default=cpus)
+        trainings = min(trainings, max(int(per_card / cpus + 1e-9), 1))
+        return Reservation(cpus * trainings, gpus, trainings)
+    # The cores must not run out before every card has a worker, and one stays spare.
+    per_card = min((max(node.cpus - 1, node.cpus / 2) / node.gpus for node in with_gpus), default=1)
+    cpus = min(int(per_card), _CORES_PER_CARD) or math.floor(per_card * 100) / 100
+    return Reservation(cpus, gpus, trainings)

@@ -28,7 +28,8 @@ _TUNE_SETTINGS = {
     "RAY_AIR_NEW_OUTPUT": "0",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_MAX_PENDING_TRIALS_PG": "auto",
+    # The dispatcher asks for no more workers than fit.
+    "TUNE_MAX_PENDING_TRIALS_PG": "100000",
     # The journal is the record, so Tune's own snapshots would only cost time.
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
 }
@@ -125,8 +126,11 @@ def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
     import ray
     import torch
 
-    # No more CPUs than are asked for, so that Tune hands a worker on instead of starting another.
-    cpus = limits.workers and math.ceil(limits.workers * (limits.cpus_per_training or 1))
+    # Ray would also count the cards that this build of torch does not see.
+    gpus, cpus = torch.cuda.device_count(), None
+    if limits.workers and (not gpus or limits.gpus_per_training == 0):
+        # Ray starts a process for each of its CPUs.
+        cpus = math.ceil(limits.workers * (limits.cpus_per_training or 1))
     # Ray counts all of the machine's cores, also those that Slurm has given to others.
     if usable_cores() != os.cpu_count():
         cpus = cpus or usable_cores()
@@ -135,8 +139,7 @@ def _start(scratch: Path, data_bytes: int, limits: Limits) -> None:
         ray.init(
             address="local",
             num_cpus=cpus,
-            # Ray would also count the cards that this build of torch cannot use.
-            num_gpus=torch.cuda.device_count(),
+            num_gpus=gpus,
             object_store_memory=store.nbytes,
             _plasma_directory=str(store.folder),
             # No training asks for memory. Left to count it, Ray refuses a store that would not

@@ -1,78 +1,122 @@
-"""The Tune trainable: runs a batch of jobs and reports each."""
+"""What a worker does, under Ray or in the driver's own process. Nothing here needs Ray."""
 
-import os
-import platform
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+import time
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Generic
 
-import ray
 import torch
-from ray import tune
 
-from study.engine.cluster import GpuProbe, unusable_gpu
-from study.engine.contract import Executor, Payload
-from study.engine.messages import Message, Unusable, attempt
-from study.errors import InputError
-from study.training.devices import dedicate_process, is_broken, release_memory
+from study.engine.contract import J, Payload
+from study.engine.messages import (
+    Assignment,
+    Broken,
+    Crashed,
+    Epochs,
+    Finished,
+    Message,
+    Ready,
+    Saved,
+    Unusable,
+)
+from study.records.rows import EpochMetrics
+from study.training.devices import CPU, is_broken, is_out_of_memory, release_memory
 from study.training.examples import BlockArray
+from study.training.host import Host
+from study.training.proof import Card, Proof
+from study.training.snapshots import Snapshots
 
-MESSAGE = "message"
-"""The key of a report that holds a `Message`."""
-
-
-@dataclass(frozen=True, repr=False)
-class Batch:
-    """Jobs by id, in the object store. Tune would flatten them, and copy their weights."""
-
-    stored: Any
-
-    def __deepcopy__(self, _: Any) -> "Batch":
-        return self
+_EPOCH_BATCH_SECONDS = 3.0
+_DATA_SHARE = 0.5
+"""Of a card's memory. The rest is for the trainings, and data beyond it are streamed."""
 
 
-def ship(payload: Payload[Any]) -> Any:
-    """Store the payload block by block: one large put would double the driver's memory."""
-    for module in payload.modules:
-        ray.cloudpickle.register_pickle_by_value(module)
-    try:
-        blocks = {name: [ray.put(each) for each in read()] for name, read in payload.arrays.items()}
-        return ray.put((blocks, payload.make_executor))
-    except (ray.exceptions.ObjectStoreFullError, ray.exceptions.OutOfDiskError) as error:
-        raise InputError(
-            f"The study's data take {payload.nbytes / 1e9:.2f} GB, and Ray's object store and"
-            f" temporary disk on {platform.node()} are full. Free that disk, or give `ray start` a"
-            " larger --object-store-memory."
-        ) from error
+class Worker(Generic[J]):
+    """Holds the data once, for all the jobs that it carries out, however many at a time."""
 
+    def __init__(self, payload: Payload[J], send: Callable[[Message], None]) -> None:
+        self._payload, self._send = payload, send
+        self._card: Card | None = None
 
-def run_batch(config: Mapping[str, Any], shipped: Sequence[Any], probe: GpuProbe) -> None:
-    dedicate_process()
-    device = torch.device("cuda" if ray.get_gpu_ids() else "cpu")
-    if device.type == "cuda":
+    @property
+    def device(self) -> torch.device:
+        return self._card.device if self._card else CPU
+
+    def start(self, proof: Proof | None = None, place: str = "", share: float = 1.0) -> None:
+        """Tells the driver whether it takes jobs. With a `proof`, it has that share of a card."""
         try:
-            probe()
-        except RuntimeError as error:
-            _send(Unusable(unusable_gpu(platform.node(), error)))
+            card = proof() if proof else None
+        except Exception as error:
+            self._send(Unusable(place, _first_line(error)))
             return
-    executor = _unpack(shipped[0])
-    for id_, job in ray.get(config["batch"].stored).items():
-        attempt(executor, id_, job, device, _send)
-        if is_broken(device):
-            # The driver takes the rest of the batch to a new worker.
-            os._exit(1)
-        release_memory()
+        if card and is_broken(card.device):
+            self._send(Broken(card.replay_fault))
+            return
+        arrays = {name: BlockArray(list(read())) for name, read in self._payload.arrays.items()}
+        self._execute, streamed = self._payload.make_executor(arrays), 0
+        if card:
+            memory = int(card.memory * share)
+            uploaded = _upload(list(arrays.values()), card.device, memory * _DATA_SHARE)
+            self._card = replace(card, memory=memory - uploaded)
+            streamed = sum(array.nbytes for array in arrays.values()) - uploaded
+        self._send(Ready(self._card, streamed))
+
+    def carry_out(self, assignment: Assignment) -> None:
+        """Sends the job's epochs and snapshots as it goes, and then how it ended."""
+        id_, unsent, last_sent = assignment.id, list[EpochMetrics](), time.monotonic()
+
+        def on_epoch(metrics: EpochMetrics) -> None:
+            nonlocal unsent, last_sent
+            unsent.append(metrics)
+            if time.monotonic() - last_sent > _EPOCH_BATCH_SECONDS:
+                self._send(Epochs(id_, unsent))
+                unsent, last_sent = [], time.monotonic()
+
+        card, payload = self._card, self._payload
+        replays = assignment.may_replay and card is not None and not card.replay_fault
+        ending: Message
+        try:
+            snapshots = Snapshots(
+                self.device,
+                assignment.snapshot,
+                lambda snapshot: self._send(Saved(id_, snapshot)),
+                payload.snapshot_seconds,
+            )
+            host = Host(self.device, replays, payload.precision, on_epoch, snapshots)
+            results = self._execute(assignment.job, host)
+            ending = Finished(id_, unsent, results)
+        except Exception as error:
+            ending = _crashed(id_, error)
+            # Then every training on the card raises, and nothing tells which one was to blame.
+            if is_broken(self.device):
+                ending = Broken(ending.error)
+        with suppress(RuntimeError):  # on a broken card
+            release_memory()
+        self._send(ending)
 
 
-@cache
-def _unpack(shipped: Any) -> Executor[Any]:
-    """Once per process, so that scalers and data on the GPU outlive a trial."""
-    blocks, make_executor = ray.get(shipped)
-    arrays = {name: BlockArray(ray.get(refs)) for name, refs in blocks.items()}
-    executor: Executor[Any] = make_executor(arrays)
-    return executor
+def _first_line(error: BaseException) -> str:
+    """CUDA's errors go on with advice on debugging."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def _send(message: Message) -> None:
-    tune.report({MESSAGE: message})
+def _upload(arrays: list[BlockArray], device: torch.device, room: float) -> int:
+    """As many as fit, in their order. Returns their bytes."""
+    uploaded = 0
+    for array in arrays:
+        if uploaded + array.nbytes <= room:
+            try:
+                array.upload(device)
+                uploaded += array.nbytes
+            except RuntimeError as error:
+                if not is_out_of_memory(error):
+                    raise
+    return uploaded
+
+
+def _crashed(id_: int, error: Exception) -> Crashed:
+    frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
+    where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
+    return Crashed(id_, f"{name}: {error} ({where})", is_out_of_memory(error), f"{name} {where}")

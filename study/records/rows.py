@@ -36,6 +36,7 @@ class BaseRow(TypedDict, total=False):
     seconds: float
     device: str
     precision: str
+    cuda_graph: bool
     release: str
 
 

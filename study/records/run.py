@@ -78,6 +78,10 @@ class Run(ABC, Generic[K, R]):
     def report_path(self) -> Path:
         return self.folder / "report"
 
+    @property
+    def snapshots_path(self) -> Path:
+        return self.folder / "snapshots"
+
     def journal_path(self, name: str = TRIALS) -> Path:
         return self.folder / self.journals[name]
 

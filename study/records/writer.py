@@ -71,7 +71,7 @@ def supersede(run: Run[Any, Any], own_folders: Iterable[str]) -> None:
     old = replace(run, folder=run.folder / SUPERSEDED)
     write_manifest(old, run.manifest())
     files = [*run.journals.values(), *(run.table_path(name).name for name in run.table_names)]
-    for name in (*files, "curves", "models", "tensorboard", "report", *own_folders):
+    for name in (*files, "curves", "models", "snapshots", "tensorboard", "report", *own_folders):
         if (run.folder / name).exists():
             (run.folder / name).rename(old.folder / name)
 

@@ -1,19 +1,19 @@
 """Batches of images, as the fit loop takes them."""
 
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from study.training.examples import Batch, BlockArray, Indices, batch_sizes
+from study.training.examples import BlockArray, Examples
 
 
-class ImageExamples:
+class ImageExamples(Examples):
     """With `crop`, a square of that side: random and flipped if `augmented`, else the middle."""
+
+    is_random = True
 
     def __init__(
         self,
@@ -23,16 +23,11 @@ class ImageExamples:
         crop: int | None,
         augmented: bool = False,
     ) -> None:
-        self.device = device
-        self._images = images.resident(device)
-        self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
+        super().__init__(images, labels, device)
         self._crop, self._augmented = crop, augmented
 
-    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
-        for chosen in (
-            torch.from_numpy(rows).to(self.device).split(batch_sizes(len(rows), batch_size))
-        ):
-            yield self._cropped(unit_range(self._images[chosen])), self._labels[chosen]
+    def prepare(self, values: Tensor) -> Tensor:
+        return self._cropped(unit_range(values))
 
     def _cropped(self, images: Tensor) -> Tensor:
         if self._crop is None:

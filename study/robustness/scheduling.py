@@ -1,6 +1,6 @@
 """The trainings that a robustness run lacks, and how a worker carries one out."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.utils.flop_counter import FlopCounterMode
 
 from study.engine.contract import Payload
-from study.records.rows import TRIALS, EpochMetrics, Result, Status
+from study.records.rows import TRIALS, Result, Status
 from study.robustness.design import Design
 from study.robustness.networks import build_network
 from study.robustness.planning.plan import Experiment, Plan
@@ -20,6 +20,7 @@ from study.robustness.trial import Dataset, train
 from study.runner.estimate import Outlook
 from study.seeds import stable_seed
 from study.training.examples import BlockArray
+from study.training.host import Host
 
 # Nominal seconds on one core, to order the work and to scale measured times.
 _PER_OPERATION = 1e-10
@@ -39,6 +40,7 @@ class WidthJob:
     fitting_cost: float
     attack_cost: float
     memory: int
+    is_for_cpu = False
 
     @property
     def cost(self) -> float:
@@ -105,13 +107,12 @@ def _execute(
     images: Mapping[str, BlockArray],
     labels: Mapping[str, NDArray[Any]],
     job: WidthJob,
-    device: torch.device,
-    on_progress: Callable[[EpochMetrics], None],
+    host: Host,
 ) -> list[Result]:
     trained, tested = f"{job.key.space}/train", f"{job.key.space}/test"
     classes = int(labels[trained].max()) + 1
     data = Dataset(images[trained], labels[trained], images[tested], labels[tested], classes)
-    return [train(data, job.design, job.key.width, job.seed, job.attacks, on_progress, device)]
+    return [train(data, job.design, job.key.width, job.seed, job.attacks, host)]
 
 
 def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> WidthJob:

@@ -3,8 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-import torch
-
 from study.engine.contract import Payload
 from study.records.rows import Result
 from study.robustness.board import RobustnessBoard
@@ -17,7 +15,8 @@ from study.robustness.report.build import Report, build_report
 from study.robustness.rows import Row, WidthKey
 from study.robustness.scheduling import WidthJob, WidthQueue, image_payload
 from study.runner.contract import PlanLines, Study
-from study.runner.estimate import Estimate, Outlook
+from study.runner.estimate import Estimate, Outlook, Timing
+from study.training.host import Host
 
 
 class RobustnessStudy(Study[WidthKey, Row]):
@@ -48,10 +47,16 @@ class RobustnessStudy(Study[WidthKey, Row]):
     def outcome(self, row: Row) -> str:
         return f"error {row['test_error']:.1%} clean, {mean_error(row):.1%} over the budgets"
 
-    def estimate(self, outlook: Outlook, device: torch.device) -> Estimate:
-        seconds = estimate_seconds(self.plan, self.queue().ready, device)
-        caveat = "It depends on how many images withstand each budget."
-        return Estimate(sum(seconds), caveat, longest=max(seconds, default=0.0))
+    def timing(self, outlook: Outlook) -> Timing:
+        trainings = self.queue().ready
+        shapes = {experiment.name: experiment.input_shape for experiment in self.plan.experiments}
+
+        def estimate(host: Host) -> Estimate:
+            seconds = estimate_seconds(shapes, trainings, host.device)
+            caveat = "It depends on how many images withstand each budget."
+            return Estimate(sum(seconds), caveat, longest=max(seconds, default=0.0))
+
+        return Timing(estimate, max((training.memory for training in trainings), default=0))
 
     def conclude(self, rows: Mapping[WidthKey, Row]) -> Report:
         return build_report([self.run.folder])

@@ -1,8 +1,7 @@
 """One training and the attacks on it, as a plain function of data, design, width and seed."""
 
 import math
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -12,17 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from study.records.rows import EpochMetrics, Result, Status, by_epoch
-from study.robustness.attacks.security import Step, security_curve
+from study.records.rows import EpochMetrics, Result, Status, by_epoch, picked
+from study.robustness.attacks.security import Position, Step, security_curve
 from study.robustness.attacks.threat import Ball
 from study.robustness.design import Design
 from study.robustness.examples import ImageExamples, resized, unit_range
 from study.robustness.networks import build_network
 from study.robustness.terms import AttackName, Indicator
-from study.training.devices import default_device, provenance
 from study.training.examples import BlockArray
+from study.training.host import Host
 from study.training.optimizers import Optimizer
+from study.training.snapshots import State
 from study.training.training import Performance, Recipe, Training, measure, predict
+from study.training.transfers import to_device, to_host, wait_for
 from study.training.weights import count_parameters, stored_weights
 
 _SHOWN_IMAGES = 12
@@ -41,57 +42,72 @@ class Dataset:
 
 
 def train(
-    data: Dataset,
-    design: Design,
-    width: int,
-    seed: int,
-    attacks: Sequence[AttackName] = tuple(AttackName),
-    on_progress: Callable[[EpochMetrics], None] = lambda _: None,
-    device: torch.device | None = None,
+    data: Dataset, design: Design, width: int, seed: int, attacks: Sequence[AttackName], host: Host
 ) -> Result:
-    """`on_progress` gets each `epoch`, and then each `budget`, counted from 0."""
-    started = time.perf_counter()
-    device = device or default_device()
+    """The host is told of each `epoch`, and then of each `budget`, counted from 0."""
+    device = host.device
     recipe = Recipe(Optimizer.ADAM, design.learning_rate, design.batch_size, design.epochs)
-    images = resized(unit_range(data.test_images.resident(device)), design.crop)
-    test = ImageExamples(BlockArray([images.cpu().numpy()]), data.test_labels, device, None)
+    train_rows, test_rows = np.arange(design.train_images), np.arange(design.test_images)
+    images = resized(unit_range(to_device(data.test_images.take(test_rows), device)), design.crop)
+    test = ImageExamples(BlockArray([to_host(images).numpy()]), data.test_labels, device, None)
     augmented, plain = (
         ImageExamples(data.train_images, data.train_labels, device, design.crop, each)
         for each in (True, False)
     )
-    train_rows, test_rows = np.arange(design.train_images), np.arange(design.test_images)
     build = partial(build_network, design.network, width, tuple(images.shape[1:]), data.classes)
-    training = Training(build, augmented, len(train_rows), recipe, seed)
-    network, epochs = training.network, list[EpochMetrics]()
-    with training.generator:
+    with Training(build, augmented, len(train_rows), recipe, seed, host) as training:
+        network, epochs, position = training.network, list[EpochMetrics](), Position()
+        if earlier := host.snapshots.take_earlier():
+            training.load_state_dict(earlier["training"])
+            epochs = earlier["epochs"]
+            if earlier["position"]["steps"]:
+                position = Position.from_state(earlier["position"], device)
+            for epoch in epochs:
+                host.on_epoch(epoch)
+
+        def state() -> State:
+            parts = {"training": training.state_dict(), "position": position.state_dict()}
+            return {"epochs": epochs, **parts}
+
         for running in training.epochs():
             tested = measure(network, test, test_rows, _EVALUATION_BATCH)
-            epochs.append({"epoch": len(epochs) + 1, **_errors(running, tested)})
-            on_progress(epochs[-1])
+            errors = _errors("train", running) | _errors("test", tested)
+            epochs.append({"epoch": len(epochs) + 1, **errors})
+            host.on_epoch(epochs[-1])
+            host.snapshots.offer(state)
         training.release()
         trained = measure(network, plain, train_rows, _EVALUATION_BATCH)
         status = _status(trained.loss, predict(network, test, test_rows, _EVALUATION_BATCH))
         row: dict[str, Any] = {"params": count_parameters(network), "status": status.value}
-        row |= _errors(trained, tested)
+        row |= _errors("train", trained) | picked(epochs[-1], "test_loss", "test_error")
         curves: dict[str, Any] = {"epochs": by_epoch(epochs)}
         if status is Status.OK:
             labels = torch.tensor(data.test_labels, device=device)
             balls = [Ball(design.norm, radius) for radius in design.budgets]
             network.requires_grad_(False)
-            steps: list[Step] = []
-            for step in security_curve(network, images, labels, balls, attacks, seed % 2**32):
+            # The attacks read values back at every step, which would hold the other trainings up.
+            network.register_forward_hook(lambda *_: wait_for(device))
+            curve = security_curve(
+                network,
+                images,
+                labels,
+                balls,
+                attacks,
+                seed % 2**32,
+                position=position,
+                on_batch=partial(host.snapshots.offer, state),
+            )
+            for budget, step in enumerate(curve):
                 errors = {str(name): float(m.float().mean()) for name, m in step.broken.items()}
-                on_progress({"budget": len(steps), **errors})
-                steps.append(step)
-            row |= _attack_columns(steps)
-            curves["samples"] = _samples(network, images, labels, steps[-1].examples)
-    row |= provenance(device, started)
+                host.on_epoch({"budget": budget, **errors})
+            row |= _attack_columns(position.steps)
+            curves["samples"] = _samples(network, images, labels, position.steps[-1].examples)
+    row |= training.columns | host.provenance()
     return Result(row, curves, stored_weights(network) if status is Status.OK else {})
 
 
-def _errors(trained: Performance, tested: Performance) -> dict[str, float]:
-    training = {"train_loss": trained.loss, "train_error": 1 - trained.accuracy}
-    return training | {"test_loss": tested.loss, "test_error": 1 - tested.accuracy}
+def _errors(prefix: str, performance: Performance) -> dict[str, float]:
+    return {f"{prefix}_loss": performance.loss, f"{prefix}_error": 1 - performance.accuracy}
 
 
 def _status(loss: float, log_probs: Tensor) -> Status:

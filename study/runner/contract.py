@@ -5,16 +5,19 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Generic, Protocol
 
-import torch
-
+from study import __version__
 from study.engine.contract import Jobs, Payload
+from study.records.continuation import unchanged
 from study.records.damage import Damage
+from study.records.fingerprints import fingerprint
 from study.records.migration import Manifest
 from study.records.rows import K, R, Result
 from study.records.run import Run
 from study.records.tensorboard import Board
 from study.records.writer import RunWriter
-from study.runner.estimate import Estimate, Outlook
+from study.runner.estimate import Outlook, Timing
+from study.runner.snapshots import SnapshotFolder
+from study.training.precision import Precision
 
 PlanLines = list[tuple[str, str]]
 """Lines of a plan: a name, and a text. One without a text is not shown."""
@@ -42,6 +45,23 @@ class Study(ABC, Generic[K, R]):
     def damage(self) -> Damage[K]:
         """What the run had lost before this command."""
         return Damage.of(self.run)
+
+    @cached_property
+    def snapshots(self) -> SnapshotFolder:
+        return SnapshotFolder(self.run.snapshots_path, lambda job: fingerprint(self.identity(job)))
+
+    @property
+    def precision(self) -> Precision:
+        return Precision(self.manifest.get("precision", Precision.FLOAT32))
+
+    def fix_precision(self, asked: Precision | None) -> None:
+        """It holds for the life of the run. One whose study.json names none is in float32."""
+        stored = self.previous.get("precision", Precision.FLOAT32) if self.previous else None
+        self.manifest["precision"] = unchanged("--precision", asked, stored, Precision.FLOAT32)
+
+    def identity(self, job: Any) -> list[Any]:
+        """What decides the job's result, beside all that is fixed for the life of the run."""
+        return [__version__, job.columns]
 
     def open_writer(self) -> RunWriter[K, R]:
         return RunWriter(self.run, self.manifest)
@@ -72,7 +92,7 @@ class Study(ABC, Generic[K, R]):
         """A few words on a training that ended well."""
 
     @abstractmethod
-    def estimate(self, outlook: Outlook, device: torch.device) -> Estimate: ...
+    def timing(self, outlook: Outlook) -> Timing: ...
 
     @abstractmethod
     def conclude(self, rows: Mapping[K, R]) -> object:

@@ -1,7 +1,11 @@
 """How much of a study is left, and the time that --dry-run foretells."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from statistics import harmonic_mean
+from typing import Any
 
+from study.training.host import Host
 from study.words import duration
 
 _STARTUP_SECONDS = 30.0
@@ -19,7 +23,18 @@ class Estimate:
     longest: float = 0.0
     """Of one training, which no number of workers shortens."""
 
-    def text(self, workers: int) -> str:
+    @classmethod
+    def mean(cls, estimates: Sequence["Estimate"]) -> "Estimate":
+        """Of unequal workers. Their rates add up, since a faster one takes more of the jobs.
+
+        >>> Estimate.mean([Estimate(100, ""), Estimate(300, "")]).work
+        150.0
+        """
+        names = ("work", "most_work", "longest")
+        times = {name: harmonic_mean([getattr(each, name) for each in estimates]) for name in names}
+        return cls(caveat=estimates[0].caveat, **times)
+
+    def text(self, workers: int, place: str = "this machine") -> str:
         """With so many trainings at a time.
 
         >>> Estimate(540, "At most {most}.", most_work=1140).text(2)
@@ -32,9 +47,21 @@ class Estimate:
             return duration(_STARTUP_SECONDS + max(work / workers, self.longest))
 
         return (
-            f"About {elapsed(self.work)} on this machine with {workers} at a time"
+            f"About {elapsed(self.work)} on {place} with {workers} at a time"
             f" ({duration(self.work)} of work). {self.caveat.format(most=elapsed(self.most_work))}"
         )
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A few steps of the study's own trainings, for a worker to time."""
+
+    estimate: Callable[[Host], Estimate]
+    memory: int
+    """Bytes on a card."""
+    nbytes: int = 0
+    """Of the data that `estimate` carries along."""
+    modules: Sequence[Any] = ()
 
 
 @dataclass(frozen=True)

@@ -4,42 +4,36 @@ from dataclasses import replace
 
 import torch
 
-from study.engine.resources import Limits, Node, Sizing, check_feasible
+from study.engine.resources import Limits, Node, Sizing
 from study.engine.startup import in_job, is_connected, usable_cores
 from study.runner.request import Request
-from study.training.devices import default_device, smallest_gpu_memory
+from study.words import counted
 
 
-def _node() -> Node:
-    return Node(usable_cores(), torch.cuda.device_count())
+def sizing(limits: Limits) -> Sizing:
+    return Sizing.of([Node(usable_cores(), torch.cuda.device_count())], limits)
 
 
 def fitted(limits: Limits) -> Limits:
     """Refuses a reservation that it cannot meet, and caps the workers at what fits."""
-    machine = _node()
-    reserved = Sizing.of([machine], limits, None, 0).tiers[0]
-    check_feasible([machine], reserved)
-    most = int(machine.cpus / reserved.cpus)
-    return replace(limits, workers=limits.workers and min(limits.workers, most))
+    (own := sizing(limits)).check_feasible()
+    return replace(limits, workers=limits.workers and own.at_a_time())
 
 
-def device(limits: Limits) -> torch.device:
-    return torch.device("cpu") if limits.gpus_per_training == 0 else default_device()
-
-
-def workers(limits: Limits) -> int:
-    gpu_memory = smallest_gpu_memory() if torch.cuda.is_available() else None
-    return Sizing.of([_node()], limits, gpu_memory, 0).workers
+def uses_gpu(limits: Limits) -> bool:
+    return sizing(limits).card is not None
 
 
 def describe(request: Request, limits: Limits) -> str:
     if request.inline:
-        used = "a GPU" if device(limits).type == "cuda" else "one CPU core"
-        return f"this process, without Ray, on {used}"
+        return f"this process, without Ray, on {'a GPU' if uses_gpu(limits) else 'one CPU core'}"
     if is_connected():
         return "the Ray that this process has started or joined"
     if request.address or in_job():
         return f"the Ray cluster {f'at {request.address}' if request.address else 'of this job'}"
-    machine = _node()
-    gpus = machine.gpus if limits.gpus_per_training != 0 else 0
-    return f"this machine, on loopback only: {machine.cpus:g} CPU cores, {gpus or 'no'} GPU"
+    gpus, own = "no GPU", sizing(limits)
+    if own.card:
+        gpus = (
+            f"{own.nodes[0].gpus:g} GPU with up to {counted(own.card.trainings, 'training')} each"
+        )
+    return f"this machine, on loopback only: {own.nodes[0].cpus:g} CPU cores, {gpus}"

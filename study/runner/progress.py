@@ -1,5 +1,6 @@
 """How far a study is, and who is told."""
 
+import warnings
 from collections.abc import Collection
 from contextlib import AbstractContextManager, nullcontext
 
@@ -58,7 +59,7 @@ class Progress:
 
 
 class Observer:
-    """Is told how a study goes. This one ignores everything."""
+    """Is told how a study goes. This one only passes notices on, as warnings."""
 
     def on_plan(self, lines: PlanLines) -> None:
         """Before anything is written."""
@@ -66,6 +67,10 @@ class Observer:
     def training(self) -> AbstractContextManager[object]:
         """Held while jobs run."""
         return nullcontext()
+
+    def on_notice(self, text: str) -> None:
+        """Of a card that is left out or slow, or of a cluster that has lost its nodes."""
+        warnings.warn(text, stacklevel=1)
 
     def on_row(self, progress: Progress, row: BaseRow) -> None:
         """Once a job's rows are on disk."""

@@ -9,6 +9,7 @@ from study.engine.contract import Job
 from study.records.rows import TRIALS, EpochMetrics, Result, Status
 from study.runner.contract import AnyStudy, Queue
 from study.runner.progress import Observer, Progress
+from study.training.snapshots import Snapshot
 
 _TABLE_SECONDS = 30.0
 
@@ -55,6 +56,7 @@ class Recorder:
         # Only now is it settled which weights are kept, and the queue reads them.
         for each in results:
             self.queue.record(each.row)
+        self.study.snapshots.remove(job)
         self._progress.record(job, row := self.writer.rows[job.key])
         self.observer.on_row(self._progress, row)
         if time.monotonic() - self._tables_written_at > _TABLE_SECONDS:
@@ -64,6 +66,18 @@ class Recorder:
     def on_failure(self, job: Job, error: str) -> None:
         row = {"status": Status.FAILED.value, "error": error, "release": __version__}
         self.on_results(job, [Result(row)])
+
+    def has_failed_before(self, job: Job) -> bool:
+        return job.key in self.writer.rows and self.writer.rows[job.key]["status"] == Status.FAILED
+
+    def on_snapshot(self, job: Job, snapshot: Snapshot) -> None:
+        self.study.snapshots.write(job, snapshot)
+
+    def snapshot(self, job: Job) -> Snapshot | None:
+        return self.study.snapshots.read(job)
+
+    def on_notice(self, text: str) -> None:
+        self.observer.on_notice(text)
 
     def on_tick(self, workers: int) -> None:
         self._progress.workers = workers

@@ -10,10 +10,12 @@ from typing import Any, ClassVar
 from study.errors import InputError
 from study.options import InMemory, Options, Panel, items
 from study.records.manifest import MANIFEST, run_folder
+from study.training.precision import Precision
 from study.words import listed
 
 _EITHER = Panel("Either study")
 HARDWARE = Panel("Hardware")
+SNAPSHOT_MINUTES = 3
 _RUNS = Path("runs")
 _SPACE_HELP = (
     "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
@@ -50,12 +52,21 @@ class Request(Options, ABC):
     seed: int | None = _EITHER.number("Default: 0.", 0)
     workers: int | None = HARDWARE.number("Trainings at a time. Default: as many as fit.", 1)
     gpus_per_training: float | None = HARDWARE.number(
-        "A share of one GPU, or 0 for CPUs only. Default: by memory.", 0, 1, float
+        "A share of one GPU, or 0 for CPUs only. Default: up to 16 share one, by memory.",
+        0,
+        1,
+        float,
     )
     cpus_per_training: float | None = HARDWARE.number(
         "To reserve. Default: 1.", 0.01, 10_000, float
     )
     max_hours: float | None = HARDWARE.number("Stop cleanly within this time.", 0, 10**6, float)
+    snapshot_minutes: float | None = HARDWARE.number(
+        f"Save each running training this often. Default: {SNAPSHOT_MINUTES}.", 0, 10**6, float
+    )
+    precision: Precision | None = HARDWARE.choice(
+        Precision, "Of a GPU's training steps, for the whole run. Default: float32."
+    )
     address: str | None = HARDWARE.option(
         _address, "HOST:PORT", "Join this Ray cluster (or auto) from one of its nodes."
     )

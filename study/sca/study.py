@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
-
-import torch
+from typing import Any, cast
 
 from study.engine.contract import Payload
 from study.records.files import to_json, write_atomically
 from study.records.rows import Result
 from study.records.writer import RunWriter, supersede
 from study.runner.contract import PlanLines, Study
-from study.runner.estimate import Estimate, Outlook
+from study.runner.estimate import Estimate, Outlook, Timing
 from study.sca.board import SideChannelBoard
 from study.sca.explanation import describe_attack
 from study.sca.intake.leak_maps import leak_map
@@ -26,7 +24,7 @@ from study.sca.metrics.scores import (
     selection_sets,
 )
 from study.sca.planning.description import describe_plan
-from study.sca.planning.estimate import seconds_per_cost
+from study.sca.planning.estimate import TimedModels
 from study.sca.planning.plan import make_plan
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Search
@@ -38,6 +36,7 @@ from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.queue import JobQueue
 from study.sca.verdict import Verdict, is_unchecked
+from study.training.host import Host
 
 
 class SideChannelStudy(Study[RowKey, Row]):
@@ -70,7 +69,9 @@ class SideChannelStudy(Study[RowKey, Row]):
         best_epochs = {key.derived(Kind.BEST_EPOCH) for key in rows if key == key.origin}
         lost = (key for key in best_epochs - rows.keys() if self.run.curves_path(key).exists())
         redo = {*self.damage.redo, *(key.origin for key in lost)}
-        return JobQueue(plan.experiments, plan.settings, rows.values(), guides, auxiliary, redo)
+        begun = [cast(Row, each) for each in self.snapshots.unfinished()] if guides else []
+        settings = plan.settings
+        return JobQueue(plan.experiments, settings, rows.values(), guides, auxiliary, redo, begun)
 
     def _settled(self, rows: Mapping[RowKey, Row]) -> dict[RowKey, Row]:
         """The rows of format 1 that lack `needs_control`, with it. Only the traces can tell."""
@@ -160,12 +161,22 @@ class SideChannelStudy(Study[RowKey, Row]):
         is_studied = any(row["byte"] == each.target.byte for each in self.plan.experiments)
         return not is_studied, selection_merit(row)
 
-    def estimate(self, outlook: Outlook, device: torch.device) -> Estimate:
-        scale, most = seconds_per_cost(self.plan, device), self.queue().largest_cost()
+    def timing(self, outlook: Outlook) -> Timing:
+        models, cost, most = TimedModels.of(self.plan), outlook.cost, self.queue().largest_cost()
+        may_replay = self._cuda_graphs or not any(e.custom_network for e in self.plan.experiments)
         caveat = "A rough estimate."
-        if most > NOTABLE_RATIO * outlook.cost:
+        if most > NOTABLE_RATIO * cost:
             caveat = "That is if few models are good. If all are, it takes about {most}."
-        return Estimate(outlook.cost * scale, caveat, most * scale)
+
+        def estimate(host: Host) -> Estimate:
+            scale = models.seconds_per_cost(replace(host, replays=host.replays and may_replay))
+            return Estimate(cost * scale, caveat, most * scale)
+
+        return Timing(estimate, models.memory, models.traces.nbytes, self.plan.modules)
+
+    def identity(self, job: Job) -> list[Any]:
+        """Which traces a control holds out, or which key it takes, can change with the sizes."""
+        return [*super().identity(job), job.control and self.plan.settings.sizes]
 
     def conclude(self, rows: Mapping[RowKey, Row]) -> Report:
         self.run.mark_finished(self.spaces, rows)

@@ -1,19 +1,24 @@
 """Where batches come from."""
 
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from study.training.transfers import Pacer, to_device
+from study.training.turns import aside
 
 Indices = NDArray[np.int64]
 Batch = tuple[torch.Tensor, torch.Tensor]
 
 _GATHER_VALUES = 1 << 17
 """Batches are gathered together up to this many values: few calls, yet still in the cache."""
-_GPU_GATHER_VALUES = 1 << 24
+CARD_GATHER_VALUES = 1 << 22
 _RANGE_ROWS = 2000
 
 
@@ -27,7 +32,8 @@ class BlockArray:
     def __init__(self, blocks: Sequence[NDArray[Any]]) -> None:
         self.blocks = blocks
         self.starts = np.cumsum([0, *(len(block) for block in blocks)])
-        self._resident: torch.Tensor | None = None
+        self.resident: torch.Tensor | None = None
+        """The rows on a card, once they are uploaded, with the bits that they are stored in."""
 
     def __len__(self) -> int:
         return int(self.starts[-1])
@@ -36,28 +42,38 @@ class BlockArray:
     def row_shape(self) -> tuple[int, ...]:
         return tuple(self.blocks[0].shape[1:])
 
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.blocks[0].dtype
+
+    @property
+    def nbytes(self) -> int:
+        return sum(block.nbytes for block in self.blocks)
+
     def take(self, rows: Indices) -> NDArray[Any]:
         """A copy of these rows, in this order."""
         if len(self.blocks) == 1:
             return self.blocks[0].take(rows, axis=0)
-        taken = np.empty((len(rows), *self.row_shape), self.blocks[0].dtype)
+        taken = np.empty((len(rows), *self.row_shape), self.dtype)
         owners = np.searchsorted(self.starts, rows, side="right") - 1
         for owner in np.unique(owners):
             owned = owners == owner
             taken[owned] = self.blocks[owner][rows[owned] - self.starts[owner]]
         return taken
 
-    def resident(self, device: torch.device) -> torch.Tensor:
-        """All rows on the device, uploaded once."""
-        if self._resident is None:
-            # torch cannot index its wider unsigned types on every device.
-            stored = self.blocks[0].dtype
-            dtype = np.dtype(np.float32) if stored.kind == "u" and stored.itemsize > 1 else stored
-            like = torch.from_numpy(np.empty(0, dtype))
-            self._resident = like.new_empty((len(self), *self.row_shape), device=device)
-            for start, block in zip(self.starts, self.blocks, strict=False):
-                self._resident[start : start + len(block)] = torch.from_numpy(block.astype(dtype))
-        return self._resident
+    def upload(self, device: torch.device) -> None:
+        """Puts all rows on the device. If that fails, none is there."""
+        like = torch.from_numpy(_signed(np.empty(0, self.dtype)))
+        rows = like.new_empty((len(self), *self.row_shape), device=device)
+        for start, block in zip(self.starts, self.blocks, strict=False):
+            rows[start : start + len(block)] = torch.from_numpy(_signed(block.copy()))
+        self.resident = rows
+
+
+def _signed(values: NDArray[Any]) -> NDArray[Any]:
+    """The same bits. torch can convert its wider unsigned types, but cannot index them."""
+    is_wide = values.dtype.kind == "u" and values.itemsize > 1
+    return values.view(f"i{values.itemsize}") if is_wide else values
 
 
 @dataclass(frozen=True)
@@ -105,15 +121,6 @@ def _plausible_range(rows: NDArray[Any]) -> NDArray[np.float32]:
     return np.array([low - width, high + width], np.float32)
 
 
-class Examples(Protocol):
-    """Labelled inputs, ready for a network on `device`."""
-
-    @property
-    def device(self) -> torch.device: ...
-
-    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]: ...
-
-
 def batch_sizes(count: int, batch_size: int) -> list[int]:
     """A lone last example joins the batch before it: batch normalisation needs two.
 
@@ -128,33 +135,59 @@ def batch_sizes(count: int, batch_size: int) -> list[int]:
     return sizes
 
 
-class ScaledExamples:
+class Examples(ABC):
+    """Labelled inputs, ready for a network on `device`.
+
+    Inputs that are not on the card are streamed to it, in their stored type, as they are needed.
+    """
+
+    is_random: ClassVar[bool] = False
+    """Whether `prepare` may draw random numbers, and so must get one batch at a time."""
+
+    def __init__(self, inputs: BlockArray, labels: NDArray[Any], device: torch.device) -> None:
+        self.device, self.row_values = device, math.prod(inputs.row_shape)
+        self.labels = to_device(labels.astype(np.int64), device)
+        is_there = inputs.resident is not None and inputs.resident.device.type == device.type
+        self.resident = inputs.resident if is_there else None
+        self._inputs, self._dtype = inputs, torch.from_numpy(np.empty(0, inputs.dtype)).dtype
+
+    @abstractmethod
+    def prepare(self, values: torch.Tensor) -> torch.Tensor:
+        """A network's inputs, from a copy of some stored rows."""
+
+    def inputs_from(self, gathered: torch.Tensor) -> torch.Tensor:
+        """`gathered` holds rows of `resident` or of `streamed`."""
+        return self.prepare(gathered.view(self._dtype))
+
+    def streamed(self, rows: Indices) -> torch.Tensor:
+        with aside():
+            values = _signed(self._inputs.take(rows))
+        return to_device(values, self.device)
+
+    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
+        sizes, pacer = batch_sizes(len(rows), batch_size), Pacer(self.device)
+        values = _GATHER_VALUES if self.device.type == "cpu" else CARD_GATHER_VALUES
+        per_gather = 1 if self.is_random else max(1, values // (batch_size * self.row_values))
+        for first in range(0, len(sizes), per_gather):
+            group = sizes[first : first + per_gather]
+            chosen = rows[first * batch_size :][: sum(group)]
+            places = to_device(chosen, self.device)
+            gathered = self.streamed(chosen) if self.resident is None else self.resident[places]
+            inputs, labels = self.inputs_from(gathered), self.labels[places]
+            yield from zip(inputs.split(group), labels.split(group), strict=True)
+            pacer.wait()
+
+
+class ScaledExamples(Examples):
     """Scales rows as they are needed, so that no float copy of the data ever exists."""
 
     def __init__(
         self, inputs: BlockArray, labels: NDArray[Any], scaler: Scaler, device: torch.device
     ) -> None:
-        self.device = device
-        self._inputs = inputs
-        self._labels = torch.from_numpy(labels.astype(np.int64)).to(device)
+        super().__init__(inputs, labels, device)
         parts = np.array([scaler.low, scaler.high, scaler.mean, scaler.scale], np.float32)
-        self._scaler = torch.tensor(parts, device=device)
+        self._scaler = to_device(parts, device)
 
-    def batches(self, rows: Indices, batch_size: int) -> Iterator[Batch]:
-        sizes = batch_sizes(len(rows), batch_size)
-        device_rows = torch.from_numpy(rows).to(self.device)
-        values = _GATHER_VALUES if self.device.type == "cpu" else _GPU_GATHER_VALUES
-        per_gather = max(1, values // (batch_size * self._scaler.shape[1]))
-        for first in range(0, len(sizes), per_gather):
-            group = sizes[first : first + per_gather]
-            chosen = device_rows[first * batch_size :][: sum(group)]
-            inputs = self._scaled(chosen)
-            yield from zip(inputs.split(group), self._labels[chosen].split(group), strict=True)
-
-    def _scaled(self, rows: torch.Tensor) -> torch.Tensor:
-        if self.device.type == "cpu":
-            values = torch.from_numpy(self._inputs.take(rows.numpy()))
-        else:
-            values = self._inputs.resident(self.device)[rows]
+    def prepare(self, values: torch.Tensor) -> torch.Tensor:
         low, high, mean, scale = self._scaler
         return values.float().clamp_(low, high).sub_(mean).mul_(scale)

@@ -32,23 +32,38 @@ class Stepper(Protocol):
     def load_state_dict(self, state: dict[str, Any], /) -> None: ...
 
 
-def make_optimizer(
-    kind: Optimizer, parameters: Sequence[Tensor], rate: float, capturable: bool = False
-) -> Stepper:
-    """`capturable` keeps the step count on the card, as a CUDA graph needs."""
+def make_optimizer(kind: Optimizer, parameters: Sequence[Tensor], rate: float) -> Stepper:
     if all(map(_fits_the_kernel, parameters)):
         return _OnePassOptimizer(kind, parameters, rate)
-    return plain_optimizer(kind, parameters, rate, capturable)
+    return PlainOptimizer(kind, parameters, rate)
 
 
-def plain_optimizer(
-    kind: Optimizer, parameters: Sequence[Tensor], rate: float, capturable: bool = False
-) -> Stepper:
-    if kind is Optimizer.ADAM:
-        return torch.optim.Adam(
-            parameters, rate, _BETAS, _EPSILON, fused=True, capturable=capturable
+class PlainOptimizer:
+    """torch's own. On a card its step count is there too, as a CUDA graph needs."""
+
+    def __init__(self, kind: Optimizer, parameters: Sequence[Tensor], rate: float) -> None:
+        capturable = parameters[0].is_cuda
+        self._torch = (
+            torch.optim.Adam(parameters, rate, _BETAS, _EPSILON, fused=True, capturable=capturable)
+            if kind is Optimizer.ADAM
+            else torch.optim.RMSprop(parameters, rate, _RHO, _EPSILON, capturable=capturable)
         )
-    return torch.optim.RMSprop(parameters, rate, _RHO, _EPSILON, capturable=capturable)
+
+    def zero_grad(self) -> None:
+        self._torch.zero_grad()
+
+    def step(self) -> None:
+        self._torch.step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"state": self._torch.state_dict()["state"]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._torch.load_state_dict(self._torch.state_dict() | state)
+        # The fused kernel walks a parameter and its moments in one order, that of their memory.
+        for parameter, moments in self._torch.state.items():
+            for name in moments.keys() - {"step"}:
+                moments[name] = torch.empty_like(parameter).copy_(moments[name])
 
 
 class _OnePassOptimizer:

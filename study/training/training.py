@@ -4,7 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,11 +12,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.seeds import stable_seed
-from study.training.devices import OwnGenerator, release_memory
+from study.training.devices import allowing_tf32, release_memory
 from study.training.examples import Examples, Indices
-from study.training.graphs import BatchStep, GraphedStep
+from study.training.graphs import BatchStep, ReplayedSteps
+from study.training.host import Host
 from study.training.optimizers import Optimizer, Stepper, make_optimizer
 from study.training.regularizers import Regularizer
+from study.training.transfers import to_host, wait_for
+from study.training.turns import OwnGenerator
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,8 @@ class Training:
     """A network that is being fitted to the first `count` examples, an epoch per `step`.
 
     `seed` fixes the initial weights, the order of the examples and every other random number, and
-    no other work in the process changes them. `graphed` replays each batch as a CUDA graph.
+    no other work in the process changes them. That also holds for whatever else is done inside
+    `with training`, which ends in `release`.
     """
 
     def __init__(
@@ -54,24 +58,50 @@ class Training:
         count: int,
         recipe: Recipe,
         seed: int,
-        graphed: bool = False,
+        host: Host | None = None,
     ) -> None:
+        host = host or Host()
         self._examples, self._count, self._recipe = examples, count, recipe
         self.trained = count - math.ceil(count * recipe.regularizer.held_out_share)
         """How many of the examples are trained on; the last ones may be held out."""
-        self.generator = OwnGenerator(examples.device, stable_seed("weights", seed))
-        with self.generator:
+        self._generator = OwnGenerator(examples.device, stable_seed("weights", seed))
+        with self._generator.entered():
             self.network = build().to(examples.device)
-        graphed = graphed and examples.device.type == "cuda"
         parameters = list(self.network.parameters())
-        self._optimizer = make_optimizer(
-            recipe.optimizer, parameters, recipe.learning_rate, graphed
-        )
+        optimizer = make_optimizer(recipe.optimizer, parameters, recipe.learning_rate)
+        self._parts: dict[str, Any] = {
+            "network": self.network,
+            "optimizer": optimizer,
+            "generator": self._generator,
+        }
         self._tally = _Tally(examples.device)
-        self._fit = _batch_step(self.network, self._optimizer, recipe.regularizer, self._tally)
-        if graphed:
-            self._fit = GraphedStep(self._fit, recipe.batch_size)
-        self._state = _State(np.random.default_rng(stable_seed("order", seed)))
+        self._fit = _batch_step(self.network, optimizer, recipe.regularizer, self._tally)
+        if host.uses_tf32:
+            self._fit = allowing_tf32(True)(self._fit)
+        self._replayed = None
+        if host.replays:
+            self._replayed = ReplayedSteps(self._fit, examples, recipe.batch_size)
+        self._shuffler, self._state = np.random.default_rng(stable_seed("order", seed)), _State()
+
+    def __enter__(self) -> Self:
+        self._generator.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._generator.__exit__()
+        self.release()
+
+    @property
+    def replay_fault(self) -> str:
+        """Why its step could not be captured, if that was tried."""
+        return self._replayed.fault if self._replayed else ""
+
+    @property
+    def columns(self) -> dict[str, bool]:
+        """What a row says of how it was trained."""
+        if self._examples.device.type == "cpu" and not self._replayed:
+            return {}
+        return {"cuda_graph": self._state.was_replayed}
 
     def epochs(self) -> Iterator[Performance]:
         """Steps to the end. Then the network is at the epoch that the regularizer keeps."""
@@ -84,11 +114,15 @@ class Training:
         """One epoch, and its running performance."""
         state, recipe = self._state, self._recipe
         # Shuffled before the held-out rows are removed, so that every variant sees one order.
-        order = state.shuffler.permutation(self._count)
+        order = self._shuffler.permutation(self._count)
         state.epoch += 1
-        with self.generator:
+        with self._generator.entered():
             self.network.train()
-            for batch in self._examples.batches(order[order < self.trained], recipe.batch_size):
+            rows = order[order < self.trained]
+            if self._replayed:
+                rows = self._replayed.fit(rows)
+                state.was_replayed |= self._replayed.is_captured
+            for batch in self._examples.batches(rows, recipe.batch_size):
                 self._fit(*batch)
             running = self._tally.collect(self.trained)
             stops = not math.isfinite(running.loss) or self._stops_early()
@@ -96,25 +130,25 @@ class Training:
         return running
 
     def release(self) -> None:
-        """Frees the gradients and the optimiser's state. No step can follow."""
+        """Frees the graph, the gradients and the optimiser's state. No step can follow."""
+        if self._parts.pop("optimizer", None) is None:
+            return
+        if self._replayed:
+            self._replayed.close()
         self.network.zero_grad()
-        del self._optimizer, self._fit
+        del self._fit
         release_memory()
 
-    def save(self) -> dict[str, Any]:
-        """All that an equal training needs to go on from here. Later steps leave it alone."""
+    def state_dict(self) -> dict[str, Any]:
+        """All that an equal training needs to go on from here. The next step changes it."""
         parts = {name: part.state_dict() for name, part in self._parts.items()}
-        return copy.deepcopy(parts | {"state": vars(self._state)})
+        return parts | {"order": self._shuffler.bit_generator.state, "state": vars(self._state)}
 
-    def restore(self, saved: Mapping[str, Any]) -> None:
-        saved = copy.deepcopy(saved)
-        for name, part in self._parts.items():
-            part.load_state_dict(saved[name])
-        self._state = _State(**saved["state"])
-
-    @property
-    def _parts(self) -> dict[str, Any]:
-        return {"network": self.network, "optimizer": self._optimizer, "generator": self.generator}
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Before the first step."""
+        for name in self._parts.keys() & saved.keys():
+            self._parts[name].load_state_dict(saved[name])
+        self._shuffler.bit_generator.state, self._state = saved["order"], _State(**saved["state"])
 
     def _stops_early(self) -> bool:
         state, held_out = self._state, np.arange(self.trained, self._count)
@@ -129,9 +163,9 @@ class Training:
 
 @dataclass
 class _State:
-    shuffler: np.random.Generator
     epoch: int = 0
     is_over: bool = False
+    was_replayed: bool = False
     held_out_losses: list[float] = field(default_factory=list)
     best_weights: Mapping[str, Tensor] | None = None
 
@@ -147,7 +181,7 @@ def predict(network: nn.Module, examples: Examples, rows: Indices, batch_size: i
             outputs = log_probs.new_empty((len(rows), log_probs.shape[1]))
         outputs[start : start + len(inputs)] = log_probs
         start += len(inputs)
-    return torch.empty(0) if outputs is None else outputs.cpu()
+    return torch.empty(0) if outputs is None else to_host(outputs)
 
 
 @torch.no_grad()
@@ -194,6 +228,7 @@ class _Tally:
 
     def collect(self, count: int) -> Performance:
         """Of the `count` examples since the last time. Zeroes in place, for a CUDA graph."""
+        wait_for(self._loss.device)
         performance = Performance(self._loss.item() / count, self._correct.item() / count)
         self._loss.zero_()
         self._correct.zero_()

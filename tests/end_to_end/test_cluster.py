@@ -84,7 +84,7 @@ def wait_for_rows(job, out, rows):
 
 
 def trainings(host):
-    return [line for line in host.processes() if line.startswith("ray::ImplicitFunc")]
+    return [line for line in host.processes() if line.startswith("ray::StudyWorker")]
 
 
 def test_the_readmes_job_recovers_a_real_key_byte_across_a_cut_link(

@@ -62,7 +62,7 @@ def test_a_run_leaves_its_documented_files_and_columns(reference):
     assert not [path for path in files if path.suffix in (".pkl", ".pt", ".partial")]
     assert str(reference.out.parent) not in (reference.out / "study.json").read_text()
     table = pd.read_parquet(reference.out / "trials.parquet")
-    assert set(table) == {*TRIAL_COLUMNS, *MLP}
+    assert set(table) == {*TRIAL_COLUMNS, *MLP} - {"cuda_graph"}
     assert len(table) == len(journal_lines(reference.out))
     documented = (ROOT / "docs/results.md").read_text()
     side = pd.read_parquet(reference.out / "attacks.parquet")

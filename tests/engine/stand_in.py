@@ -1,15 +1,22 @@
-"""A study whose trainings only report where they ran."""
+"""A study whose trainings only report where they ran, and cards that are CPUs."""
 
 import sys
 import time
 from dataclasses import dataclass
 
 import numpy as np
-import ray
-import torch
 
 from study.engine.contract import Payload
 from study.records.rows import Result
+from study.training.devices import CPU
+from study.training.proof import Card
+from study.training.turns import aside
+
+GIB = 1 << 30
+
+
+def card(memory=16 * GIB):
+    return Card("stand-in", memory, "it is a CPU", CPU)
 
 
 @dataclass(frozen=True)
@@ -17,63 +24,72 @@ class Job:
     name: int
     cost: float = 10.0
     memory: int = 0
-    behaviour: str = ""
+    is_for_cpu: bool = False
 
 
 class Work:
     def __init__(self, jobs):
-        self._queue, self._count = list(jobs), len(jobs)
-        self.rows, self.errors, self.queue = {}, {}, self
+        self.left, self.count = list(jobs), len(jobs)
+        self.rows, self.errors, self.snapshots, self.notices, self.queue = {}, {}, {}, [], self
+        self.failed_before = set()
 
     @property
     def finished(self):
-        return len(self.rows) + len(self.errors) == self._count
+        return len(self.rows) + len(self.errors) == self.count
 
     @property
     def waiting(self):
-        return len(self._queue)
+        return len(self.left)
 
     def take(self, workers):
-        return self._queue.pop(0) if self._queue else None
+        return self.left.pop(0) if self.left else None
 
-    def on_epochs(self, training, epochs):
+    def on_epochs(self, job, epochs):
         pass
 
-    def on_results(self, training, results):
-        assert training.name not in self.rows
-        self.rows[training.name] = results[-1].row
+    def on_results(self, job, results):
+        assert job.name not in self.rows
+        self.rows[job.name] = results[-1].row
 
-    def on_failure(self, training, error):
-        self.errors[training.name] = error
+    def on_failure(self, job, error):
+        assert job.name not in self.errors
+        self.errors[job.name] = error
+
+    def has_failed_before(self, job):
+        return job.name in self.failed_before
+
+    def on_snapshot(self, job, snapshot):
+        self.snapshots[job.name] = snapshot
+
+    def snapshot(self, job):
+        return self.snapshots.get(job.name)
+
+    def on_notice(self, text):
+        self.notices.append(text)
 
     def on_tick(self, workers):
-        pass
+        self.at_a_time = workers
 
 
 def payload(meeting=None, company=0):
     """Each training waits until `company` of them have signed in at the folder `meeting`."""
 
     def make_executor(arrays):
-        def train(job, device, on_epoch):
-            (bundle,) = ray.util.get_current_placement_group().bundle_specs
-            if job.behaviour == "hungry" and bundle["GPU"] < 1:
-                raise torch.OutOfMemoryError("CUDA out of memory")
+        def train(job, host):
+            import ray
+
             if meeting:
                 (meeting / str(job.name)).touch()
-                while len(list(meeting.iterdir())) < company:
-                    time.sleep(0.1)
+                with aside():
+                    while len(list(meeting.iterdir())) < company:
+                        time.sleep(0.1)
             (block,) = arrays["traces"].blocks
-            card = (ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids())
-            result = Result(
-                {
-                    "card": card,
-                    "share": bundle["GPU"],
-                    "device": device.type,
-                    "shipped": [each for each in sys.path if "py_modules" in each],
-                    "shared": not (block.flags.writeable or block.flags.owndata),
-                }
-            )
-            return [result]
+            row = {
+                "card": (ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids()),
+                "shipped": [each for each in sys.path if "py_modules" in each],
+                "shared": not (block.flags.writeable or block.flags.owndata),
+            }
+            return [Result(row)]
 
         return train
 

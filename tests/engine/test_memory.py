@@ -10,7 +10,7 @@ import ray
 
 from study import memory
 from study.engine.store import place_store
-from study.engine.worker import ship
+from study.engine.trainable import ship
 from study.errors import InputError
 from study.sca.intake.loading import check_fits_in_memory
 from study.sca.simulator import Device, Simulator

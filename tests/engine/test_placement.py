@@ -1,58 +1,103 @@
 """Real Ray, on nodes that advertise GPUs which they do not have."""
 
+import re
 import time
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 import pytest
 import ray
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
+from study.engine import tuner
 from study.engine.cluster import cluster_nodes
 from study.engine.contract import Ending
 from study.engine.resources import Limits, Node
 from study.engine.startup import ray_session
-from study.engine.tuner import run_work
 from study.errors import InputError
+from study.runner.execution import execute
+from study.runner.progress import Observer
+from study.studies import make_request, plan_study
+from study.training.devices import CPU
+from study.training.proof import Card
 from tests.cluster import loopback_cluster
 from tests.engine.stand_in import Job, Work, payload
-
-GIB = 1 << 30
+from tests.scripts import assert_same_rows
+from tests.studies import tiny_space, tiny_study
 
 
 @pytest.fixture(scope="module")
 def connected():
     with loopback_cluster() as cluster, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", cluster.environment["RAY_AUTH_TOKEN"])
-        cluster.add_node(cpus=4, gpus=2)
+        cluster.add_node(cpus=3, gpus=2)
         with ray_session(cluster.address, 0, Limits()) as scratch:
             yield cluster, scratch
 
 
-def run(connected, work, load):
-    limits = Limits(deadline=time.monotonic() + 240)
-    assert run_work(work, load, limits, connected[1], probe=lambda: 16 * GIB) is Ending.FINISHED
+def stand_in_cards(bad=None):
+    """The proof of a CPU. `bad` numbers a card of each node that cannot train."""
+
+    def prove(with_replay):
+        if int(ray.get_gpu_ids()[0]) == bad:
+            raise RuntimeError("no kernel image is available")
+        return Card("stand-in", 1 << 34, "it is a CPU", CPU)
+
+    return prove
 
 
-def test_a_gpu_that_torch_cannot_use_is_a_clear_error(connected):
-    def broken():
-        raise RuntimeError("no driver")
+def run(connected, work, load, prove, **limits):
+    limits = Limits(deadline=time.monotonic() + 240, **limits)
+    assert tuner.run_work(work, load, limits, connected[1], prove) is Ending.FINISHED
 
+
+def test_a_study_is_refused_if_torch_can_use_none_of_its_cards(connected):
     with pytest.raises(
-        InputError, match=r"torch cannot use it \(no driver\).*--gpus-per-training 0"
+        InputError, match=r"GPU \d on .* finds no CUDA device.*--gpus-per-training 0"
     ):
-        run_work(Work([Job(0)]), payload(), Limits(), connected[1], probe=broken)
+        tuner.run_work(Work([Job(0), Job(1)]), payload(), Limits(), connected[1])
 
 
-def test_large_trainings_get_a_whole_card_and_hungry_ones_get_it_on_retry(connected):
-    work = Work([Job(0, memory=12 * GIB), Job(1, behaviour="hungry")])
-    run(connected, work, payload())
-    assert [work.rows[name]["share"] for name in (0, 1)] == [1, 1]
+def test_each_card_is_used_before_one_is_shared_and_a_spare_core_too(connected, tmp_path):
+    work = Work([Job(name, is_for_cpu=name == 0) for name in range(4)])
+    run(connected, work, payload(tmp_path, company=4), stand_in_cards())
+    cards = [work.rows[name]["card"][1:] for name in range(4)]
+    assert cards[0] == () and cards[1] != cards[2] and cards[3] in cards[1:3]
+    assert all(row["shared"] for row in work.rows.values())
+    assert len(work.notices) == 1 and "The stand-in takes plain steps" in work.notices[0]
     (shipped,) = set(work.rows[0]["shipped"])
     assert Path(shipped, "study/sca/report/templates/page.html").exists()
 
 
-def test_small_trainings_share_every_card_including_those_of_a_node_that_joins(connected, tmp_path):
+def test_a_study_on_a_good_and_a_bad_card_gives_the_rows_of_one_run_alone(
+    connected, tmp_path, monkeypatch
+):
+    options = {"models": 6, "sizes": (300, 600), "attack_sets": 2, "attack_traces": 100}
+    options |= {"epochs": 3, "remedies": "dropout", "snapshot_minutes": 0}
+    alone, _ = tiny_study(tmp_path, "hd", **options)
+    monkeypatch.setattr(tuner, "run_work", partial(tuner.run_work, prove=stand_in_cards(bad=0)))
+    monkeypatch.setattr("study.sca.study.build_report", lambda _: None)
+    request = make_request(space=tiny_space(tmp_path, "hd"), out=tmp_path / "shared", **options)
+    with pytest.warns(UserWarning) as notices:
+        assert execute(request, plan_study, Observer()).ending is Ending.FINISHED
+    told = [str(each.message) for each in notices]
+    assert sum(bool(re.match(r"GPU 0 on .* is left out.*no kernel", each)) for each in told) == 1
+    assert_same_rows(alone.folder, request.out)
+
+
+def test_a_dry_run_times_the_clusters_workers(connected, tmp_path, monkeypatch):
+    monkeypatch.setattr("study.sca.planning.estimate.Training", None)  # not here, that is
+    options = {"models": 2, "sizes": 300, "attack_sets": 2, "gpus_per_training": 0, "workers": 1}
+    request = make_request(
+        space=tiny_space(tmp_path), out=tmp_path / "run", dry_run=True, **options
+    )
+    message = execute(request, plan_study, Observer()).message
+    assert re.match(r"About \d+ (s|min) on the cluster with 1 at a time", message)
+    assert not request.out.exists()
+
+
+def test_a_node_that_joins_is_used(connected, tmp_path):
     work, joined = Work([Job(name) for name in range(6)]), []
 
     def join_once_busy(workers):
@@ -60,10 +105,8 @@ def test_small_trainings_share_every_card_including_those_of_a_node_that_joins(c
             joined.append(connected[0].add_node(cpus=2, gpus=1))
 
     work.on_tick = join_once_busy
-    run(connected, work, payload(tmp_path, company=6))
-    rows = work.rows.values()
-    assert sorted(Counter(row["card"] for row in rows).values()) == [2, 2, 2]
-    assert {(row["share"], row["device"], row["shared"]) for row in rows} == {(0.5, "cuda", True)}
+    run(connected, work, payload(tmp_path, company=6), stand_in_cards(), gpus_per_training=0.5)
+    assert list(Counter(row["card"] for row in work.rows.values()).values()) == [2, 2, 2]
 
 
 def test_nodes_that_an_autoscaler_offers_are_known(connected):

@@ -5,12 +5,12 @@ from study.sca.comparison import tn_interval
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.classical import CLASSICAL
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.method import Host
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.scores import Score, confirmation_sets
 from study.traces.formats import open_traces
 from study.training.examples import BlockArray
+from study.training.host import Host
 from tests.builders import attack_on, log_softmax, random_fields, row
 
 

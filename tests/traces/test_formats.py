@@ -5,7 +5,6 @@ import re
 import h5py
 import numpy as np
 import pytest
-import torch
 
 from study.errors import InputError
 from study.records.writer import RunWriter
@@ -21,6 +20,7 @@ from study.traces import arrays, source
 from study.traces.formats import hdf5, open_traces
 from study.traces.formats.hdf5 import read_hdf5
 from study.training.examples import BlockArray
+from study.training.host import Host
 from tests.scripts import ROOT
 from tests.traces import writers
 from tests.traces.writers import ARRAYS, BLOB, FIELDS, NO_FIELDS, TRACES, WRITERS, npz
@@ -42,7 +42,7 @@ def plan(path, byte=2, sizes=(200,), **options):
 def first_row(made):
     arrays = {name: BlockArray(list(group.blocks())) for name, group in trace_arrays(made).items()}
     job = JobQueue(made.experiments, made.settings, []).take(1)
-    row = WorkerSetup.of(made).executor(arrays)(job, torch.device("cpu"), print)[-1].row
+    row = WorkerSetup.of(made).executor(arrays)(job, Host())[-1].row
     return row | {"seconds": 0, "fingerprint": made.data.fingerprint}
 
 

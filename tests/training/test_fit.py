@@ -6,24 +6,27 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.kernels import dense
 from study.training.kernels.dense import Dense
-from study.training.optimizers import Optimizer, make_optimizer, plain_optimizer
+from study.training.optimizers import Optimizer, PlainOptimizer, make_optimizer
 from study.training.regularizers import REGULARIZERS
+from study.training.snapshots import Snapshot
 from study.training.training import Training
 from tests.builders import fit, mlp
 
 CPU = torch.device("cpu")
 
 
-def examples_of(values, labels, blocks=1, device=CPU):
+def examples_of(values, labels, blocks=1, device=CPU, upload=False):
     inputs = BlockArray(np.array_split(values, blocks))
+    if upload:
+        inputs.upload(device)
     return ScaledExamples(inputs, labels, Scaler.fit(inputs, len(values)), device)
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "i8", "f2", "f4", "f8"])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2", "u4", "i8", "f2", "f4", "f8"])
 @pytest.mark.parametrize("blocks", [1, 7])
 def test_batches_equal_a_plain_z_score_and_leave_the_traces_alone(dtype, blocks):
     rng = np.random.default_rng(0)
-    values = rng.integers(0, 100, (101, 6000)).astype(dtype)
+    values = rng.integers(0, 65_000 if dtype in ("u2", "u4") else 100, (101, 6000)).astype(dtype)
     values[:, 2] = 7
     original, labels, order = values.copy(), rng.integers(9, size=101), rng.permutation(101)
     batches = list(examples_of(values, labels, blocks).batches(order, 20))
@@ -34,9 +37,10 @@ def test_batches_equal_a_plain_z_score_and_leave_the_traces_alone(dtype, blocks)
         torch.cat([batch for batch, _ in batches]), expected[order], atol=1e-5
     )
     assert (torch.cat([batch for _, batch in batches]).numpy() == labels[order]).all()
-    resident = BlockArray(np.array_split(values, blocks)).resident(CPU)
-    assert (resident.numpy() == original).all()
-    resident.zero_()
+    uploaded = examples_of(values, labels, blocks, upload=True)
+    assert uploaded.resident.nbytes == values.nbytes
+    torch.testing.assert_close(list(uploaded.batches(order, 20)), batches, rtol=0, atol=0)
+    uploaded.resident.zero_()
     assert (values == original).all()
 
 
@@ -91,7 +95,7 @@ def test_the_one_pass_optimisers_follow_torchs(kind, layout):
             optimizer.step()
         return weights
 
-    plain = descend(plain_optimizer, torch.contiguous_format)
+    plain = descend(PlainOptimizer, torch.contiguous_format)
     torch.testing.assert_close(descend(make_optimizer, layout), plain)
     assert (plain - start).abs().mean() > 0.03
 
@@ -131,10 +135,29 @@ def test_a_training_is_the_same_alone_interleaved_or_restored(name, optimizer):
         steps.append(interleaved.step())
         neighbour.step()
         torch.rand(1)
-    saved, restored = interleaved.save(), start(seed=2)
+    saved, restored = Snapshot.of(interleaved.state_dict()), start(seed=2)
     assert steps + list(interleaved.epochs()) == expected != list(start(seed=1).epochs())
-    restored.restore(saved)
+    restored.load_state_dict(saved.state())
     assert list(restored.epochs()) == expected[3:]
     for other in (interleaved, restored):
         states = other.network.state_dict(), alone.network.state_dict()
         torch.testing.assert_close(*states, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", Optimizer)
+def test_torchs_optimisers_go_on_from_a_snapshot_in_the_parameters_layout(kind):
+    start, slopes = torch.randn(5, 3, 4, 7), torch.randn(6, 5, 3, 4, 7)
+
+    def descend(weights, slopes, saved=None):
+        weights = weights.detach().clone(memory_format=torch.channels_last).requires_grad_()
+        optimizer = PlainOptimizer(kind, [weights], 0.01)
+        if saved:
+            optimizer.load_state_dict(saved.state())
+        for slope in slopes:
+            optimizer.zero_grad()
+            (weights * slope).sum().backward()
+            optimizer.step()
+        return weights, Snapshot.of(optimizer.state_dict())
+
+    halfway, saved = descend(start, slopes[:3])
+    assert torch.equal(descend(halfway, slopes[3:], saved)[0], descend(start, slopes)[0])

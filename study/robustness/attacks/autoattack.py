@@ -5,7 +5,6 @@ import sys
 from itertools import product
 
 import torch
-from pyautoattack import AutoAttack
 from torch import Tensor, nn
 
 from study.robustness.attacks.threat import Ball
@@ -28,6 +27,9 @@ def autoattack(model: nn.Module, images: Tensor, labels: Tensor, ball: Ball, see
         padded = nn.functional.pad(images, (0, right, 0, below))
         cropping = nn.Sequential(nn.ZeroPad2d((0, -right, 0, -below)), model).eval()
         return autoattack(cropping, padded, labels, ball, seed)[:, :, :height, :width]
+    # Here, so that a host with nothing but torch can run PGD.
+    from pyautoattack import AutoAttack
+
     logging.getLogger("auto-attack").setLevel(logging.ERROR)
     norm = "L2" if ball.norm is Norm.L2 else "Linf"
     suite = AutoAttack(model, device=images.device, eps=ball.radius, norm=norm, seed=seed)

@@ -48,7 +48,7 @@ class WatchedPgd:
     model: Model
     images: Tensor
     labels: Tensor
-    _known: dict[object, Tensor] = field(default_factory=dict, init=False)
+    known: dict[str, Tensor] = field(default_factory=dict)
     """Per image, what does not depend on the budget. NaN until it is needed."""
 
     def attack(
@@ -120,7 +120,9 @@ class WatchedPgd:
 
     def _recall(self, name: object, chosen: Tensor) -> tuple[Tensor, Tensor]:
         """The values under this name, and the chosen images that lack one."""
-        known = self._known.setdefault(name, self.images.new_full((len(self.images),), torch.nan))
+        known = self.known.setdefault(
+            repr(name), self.images.new_full((len(self.images),), torch.nan)
+        )
         return known, chosen[known[chosen].isnan()]
 
 

@@ -1,7 +1,7 @@
 """The time estimate of --dry-run: a few real steps of each width, scaled up."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 
 import torch
@@ -9,8 +9,8 @@ import torch
 from study.robustness.attacks.pgd import Pgd
 from study.robustness.attacks.threat import Ball
 from study.robustness.networks import build_network
-from study.robustness.planning.plan import Plan
 from study.robustness.scheduling import PASSES, TYPICAL_STANDING, WidthJob
+from study.training.transfers import wait_for
 
 _TIMED_STEPS = 3
 _MOST_TIMED_IMAGES = 100
@@ -19,21 +19,22 @@ _TRAINING_OVER_ATTACK = 1.5
 
 
 def estimate_seconds(
-    plan: Plan, trainings: Sequence[WidthJob], device: torch.device
+    shapes: Mapping[str, tuple[int, ...]], trainings: Sequence[WidthJob], device: torch.device
 ) -> list[float]:
-    """How long each training and its attacks would take on one worker of this machine."""
-    experiments = {experiment.name: experiment for experiment in plan.experiments}
+    """How long each training and its attacks would take here. `shapes` are each space's images'."""
+    designs = {training.key.space: training.design for training in trainings}
 
     @cache
     def per_pass(space: str, width: int, count: int) -> float:
-        experiment, timed = experiments[space], min(count, _MOST_TIMED_IMAGES)
-        network = build_network(experiment.design.network, width, experiment.input_shape, 10)
+        design, shape, timed = designs[space], shapes[space], min(count, _MOST_TIMED_IMAGES)
+        network = build_network(design.network, width, shape, 10)
         network.to(device).eval().requires_grad_(False)
-        images = torch.rand(timed, *experiment.input_shape, device=device)
+        network.register_forward_hook(lambda *_: wait_for(device))
+        images = torch.rand(timed, *shape, device=device)
         labels = network(images).argmax(dim=1)
         attack, ball = (
             Pgd(steps=_TIMED_STEPS - 1, keep_best=False),
-            Ball(experiment.design.norm, 0.1),
+            Ball(design.norm, 0.1),
         )
         for _ in range(2):  # the first pays for allocations
             started = time.perf_counter()

@@ -16,12 +16,13 @@ from torch import Tensor, nn
 from study.records.rows import Result
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
-from study.sca.methods.method import Host, Method
+from study.sca.methods.method import Method
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.information import perceived_information
 from study.sca.networks.blueprints import LINEAR
 from study.sca.networks.cost import classical_cost
 from study.training.examples import Examples, Indices
+from study.training.host import Host
 
 Matrix = NDArray[np.float64]
 LinearFit = tuple[NDArray[np.int64], Matrix, Matrix]

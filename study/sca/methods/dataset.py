@@ -1,5 +1,6 @@
 """Labelled traces, as a worker holds them."""
 
+import threading
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -7,6 +8,10 @@ from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers
 from study.sca.metrics.evaluation import EvaluationSet
 from study.training.examples import BlockArray, Scaler
+from study.training.turns import aside
+
+_FITTING = threading.Lock()
+"""So that trainings which start together fit their scaler once."""
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,9 @@ class Dataset:
 
     def scaler(self, size: int) -> Scaler:
         """The standardisation that is fitted to the first `size` profiling traces."""
-        if size not in self._scalers:
-            self._scalers[size] = Scaler.fit(self.profiling, size)
+        with aside(), _FITTING:
+            if size not in self._scalers:
+                self._scalers[size] = Scaler.fit(self.profiling, size)
         return self._scalers[size]
 
     def attack_scaler(self, size: int) -> Scaler:

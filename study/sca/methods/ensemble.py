@@ -9,7 +9,7 @@ import torch
 from study.records.rows import Columns, Result, StoredModel
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
-from study.sca.methods.method import Host, Method
+from study.sca.methods.method import Method
 from study.sca.metrics.evaluation import INFORMATIVE_VALUES
 from study.sca.networks.blueprints import (
     CustomNetwork,
@@ -21,7 +21,8 @@ from study.sca.networks.blueprints import (
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.cost import training_cost, training_memory
 from study.sca.rows import Kind
-from study.training.devices import OwnGenerator
+from study.training.host import Host
+from study.training.turns import OwnGenerator, aside
 
 
 @dataclass(frozen=True)
@@ -63,10 +64,11 @@ class Ensemble(Method):
                 blueprints.append(model.description["network"])
                 networks.append(rebuild(blueprints[-1], model.arrays, self.custom_network))
                 log_probs = evaluator.predict(networks[-1].to(host.device), count)
-                betas.append(max(attack.information(log_probs).beta, 0.0))
-                total += np.float32(betas[-1]) * (log_probs - evaluator.log_prior)
-                mean = (total / len(betas) + evaluator.log_prior).astype(np.float32)
-                gains.append(attack.information(mean).bits)
+                with aside():
+                    betas.append(max(attack.information(log_probs).beta, 0.0))
+                    total += np.float32(betas[-1]) * (log_probs - evaluator.log_prior)
+                    mean = (total / len(betas) + evaluator.log_prior).astype(np.float32)
+                    gains.append(attack.information(mean).bits)
             taken = 2 + int(np.argmax(gains[1:]))
             weights, prior = torch.tensor(betas[:taken]) / taken, torch.tensor(evaluator.log_prior)
             ensemble = EnsembleNetwork(networks[:taken], weights, prior).to(host.device)

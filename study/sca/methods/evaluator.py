@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,12 @@ from study.records.rows import Result, Status
 from study.sca.methods.dataset import Dataset
 from study.sca.metrics.evaluation import class_log_prior, output_status
 from study.sca.metrics.information import LogProbs
+from study.sca.networks.cost import prediction_batch
 from study.sca.rows import Row
 from study.training.examples import ScaledExamples
 from study.training.training import Performance, measure, predict
+from study.training.transfers import to_host
+from study.training.turns import aside
 from study.training.weights import count_parameters, stored_weights
 
 
@@ -28,7 +32,8 @@ class Evaluator:
     def __init__(
         self, data: Dataset, size: int, device: torch.device, batch_size: int = 500
     ) -> None:
-        self.attack, self._batch_size = data.attack, batch_size
+        self.attack = data.attack
+        self._batch_size = prediction_batch(batch_size, data.samples, device.type == "cuda")
         self._labels = data.profiling_labels[:size]
         self._scaler = data.scaler(size)
         self.log_prior = class_log_prior(self._labels, data.classes)
@@ -55,10 +60,14 @@ class Evaluator:
         log_probs = self.predict(network, self.attack.sets.total)
         if not math.isfinite(training.loss):
             log_probs.fill(math.nan)
-        status = output_status(log_probs)
-        selection = log_probs[self.attack.sets.selection_rows]
-        validation, information = self.performance(selection), self.attack.information(selection)
-        evaluation = self.attack.evaluate(log_probs, self.log_prior)
+        with aside():
+            status = output_status(log_probs)
+            selection = log_probs[self.attack.sets.selection_rows]
+            validation, information = (
+                self.performance(selection),
+                self.attack.information(selection),
+            )
+            evaluation = self.attack.evaluate(log_probs, self.log_prior)
         row: Row = {
             "params": count_parameters(network),
             "status": status.value,
@@ -74,12 +83,14 @@ class Evaluator:
         if status is not Status.OK:
             return Result(columns, curves)
         beta = max(information.beta, 0.0)
+        with aside():
+            totals = self.attack.running_totals(log_probs, self.log_prior, beta)
         weights = {
             **stored_weights(network),
             **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
             "log_prior": self.log_prior,
             "attribution": self._attribution(network),
-            **self.attack.running_totals(log_probs, self.log_prior, beta),
+            **totals,
         }
         return Result(columns, curves, weights, {"network": blueprint, "beta": beta})
 
@@ -96,11 +107,12 @@ class Evaluator:
         total = torch.zeros(len(self._scaler.mean), device=device)
         prior = torch.tensor(np.exp(self.log_prior), device=device)
         # cuDNN has no gradient for a recurrent layer in evaluation mode.
-        with torch.backends.cudnn.flags(enabled=False):
-            for scaled, labels in self._attacked.batches(np.arange(count), self._batch_size):
+        is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
+        for scaled, labels in self._attacked.batches(np.arange(count), self._batch_size):
+            with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
                 inputs = scaled.clone().requires_grad_()
                 logits = network(inputs.clone())
                 favour = logits.gather(1, labels[:, None]).sum() - (logits * prior).sum()
                 (slopes,) = torch.autograd.grad(favour, inputs, materialize_grads=True)
                 total += (slopes * scaled).sum(dim=0)
-        return (total / count).cpu().numpy()
+        return to_host(total / count).numpy()

@@ -24,6 +24,7 @@ from study.sca.metrics.lead import bounded_lead, group_totals
 from study.sca.metrics.ranking import guess_scores
 from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
 from study.training.training import predict
+from study.training.turns import aside
 
 _FEWEST_HELD_OUT = 100
 _MOST_HELD_OUT = 50_000
@@ -120,7 +121,8 @@ class HeldOut:
 
         attacked = outputs(data.attack_inputs, scalers[1], self.confirmation)
         held = outputs(data.profiling, scalers[0], self.reference.rows)
-        return self.excess(data.attack, attacked, held)
+        with aside():
+            return self.excess(data.attack, attacked, held)
 
     def excess(self, attack: EvaluationSet, attacked: LogProbs, held: LogProbs) -> dict[str, float]:
         """The control's columns, from a model's outputs on the confirmation and reference traces.

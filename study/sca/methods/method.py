@@ -1,26 +1,15 @@
 """What every attack method has: it is fitted to profiling traces, and scores the attack traces."""
 
-import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import ClassVar
 
-import torch
-
-from study.records.rows import Columns, EpochMetrics, Result
+from study.records.rows import Columns, Result
 from study.sca.methods.dataset import Dataset
-from study.training.devices import default_device, provenance
-
-
-@dataclass(frozen=True)
-class Host:
-    """Where a method runs, and who follows it."""
-
-    device: torch.device = field(default_factory=default_device)
-    on_epoch: Callable[[EpochMetrics], None] = lambda _: None
-    graphed: bool = False
-    """Whether a GPU replays each training step as a CUDA graph."""
+from study.training.devices import CPU
+from study.training.host import Host
+from study.training.turns import aside
 
 
 class Method(ABC):
@@ -29,13 +18,14 @@ class Method(ABC):
     name: ClassVar[str]
     """In the column `method`."""
     is_for_cpu: ClassVar[bool] = False
+    """It then runs on a spare core, or beside the trainings, and must not use torch's generator."""
 
     def run(self, data: Dataset, size: int, host: Host) -> list[Result]:
         """From the first `size` profiling traces. Its own row comes last."""
-        started = time.perf_counter()
-        host = replace(host, device=torch.device("cpu")) if self.is_for_cpu else host
-        results = self.attack(data, size, host)
-        made = provenance(host.device, started)
+        host = replace(host, device=CPU, replays=False) if self.is_for_cpu else host
+        with aside() if self.is_for_cpu else nullcontext():
+            results = self.attack(data, size, host)
+        made = host.provenance()
         return [replace(result, row={**result.row, **made}) for result in results]
 
     @abstractmethod

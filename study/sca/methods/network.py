@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -12,12 +12,14 @@ from torch import nn
 from study.records.rows import Columns, EpochMetrics, Result, Status, by_epoch
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
-from study.sca.methods.method import Host, Method
+from study.sca.methods.method import Method
 from study.sca.networks.blueprints import trained_blueprint
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.cost import training_cost, training_memory
 from study.sca.rows import Kind
-from study.training.training import Training
+from study.training.host import Host
+from study.training.training import Performance, Training
+from study.training.turns import aside
 from study.training.weights import count_parameters
 
 GE_EVERY = 5
@@ -46,40 +48,36 @@ class Network(Method):
         return self.configuration.hyperparameters
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
-        recipe, attack = self.configuration.recipe, data.attack
+        recipe = self.configuration.recipe
         evaluator = Evaluator(data, size, host.device, recipe.batch_size)
         build = partial(self.configuration.build, data.samples, data.classes)
-        training = Training(build, evaluator.profiling, size, recipe, self.seed, host.graphed)
-        network, epochs = training.network, list[EpochMetrics]()
-        snapshots, halfway_pi = _Snapshots(network), None
-        ge_every = min(GE_EVERY, math.ceil(recipe.epochs / 4))
-        with training.generator:
-            for number, running in enumerate(training.epochs(), start=1):
-                log_probs = evaluator.predict(network, attack.sets.monitored)
-                validation = evaluator.performance(log_probs)
-                with_ge = number % ge_every == 0 or number == recipe.epochs
-                ge = attack.first_set_ge(log_probs, evaluator.log_prior) if with_ge else None
-                fits = running.columns("train") | validation.columns("val")
-                epochs.append({"epoch": number, **fits, "val_ge": ge})
-                host.on_epoch(epochs[-1])
-                if number < recipe.epochs and math.isfinite(validation.loss):
-                    snapshots.offer(number, fit=-validation.loss, lead=attack.separation(log_probs))
-                if number == recipe.epochs // 2:
-                    halfway_pi = attack.information(log_probs).bits
-                    if halfway_pi < self.prune_below:
-                        pruned = {
-                            "params": count_parameters(network),
-                            "status": Status.PRUNED.value,
-                        }
-                        results = [Result(pruned)]
-                        break
+        with Training(build, evaluator.profiling, size, recipe, self.seed, host) as training:
+            history = _History()
+            if earlier := host.snapshots.take_earlier():
+                training.load_state_dict(earlier["training"])
+                history = _History(**earlier["history"])
+                for epoch in history.epochs:
+                    host.on_epoch(epoch)
+            for running in training.epochs():
+                history.add(running, training.network, evaluator, recipe.epochs)
+                host.on_epoch(history.epochs[-1])
+                is_halfway = len(history.epochs) == recipe.epochs // 2
+                if is_halfway and (history.halfway_pi or 0.0) < self.prune_below:
+                    params = count_parameters(training.network)
+                    results = [Result({"params": params, "status": Status.PRUNED.value})]
+                    break
+                host.snapshots.offer(
+                    lambda: {"training": training.state_dict(), "history": vars(history)}
+                )
             else:
                 training.release()
-                results = self._evaluate(evaluator, training, snapshots.states)
-        *earlier, last = results
-        row = {**last.row, "running_accuracy": running.accuracy, "halfway_pi": halfway_pi}
-        last = replace(last, row=row, curves={"epochs": by_epoch(epochs), **last.curves})
-        return [replace(r, row={**r.row, "epochs_trained": len(epochs)}) for r in (*earlier, last)]
+                results = self._evaluate(evaluator, training, history.best_states)
+        (*best, last), epochs = results, history.epochs
+        row = {"running_accuracy": epochs[-1]["train_accuracy"], "halfway_pi": history.halfway_pi}
+        curves = {"epochs": by_epoch(epochs), **last.curves}
+        last = replace(last, row={**last.row, **row}, curves=curves)
+        shared = {"epochs_trained": len(epochs), **training.columns}
+        return [replace(each, row={**each.row, **shared}) for each in (*best, last)]
 
     def _evaluate(
         self, evaluator: Evaluator, training: Training, states: Mapping[int, Any]
@@ -92,7 +90,9 @@ class Network(Method):
             if state:
                 network.load_state_dict(state)
             attack = evaluator.attack
-            return attack.information(evaluator.predict(network, attack.sets.monitored)).bits
+            log_probs = evaluator.predict(network, attack.sets.monitored)
+            with aside():
+                return attack.information(log_probs).bits
 
         to_beat = max(information(), 0.0)
         earlier = {epoch: information(state) for epoch, state in states.items()}
@@ -105,20 +105,37 @@ class Network(Method):
         return [replace(best, row=row), last]
 
 
-class _Snapshots:
-    """The network's state at the best epoch by each of a few cheap measures."""
+@dataclass
+class _History:
+    """What a training's epochs have shown on the validation traces."""
 
-    def __init__(self, network: nn.Module) -> None:
-        self._network = network
-        self._best: dict[str, tuple[float, int, Any]] = {}
+    epochs: list[EpochMetrics] = field(default_factory=list)
+    halfway_pi: float | None = None
+    best: dict[str, tuple[float, int]] = field(default_factory=dict)
+    """By each of a few cheap measures, its best value and that epoch."""
+    best_states: dict[int, Any] = field(default_factory=dict)
+    """The network's state at those epochs."""
 
-    def offer(self, epoch: int, **measures: float) -> None:
-        state = None
+    def add(
+        self, running: Performance, network: nn.Module, evaluator: Evaluator, last: int
+    ) -> None:
+        """`last` is the number of the final epoch."""
+        attack, number, measures = evaluator.attack, len(self.epochs) + 1, {}
+        log_probs = evaluator.predict(network, attack.sets.monitored)
+        with aside():
+            validation = evaluator.performance(log_probs)
+            with_ge = number % min(GE_EVERY, math.ceil(last / 4)) == 0 or number == last
+            ge = attack.first_set_ge(log_probs, evaluator.log_prior) if with_ge else None
+            if number < last and math.isfinite(validation.loss):
+                measures = {"fit": -validation.loss, "lead": attack.separation(log_probs)}
+            if number == last // 2:
+                self.halfway_pi = attack.information(log_probs).bits
+        fits = running.columns("train") | validation.columns("val")
+        self.epochs.append({"epoch": number, **fits, "val_ge": ge})
         for name, value in measures.items():
-            if name not in self._best or value > self._best[name][0]:
-                state = state or copy.deepcopy(self._network.state_dict())
-                self._best[name] = value, epoch, state
-
-    @property
-    def states(self) -> dict[int, Any]:
-        return {epoch: state for _, epoch, state in self._best.values()}
+            if name not in self.best or value > self.best[name][0]:
+                self.best[name] = value, number
+        wanted = dict.fromkeys(epoch for _, epoch in self.best.values())
+        if number in wanted:
+            self.best_states[number] = copy.deepcopy(network.state_dict())
+        self.best_states = {epoch: self.best_states[epoch] for epoch in wanted}

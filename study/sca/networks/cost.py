@@ -13,6 +13,7 @@ _PER_WEIGHT_UPDATE = 1.5e-9
 _PER_LAYER_STEP = 1e-4
 _PER_CUSTOM_TRACE = 5e-5
 _EVALUATION = 0.2
+_PREDICTED_TRACES, _PREDICTED_VALUES = 2000, 1 << 22
 
 
 def training_cost(configuration: Configuration, samples: int, classes: int, size: int) -> float:
@@ -36,8 +37,14 @@ def classical_cost(samples: int, size: int) -> float:
     return _EVALUATION + size * (10 * samples * _PER_INPUT + min(samples, 1024) ** 2 * 2e-11)
 
 
+def prediction_batch(batch_size: int, samples: int, on_card: bool) -> int:
+    """On a card, validating in small batches would cost the host more than the steps do."""
+    larger = min(_PREDICTED_TRACES, _PREDICTED_VALUES // samples)
+    return max(batch_size, larger) if on_card else batch_size
+
+
 def training_memory(configuration: Configuration, samples: int, classes: int) -> int:
-    """Bytes for weights, gradients, optimiser state and one batch's activations, generously.
+    """Bytes on a card, generously: the weights, their copies, a step and a prediction.
 
     Unknown beyond the paper's networks. Another gets more room if it runs out.
     """
@@ -49,4 +56,6 @@ def training_memory(configuration: Configuration, samples: int, classes: int) ->
     for channels, block, convolution, _ in architecture.windows(samples):
         weights += channels * block.filters * block.kernel
         activations += convolution.outputs * block.filters
-    return 4 * 6 * (weights + activations * configuration.recipe.batch_size)
+    batch_size = configuration.recipe.batch_size
+    traces = 6 * batch_size + 3 * prediction_batch(batch_size, samples, on_card=True)
+    return 4 * (10 * weights + activations * traces)

@@ -1,67 +1,113 @@
 """The time estimate of --dry-run: the parts of real trainings, timed and scaled up."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import chain
+from statistics import fmean
+from typing import Any, Self
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from study.sca.aes import Bytes
 from study.sca.methods.network import GE_EVERY
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.networks.configuration import Configuration
-from study.sca.networks.cost import training_cost
-from study.sca.planning.experiment import Experiment
+from study.sca.networks.cost import prediction_batch, training_cost, training_memory
 from study.sca.planning.plan import Plan
 from study.training.examples import BlockArray, ScaledExamples, Scaler
+from study.training.host import Host
 from study.training.training import Training, predict
+from study.training.turns import aside
 
 _TIMED_MODELS = 16
-_TIMED_BATCHES = 5
+_TIMED_BATCHES, _TIMED_BATCHES_ON_CARD = 5, 100
 _BUDGET_SECONDS = 20.0
 _EVALUATIONS = 1.5
 """About half of the trainings have a best epoch to evaluate as well."""
 
 
-def seconds_per_cost(plan: Plan, device: torch.device) -> float:
-    """What turns nominal costs into seconds on one worker of this machine."""
-    settings, sets = plan.settings, plan.data.stored.sets
-    profiling = plan.data.measurements.profiling
-    inputs = BlockArray([next(profiling.blocks())])
-    scaler = Scaler.fit(inputs, len(inputs))
-    ranking = [_time_ranking(sets, each.target.classes) for each in plan.experiments]
-    deadline = time.monotonic() + _BUDGET_SECONDS
-    measured = nominal = 0.0
-    for model in range(min(_TIMED_MODELS, settings.models)):
-        for experiment, (per_epoch, per_evaluation) in zip(plan.experiments, ranking, strict=True):
-            labels = experiment.target.true_labels(profiling.part(0, len(inputs)).fields)
-            drawn = experiment.space.draw_random(settings.seed, model)
-            configuration = experiment.configuration(drawn, settings.epochs)
-            examples = ScaledExamples(inputs, labels, scaler, device)
-            fitting, predicting = _time_network(experiment, configuration, examples, len(inputs))
-            for size in (settings.screen_size, *settings.sizes):
-                epoch = size * fitting + sets.monitored * predicting + per_epoch
-                evaluation = (size + sets.total + sets.monitored) * predicting + per_evaluation
-                measured += settings.epochs * epoch + _EVALUATIONS * evaluation
-                nominal += training_cost(configuration, *experiment.shape, size)
-        if time.monotonic() > deadline:
-            break
-    return measured / nominal
+@dataclass(frozen=True)
+class TimedModels:
+    """The study's first models and traces: all that a worker needs to time it."""
+
+    traces: NDArray[Any]
+    models: Sequence[Sequence[Configuration]]
+    """Per model, one of each experiment."""
+    labels: Sequence[Bytes]
+    classes: Sequence[int]
+    """Like `labels`, per experiment."""
+    sets: AttackSets
+    sizes: Sequence[int]
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        settings, experiments = plan.settings, plan.experiments
+        profiling = plan.data.measurements.profiling
+        traces = next(profiling.blocks())
+        fields = profiling.part(0, len(traces)).fields
+        models = [
+            [
+                e.configuration(e.space.draw_random(settings.seed, m), settings.epochs)
+                for e in experiments
+            ]
+            for m in range(min(_TIMED_MODELS, settings.models))
+        ]
+        labels = [each.target.true_labels(fields) for each in experiments]
+        classes, sizes = (
+            [e.target.classes for e in experiments],
+            (settings.screen_size, *settings.sizes),
+        )
+        return cls(traces, models, labels, classes, plan.data.stored.sets, sizes)
+
+    @property
+    def memory(self) -> int:
+        """The mean of the models' bytes on a card."""
+        samples, classes = self.traces.shape[1], max(self.classes)
+        return int(fmean(training_memory(each, samples, classes) for each in chain(*self.models)))
+
+    def seconds_per_cost(self, host: Host) -> float:
+        """What turns nominal costs into seconds of one training on this host."""
+        inputs, sets = BlockArray([self.traces]), self.sets
+        if host.device.type == "cuda":
+            inputs.upload(host.device)
+        with aside():
+            scaler = Scaler.fit(inputs, len(inputs))
+            ranking = [_time_ranking(sets, classes) for classes in self.classes]
+        deadline = time.monotonic() + _BUDGET_SECONDS
+        measured = nominal = 0.0
+        for configurations in self.models:
+            for number, configuration in enumerate(configurations):
+                shape = self.traces.shape[1], self.classes[number]
+                per_epoch, per_evaluation = ranking[number]
+                examples = ScaledExamples(inputs, self.labels[number], scaler, host.device)
+                fitting, predicting = _time_network(configuration, shape, examples, host)
+                for size in self.sizes:
+                    epoch = size * fitting + sets.monitored * predicting + per_epoch
+                    evaluation = (size + sets.total + sets.monitored) * predicting + per_evaluation
+                    measured += configuration.recipe.epochs * epoch + _EVALUATIONS * evaluation
+                    nominal += training_cost(configuration, *shape, size)
+            if time.monotonic() > deadline:
+                break
+        return measured / nominal
 
 
 def _time_network(
-    experiment: Experiment, configuration: Configuration, examples: ScaledExamples, available: int
+    configuration: Configuration, shape: tuple[int, int], examples: ScaledExamples, host: Host
 ) -> tuple[float, float]:
     """Seconds per trace, to fit and to predict. The first epoch pays for allocations."""
-    recipe = configuration.changed(epochs=3).recipe
-    count = min(available, _TIMED_BATCHES * recipe.batch_size)
-    build = partial(configuration.build, *experiment.shape)
-    training = Training(build, examples, count, recipe, seed=0)
-    with training.generator:
+    recipe, on_card = configuration.changed(epochs=3).recipe, host.device.type == "cuda"
+    batches = _TIMED_BATCHES_ON_CARD if on_card else _TIMED_BATCHES
+    count = min(len(examples.labels), batches * recipe.batch_size)
+    build, rows = partial(configuration.build, *shape), np.arange(count)
+    batch_size = prediction_batch(recipe.batch_size, shape[0], on_card)
+    with Training(build, examples, count, recipe, 0, host) as training:
         network, ends = training.network, [time.perf_counter() for _ in training.epochs()]
-        rows = np.arange(count)
-        predicting = _seconds(lambda: predict(network, examples, rows, recipe.batch_size))
+        predicting = _seconds(lambda: predict(network, examples, rows, batch_size))
     return float(min(np.diff(ends), default=0.0)) / count, predicting / count
 
 
@@ -70,7 +116,8 @@ def _time_ranking(sets: AttackSets, classes: int) -> tuple[float, float]:
     random, one = np.random.default_rng(0), AttackSets(1, sets.set_size, sets.attack_traces)
     hypotheses = random.integers(classes, size=(one.total, 256), dtype=np.uint8)
     attack = EvaluationSet(one, hypotheses, random.integers(256, size=one.total, dtype=np.uint8), 0)
-    log_probs = torch.randn(one.total, classes).log_softmax(dim=1).numpy()
+    logits = random.standard_normal((one.total, classes), np.float32)
+    log_probs = torch.from_numpy(logits).log_softmax(dim=1).numpy()
     prior, monitored = attack.exact_prior(classes), log_probs[: one.monitored]
     per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
     guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))

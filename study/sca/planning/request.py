@@ -59,9 +59,6 @@ class SideChannelRequest(ReadOptions, Request):
     prune: bool | None = _PROTOCOL.switch(
         "With optuna: give up the weaker half of the models halfway."
     )
-    cuda_graphs: bool | None = _PROTOCOL.switch(
-        "On a GPU, replay each step as a CUDA graph. This has never run on one."
-    )
     protocol: ProtocolName | None = _PROTOCOL.choice(
         ProtocolName, "paper: its score and gate, and no promotion. Default: standard."
     )
@@ -71,6 +68,9 @@ class SideChannelRequest(ReadOptions, Request):
     )
     network: str | Plugin | None = _OWN.option(
         _code, "MODULE:FUNCTION", "Builds a custom space's network."
+    )
+    cuda_graphs: bool | None = _OWN.switch(
+        "On a GPU, replay the steps of --network as a CUDA graph too, as all others are."
     )
     labels: str | Plugin | None = _OWN.option(
         _code, "MODULE:FUNCTION", "Labels the traces, in place of the space's leakage model."

@@ -1,21 +1,19 @@
 """Turns a plan's jobs into results, in a worker or in this process."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
 import numpy as np
-import torch
 
 from study.engine.contract import Executor
 from study.records.fingerprints import fingerprint
-from study.records.rows import EpochMetrics, Result
+from study.records.rows import Result
 from study.sca.aes import Bytes
 from study.sca.intake.leak_maps import hard_wrong_key
 from study.sca.intake.measurements import Labelled
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.held_out import NO_EXCESS, HeldOut
-from study.sca.methods.method import Host
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.metrics.scores import selection_merit
@@ -26,6 +24,7 @@ from study.sca.rows import Control, Kind, Row
 from study.sca.scheduling.jobs import Job
 from study.traces.source import TraceGroup
 from study.training.examples import BlockArray
+from study.training.host import Host
 
 
 def trace_arrays(plan: Plan) -> dict[str, TraceGroup]:
@@ -74,25 +73,28 @@ class WorkerSetup:
     sets: AttackSets
     seed: int
     second_device: bool
-    cuda_graphs: bool = False
+    replays_own_network: bool = False
+    """A graph would freeze whatever a user's network decides in Python, so they have to ask."""
 
     @classmethod
-    def of(cls, plan: Plan, cuda_graphs: bool = False) -> Self:
+    def of(cls, plan: Plan, replays_own_network: bool = False) -> Self:
         labels = {each.name: ExperimentLabels.of(plan, each) for each in plan.all_experiments}
         data = plan.data
-        return cls(labels, data.stored.sets, plan.settings.seed, data.second_device, cuda_graphs)
+        return cls(
+            labels, data.stored.sets, plan.settings.seed, data.second_device, replays_own_network
+        )
 
     def executor(self, arrays: Mapping[str, BlockArray]) -> Executor[Job]:
         """`arrays` holds the blocks of `trace_arrays`."""
         datasets = {name: self._dataset(own, arrays) for name, own in self.labels.items()}
 
-        def execute(
-            job: Job, device: torch.device, on_epoch: Callable[[EpochMetrics], None]
-        ) -> list[Result]:
-            name, host = (job.key.space, job.key.byte), Host(device, graphed=self.cuda_graphs)
+        def execute(job: Job, host: Host) -> list[Result]:
+            name = job.key.space, job.key.byte
+            if self.labels[name].custom_network and not self.replays_own_network:
+                host = replace(host, replays=False)
+            host = host if job.is_trial else replace(host, on_epoch=lambda _: None)
             if job.control:
                 return [_control(job, datasets[name], self.labels[name], host)]
-            host = replace(host, on_epoch=on_epoch) if job.is_trial else host
             return job.method.run(datasets[name], job.key.profiling_size, host)
 
         return execute

@@ -55,6 +55,10 @@ class Job:
         """The others are auxiliary attacks: work for the verdict alone."""
         return self.stage not in (Stage.CLASSICAL, Stage.CLOSING)
 
+    @property
+    def is_for_cpu(self) -> bool:
+        return self.method.is_for_cpu
+
     def share_done(self, latest: Mapping[str, Any]) -> float:
         """How much of a trial is done, given its latest epoch."""
         return float(latest["epoch"] / self.method.columns["epochs"])

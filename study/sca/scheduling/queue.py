@@ -38,11 +38,14 @@ class JobQueue:
         guides: Mapping[str, "OptunaGuide"] | None = None,
         auxiliary: Mapping[str, AuxiliarySchedule] | None = None,
         redo: Collection[RowKey] = (),
+        begun: Iterable[Row] = (),
     ) -> None:
         """`guides` and `auxiliary` are by space. Without the latter, only trainings run.
 
-        `redo` names the stored rows whose files are to be made again.
+        `redo` names the stored rows whose files are to be made again. `begun` holds the known
+        columns of trainings that have a snapshot, and a guide proposes those models as they were.
         """
+        self._begun = {(row["space"], row["model"]): row for row in begun if row.get("screening")}
         self._auxiliary = auxiliary or {}
         self._open_trainings: Counter[str] = Counter()
         self._settings = settings
@@ -132,7 +135,9 @@ class JobQueue:
     def _propose(self, space: str) -> None:
         schedule, model = self._schedules[space], self._unproposed[space].popleft()
         bar = pruning_bar(schedule.screened.values()) if self._settings.prune else -math.inf
-        training = schedule.screening(model, self._guides[space].propose(model), bar)
+        begun = self._begun.get((space, model))
+        drawn = schedule.experiment.space.drawn_in(begun) if begun else None
+        training = schedule.screening(model, drawn or self._guides[space].propose(model), bar)
         self._guided_in_flight.add(training.key)
         self._add([training])
 

@@ -10,12 +10,12 @@ from study.sca.aes import SBOX
 from study.sca.comparison import strongest_by_size
 from study.sca.intake.leak_maps import hard_wrong_key
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.methods.method import Host
 from study.sca.methods.network import Network
 from study.sca.metrics.scores import selection_merit
 from study.sca.report.build import build_report
 from study.sca.rows import Kind, RowKey
 from study.traces.formats import open_traces
+from study.training.host import Host
 from tests.attack.devices import KEY, acquisition, save
 from tests.builders import dataset, mlp, row
 from tests.studies import tiny_study
