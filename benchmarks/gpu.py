@@ -1,103 +1,60 @@
-"""Models trained per hour on one GPU: ours beside a plain PyTorch loop. Needs no Ray.
+"""Whole trainings per hour on one GPU: a study's worker beside a plain PyTorch loop. Needs no Ray.
 
-python -m benchmarks.gpu [--workers 4] [--epochs 10] [--traces 50000]
+python -m benchmarks.gpu [--at-once 8 16 32] [--processes 1 4 8] [--precision tf32]
 """
 
 import argparse
-import multiprocessing
-import time
-from functools import cache, partial
 
-import numpy as np
 import torch
-from torch.utils.data import DataLoader, TensorDataset
 
-from benchmarks.panel import PANEL, SAMPLES, classes_of
-from study.sca.networks.configuration import Configuration
-from study.training.devices import dedicate_process, reproducible
-from study.training.examples import BlockArray, ScaledExamples, Scaler
-from study.training.training import Training
+from benchmarks import one_card, plain_loop
+from study.engine.resources import TRAININGS_PER_CARD
+from study.sca.metrics.scores import RECOVERED_BELOW
+from study.training.precision import Precision
 
-
-@cache
-def data(count):
-    rng = np.random.default_rng(0)
-    inputs = BlockArray([rng.integers(-100, 100, (count, SAMPLES), np.int8)])
-    return inputs, rng.integers(9, size=count), Scaler.fit(inputs, min(count, 5000))
+SCREENED_MODELS = 3000
 
 
-@cache
-def scaled_on_host(count):
-    inputs, labels, scaler = data(count)
-    scaled = torch.tensor((inputs.blocks[0] - scaler.mean) * scaler.scale)
-    return TensorDataset(scaled, torch.tensor(labels))
-
-
-def plain(name, epochs, count, device):
-    """Scaled traces in host memory, a DataLoader, and torch's default optimisers."""
-    drawn = PANEL[name]
-    loader = DataLoader(scaled_on_host(count), drawn["batch_size"], shuffle=True)
-    network = Configuration(drawn).build(SAMPLES, classes_of(name[0])).to(device)
-    kind = torch.optim.Adam if drawn["optimizer"] == "adam" else torch.optim.RMSprop
-    optimizer = kind(network.parameters(), drawn["learning_rate"])
-    for _ in range(epochs):
-        for batch, classes in loader:
-            loss = torch.nn.functional.cross_entropy(network(batch.to(device)), classes.to(device))
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-        loss.item()
-
-
-def ours(name, epochs, count, device, graphed):
-    configuration = Configuration(PANEL[name] | {"epochs": epochs})
-    build = partial(configuration.build, SAMPLES, classes_of(name[0]))
-    examples = ScaledExamples(*data(count), device)
-    with reproducible():
-        list(Training(build, examples, count, configuration.recipe, 0, graphed).epochs())
-
-
-def warm_up(ready, count, device):
-    """A study's workers live for hours, so their start is not counted on either side."""
-    dedicate_process()
-    scaled_on_host(count)
-    for name in PANEL:
-        ours(name, 1, count, device, False)
-    ready.wait()
-
-
-def models_per_hour(train, workers, arguments, *more):
-    device, spawn = torch.device(arguments.device), multiprocessing.get_context("spawn")
-    jobs = [(name, arguments.epochs, arguments.traces, device, *more) for name in PANEL] * workers
-    ready = spawn.Barrier(workers + 1)
-    with spawn.Pool(workers, warm_up, (ready, arguments.traces, device)) as pool:
-        ready.wait(timeout=600)
-        started = time.perf_counter()
-        pool.starmap(train, jobs, chunksize=1)
-        return 3600 * len(jobs) / (time.perf_counter() - started)
+def report(name, entropies, seconds):
+    """Prints a side's rate, and returns it."""
+    rate, recovered = 3600 * len(entropies) / seconds, sum(e < RECOVERED_BELOW for e in entropies)
+    print(f"{name}: {rate:,.0f} per hour; {recovered} of {len(entropies)} find the key", flush=True)
+    return rate
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workers", type=int, default=4, help="on the card; a study has up to 4")
-    parser.add_argument("--epochs", type=int, default=10)
-    parser.add_argument("--traces", type=int, default=50_000)
-    parser.add_argument("--device", default="cuda", help="cpu only shows that this script runs")
-    arguments = parser.parse_args()
-    if arguments.device == "cuda" and not torch.cuda.is_available():
-        parser.exit(1, "torch finds no CUDA device here.\n")
-    baseline = models_per_hour(plain, 1, arguments)
-    print(f"The plain loop: {baseline:,.0f} models of {arguments.epochs} epochs per hour")
-    shared = models_per_hour(plain, arguments.workers, arguments)
-    print(f"The same, {arguments.workers} at a time: {shared:,.0f}, {shared / baseline:.1f}×")
-    for graphed in (False, True):
-        for workers in sorted({1, arguments.workers}):
-            rate = models_per_hour(ours, workers, arguments, graphed)
-            path = "CUDA graphs" if graphed else "no graphs"
-            print(
-                f"Ours, {workers} at a time, {path}: {rate:,.0f}, {rate / baseline:.1f}×",
-                flush=True,
-            )
+    parser.add_argument("--at-once", type=int, nargs="+", default=[TRAININGS_PER_CARD])
+    parser.add_argument("--processes", type=int, nargs="*", default=[1, 4, 8], help="the rival's")
+    parser.add_argument("--precision", type=Precision, default=Precision.FLOAT32, help="for both")
+    parser.add_argument("--plain-steps", action="store_true", help="ours without CUDA graphs")
+    parser.add_argument("--screen-epochs", type=int, default=200, help="0 leaves the screen out")
+    arguments = one_card.parse_arguments(parser, epochs=20)
+    device, precision = arguments.device, arguments.precision
+    capture = one_card.Capture.simulated(arguments)
+
+    def ours(epochs, at_once):
+        models, replay = one_card.drawn_models(arguments, epochs), not arguments.plain_steps
+        rows, seconds = one_card.train_all(capture, models, device, precision, at_once, 0, replay)
+        name = f"Ours, {at_once} at once, {epochs} epochs, on the {rows[0]['device']}"
+        return report(name, [row["ge"] for row in rows], seconds)
+
+    def rival(processes):
+        models, tf32 = one_card.drawn_models(arguments, arguments.epochs), precision == "tf32"
+        done = plain_loop.train_all(capture, models, device, tf32, processes)
+        return report(f"The plain loop, {processes} at once", *done)
+
+    print(f"torch {torch.__version__}, {precision}")
+    # The ratios are of the first, so that no number is chosen for doing well on these draws.
+    rate, *_ = [ours(arguments.epochs, each) for each in arguments.at_once]
+    rivals = {each: rival(each) for each in arguments.processes}
+    if 1 in rivals:
+        print(f"{rate / rivals[1]:.1f}× the loop in one process. The goal is 10×.")
+    if rivals:
+        print(f"{rate / max(rivals.values()):.1f}× its best. The goal is 4×.")
+    if arguments.screen_epochs:
+        hours = SCREENED_MODELS / ours(arguments.screen_epochs, arguments.at_once[0])
+        print(f"At that rate, {SCREENED_MODELS:,} models take {hours:.1f} h. The goal is under 3.")
 
 
 if __name__ == "__main__":

@@ -93,7 +93,8 @@ class Worker(Generic[J]):
             if is_broken(self.device):
                 ending = Broken(ending.error)
         with suppress(RuntimeError):  # on a broken card
-            release_memory()
+            torch.cuda.empty_cache()
+        release_memory()
         self._send(ending)
 
 

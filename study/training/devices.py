@@ -43,6 +43,19 @@ def allowing_tf32(allowed: bool) -> Iterator[None]:
         products.allow_tf32, convolutions.allow_tf32 = before
 
 
+@contextmanager
+def without_cudnn() -> Iterator[None]:
+    """For a user's recurrent layers. No other training may get a turn inside.
+
+    cuDNN has no gradient for them in evaluation mode, and one dropout generator for all on a card.
+    """
+    before, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.enabled = before
+
+
 def has_tf32(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
 
@@ -58,8 +71,7 @@ def dedicate_process() -> None:
 
 
 def release_memory() -> None:
-    """Return to the system what the last stage of work has freed."""
-    torch.cuda.empty_cache()
+    """Return to the system what the last stage of work has freed on the host."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
 
@@ -75,7 +87,7 @@ def is_broken(device: torch.device) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    # The CPU allocator, CUDA itself and cuBLAS raise a plain RuntimeError.
-    words = ("can't allocate memory", "out of memory", "ALLOC_FAILED")
+    # The CPU allocator, CUDA itself, cuBLAS and cuDNN raise a plain RuntimeError.
+    words = ("can't allocate memory", "out of memory", "ALLOC_FAILED", "unable to find an engine")
     is_named = isinstance(error, MemoryError | torch.OutOfMemoryError)
     return is_named or any(each in str(error) for each in words)

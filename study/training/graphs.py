@@ -1,7 +1,7 @@
 """Replays a training step as a CUDA graph: one launch, where the step has dozens."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -54,43 +54,54 @@ class ReplayedSteps:
             graph.reset()
 
     def _advance(self) -> None:
-        if self._graph is None and self._plain_steps == _WARM_UP_STEPS:
-            self._capture()
+        if self._graph is None and self._plain_steps == _WARM_UP_STEPS and not self.fault:
+            self._graph = self._capture()
         if self._graph is not None:
             self._graph.replay()
-        else:
-            self._plain_steps += 1
-            self._step(*self._feed.next_batch())
+            return
+        self._plain_steps += 1
+        if self._plain_steps != _WARM_UP_STEPS:
+            self._take_step()
+        # Trying to capture such a step would spoil the process for the other trainings too.
+        elif _waits_for_card(self._take_step):
+            self.fault = "the step reads a value back from the card"
 
-    def _capture(self) -> None:
+    def _take_step(self) -> None:
+        self._step(*self._feed.next_batch())
+
+    def _capture(self, may_retry: bool = True) -> torch.cuda.CUDAGraph | None:
         """Records the step without running it. Its gradients live in the graph's own memory."""
         # Not `torch.cuda.graph`, which first waits for every training on the card.
         graph = torch.cuda.CUDAGraph()
         try:
-            with _refusing_to_wait():
-                # Other threads wait for their own streams meanwhile.
-                graph.capture_begin(capture_error_mode="thread_local")
-                try:
-                    self._step(*self._feed.next_batch())
-                finally:
-                    graph.capture_end()
-            self._graph = graph
+            # Other threads wait for their own streams meanwhile.
+            graph.capture_begin(capture_error_mode="thread_local")
+            try:
+                self._take_step()
+            finally:
+                graph.capture_end()
+            return graph
         except RuntimeError as error:
             graph.reset()
-            if is_out_of_memory(error):
+            if not is_out_of_memory(error):
+                self.fault = str(error)
+                return None
+            if not may_retry:
                 raise
-            self.fault = str(error)
+        # During a capture, torch cannot free what the streams have cached.
+        torch.cuda.empty_cache()
+        return self._capture(may_retry=False)
 
 
-@contextmanager
-def _refusing_to_wait() -> Iterator[None]:
-    """A step that reads a value back then raises, before it spoils the capture and the process."""
+def _waits_for_card(work: Callable[[], None]) -> bool:
     before = torch.cuda.get_sync_debug_mode()
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode(before)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            work()
+        finally:
+            torch.cuda.set_sync_debug_mode(before)
+    return any("called a synchronizing" in str(each.message) for each in caught)
 
 
 class _Feed:

@@ -1,6 +1,7 @@
 """Adam and RMSprop with Keras's constants, which the paper used: torch's are 1e-8 and 0.99."""
 
 import math
+import warnings
 from collections.abc import Sequence
 from enum import StrEnum
 from typing import Any, Protocol
@@ -42,7 +43,8 @@ class PlainOptimizer:
     """torch's own. On a card its step count is there too, as a CUDA graph needs."""
 
     def __init__(self, kind: Optimizer, parameters: Sequence[Tensor], rate: float) -> None:
-        capturable = parameters[0].is_cuda
+        if capturable := parameters[0].is_cuda:
+            warnings.filterwarnings("ignore", "This instance was constructed with capturable")
         self._torch = (
             torch.optim.Adam(parameters, rate, _BETAS, _EPSILON, fused=True, capturable=capturable)
             if kind is Optimizer.ADAM

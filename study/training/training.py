@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.seeds import stable_seed
-from study.training.devices import allowing_tf32, release_memory
+from study.training.devices import allowing_tf32, release_memory, without_cudnn
 from study.training.examples import Examples, Indices
 from study.training.graphs import BatchStep, ReplayedSteps
 from study.training.host import Host
@@ -78,6 +78,8 @@ class Training:
         self._fit = _batch_step(self.network, optimizer, recipe.regularizer, self._tally)
         if host.uses_tf32:
             self._fit = allowing_tf32(True)(self._fit)
+        if any(isinstance(each, nn.RNNBase) and each.dropout for each in self.network.modules()):
+            self._fit = without_cudnn()(self._fit)
         self._replayed = None
         if host.replays:
             self._replayed = ReplayedSteps(self._fit, examples, recipe.batch_size)

@@ -29,9 +29,11 @@ class Pacer:
 
 def to_host(tensor: Tensor) -> Tensor:
     if tensor.is_cuda:
-        copy = tensor.to("cpu", non_blocking=True)
+        pinned = tensor.to("cpu", non_blocking=True)
         wait_for(tensor.device)
-        return copy
+        # Freeing pinned memory marks its stream, which another thread must not do amid a capture.
+        with aside():
+            return pinned.clone()
     return tensor.cpu()
 
 

@@ -1,9 +1,23 @@
 """CUDA graphs on a CPU. Like a real one, it replays the captured operations and no Python."""
 
+import warnings
+
 import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
+
+_READ_BACK = "aten::_local_scalar_dense"
+
+
+class SyncDebugMode(TorchDispatchMode):
+    def switch(self, mode):
+        self.__enter__() if mode else self.__exit__(None, None, None)
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        if function._schema.name == _READ_BACK:
+            warnings.warn("called a synchronizing CUDA operation", stacklevel=1)
+        return function(*args, **(kwargs or {}))
 
 
 class RecordedGraph(TorchDispatchMode):
@@ -25,8 +39,7 @@ class RecordedGraph(TorchDispatchMode):
         kwargs, name = kwargs or {}, function._schema.name
         if name.startswith("profiler::"):
             return function(*args, **kwargs)
-        if name == "aten::_local_scalar_dense" and args[0].is_floating_point():
-            raise RuntimeError("called a synchronizing CUDA operation")
+        assert name != _READ_BACK, "this would spoil a real capture"
         given = dict(zip((each.name for each in function._schema.arguments), args, strict=False))
         for each in function._schema.arguments:
             # Batch normalisation changes its running statistics without saying so.
@@ -55,6 +68,6 @@ def graphs(monkeypatch):
     monkeypatch.setattr(torch.Tensor, "is_cpu", False, raising=False)
     monkeypatch.setattr(torch.cuda, "CUDAGraph", RecordedGraph)
     monkeypatch.setattr(torch.cuda, "get_sync_debug_mode", lambda: 0)
-    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", lambda _: None)
+    monkeypatch.setattr(torch.cuda, "set_sync_debug_mode", SyncDebugMode().switch)
     monkeypatch.setattr(RecordedGraph, "replays", 0)
     return RecordedGraph

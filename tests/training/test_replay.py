@@ -101,3 +101,21 @@ def test_a_device_that_computes_wrongly_fails_its_proof(monkeypatch):
     monkeypatch.setattr(nn.functional, "conv1d", lambda *given: convolve(*given) * next(factors))
     with pytest.raises(RuntimeError, match="its convolution differs from the CPU's"):
         prove_device(CPU)
+
+
+def test_a_capture_that_runs_out_of_memory_is_tried_once_more(monkeypatch):
+    data, begin, errors = dataset(), torch.cuda.CUDAGraph.capture_begin, []
+
+    def begin_or_fail(graph, **options):
+        if errors:
+            raise errors.pop()
+        begin(graph, **options)
+
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "capture_begin", begin_or_fail)
+    errors += [torch.OutOfMemoryError("full")]
+    assert replayed(train(data, mlp(), 900, 0, replays=True)) == comparable(
+        [train(data, mlp(), 900, 0)]
+    )
+    errors += [torch.OutOfMemoryError("full")] * 2
+    with pytest.raises(torch.OutOfMemoryError):
+        train(data, mlp(), 900, 0, replays=True)

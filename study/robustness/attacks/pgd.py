@@ -12,6 +12,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from study.robustness.attacks.threat import Ball, Model, misclassified
+from study.training.transfers import wait_for
 
 NOISE = 4 / 255
 """The reach of the noise that tests a model's stability, and that gradients are averaged over."""
@@ -97,6 +98,7 @@ class Pgd:
         active, originals, classes = torch.arange(len(images), device=images.device), images, labels
         for number in range(self.steps + 1):
             losses[number, active], gradient, margins = self._probe(model, points, classes)
+            wait_for(images.device)
             if number == 0:
                 has_gradient = gradient.flatten(1).any(dim=1)
             fooled[active] |= margins < 0

@@ -41,7 +41,10 @@ class Dataset:
         return self._scalers[size]
 
     def attack_scaler(self, size: int) -> Scaler:
-        return self._second_device_scaler if self.second_device else self.scaler(size)
+        if not self.second_device:
+            return self.scaler(size)
+        with aside(), _FITTING:
+            return self._second_device_scaler
 
     @cached_property
     def _second_device_scaler(self) -> Scaler:

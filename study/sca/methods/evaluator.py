@@ -16,6 +16,7 @@ from study.sca.metrics.evaluation import class_log_prior, output_status
 from study.sca.metrics.information import LogProbs
 from study.sca.networks.cost import prediction_batch
 from study.sca.rows import Row
+from study.training.devices import without_cudnn
 from study.training.examples import ScaledExamples
 from study.training.training import Performance, measure, predict
 from study.training.transfers import to_host
@@ -106,10 +107,9 @@ class Evaluator:
         count, device = self.attack.sets.monitored, self._attacked.device
         total = torch.zeros(len(self._scaler.mean), device=device)
         prior = torch.tensor(np.exp(self.log_prior), device=device)
-        # cuDNN has no gradient for a recurrent layer in evaluation mode.
         is_recurrent = any(isinstance(layer, nn.RNNBase) for layer in network.modules())
         for scaled, labels in self._attacked.batches(np.arange(count), self._batch_size):
-            with torch.backends.cudnn.flags(enabled=False) if is_recurrent else nullcontext():
+            with without_cudnn() if is_recurrent else nullcontext():
                 inputs = scaled.clone().requires_grad_()
                 logits = network(inputs.clone())
                 favour = logits.gather(1, labels[:, None]).sum() - (logits * prior).sum()

@@ -24,7 +24,7 @@ from study.sca.metrics.lead import bounded_lead, group_totals
 from study.sca.metrics.ranking import guess_scores
 from study.training.examples import BlockArray, Indices, ScaledExamples, Scaler
 from study.training.training import predict
-from study.training.turns import aside
+from study.training.turns import OwnGenerator, aside
 
 _FEWEST_HELD_OUT = 100
 _MOST_HELD_OUT = 50_000
@@ -99,7 +99,8 @@ class HeldOut:
         rows = self.fitted[:size]
         if rows[-1] == len(rows) - 1:
             return data, len(rows)
-        traces, labels = BlockArray([data.profiling.take(rows)]), data.profiling_labels[rows]
+        with aside():
+            traces, labels = BlockArray([data.profiling.take(rows)]), data.profiling_labels[rows]
         inputs = None if data.profiling_inputs is None else data.profiling_inputs[rows]
         part = replace(data, profiling=traces, profiling_labels=labels, profiling_inputs=inputs)
         return part, len(rows)
@@ -117,7 +118,8 @@ class HeldOut:
 
         def outputs(traces: BlockArray, scaler: Scaler, rows: Indices) -> LogProbs:
             examples = ScaledExamples(traces, np.zeros(len(traces)), scaler, device)
-            return predict(network.to(device), examples, rows, _BATCH_SIZE).numpy()
+            with OwnGenerator(device, 0):
+                return predict(network.to(device), examples, rows, _BATCH_SIZE).numpy()
 
         attacked = outputs(data.attack_inputs, scalers[1], self.confirmation)
         held = outputs(data.profiling, scalers[0], self.reference.rows)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 _TYPICAL_MODELS = 32
 """Random draws whose mean cost stands for models that are not yet known."""
+_GUIDED_AT_ONCE = 10
+"""So many models of a guided search may always run at once, since its first are random."""
 _TWEAKS_PER_SWEEP = 2
 """A guess: more data hurts one model in four, which then gets about eight."""
 
@@ -56,6 +58,7 @@ class JobQueue:
         self._open_cost = 0.0
         self._unproposed: dict[str, deque[int]] = {}
         self._guided_in_flight: set[RowKey] = set()
+        self._most_guided = len(self._guides) * max(settings.models // 4, _GUIDED_AT_ONCE)
         self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
         for name, schedule in self._schedules.items():
             own = [row for row in stored if row["space"] == name]
@@ -80,14 +83,17 @@ class JobQueue:
     @property
     def waiting(self) -> int:
         """How many trainings `take` could return now."""
-        return len(self._ready) + sum(map(len, self._unproposed.values()))
+        unproposed = sum(map(len, self._unproposed.values()))
+        return len(self._ready) + min(unproposed, self._most_guided - len(self._guided_in_flight))
 
     def take(self, workers: int) -> Job | None:
         """The next training, or None until more results are in.
 
-        A guide learns nothing from trainings in flight, so it has at most `workers` of them.
+        A guide learns nothing from trainings in flight, so it has no more of them than `workers`,
+        and on a large cluster no more than a quarter of its models.
         """
-        if len(self._guided_in_flight) < workers and any(self._unproposed.values()):
+        most = min(workers, self._most_guided)
+        if len(self._guided_in_flight) < most and any(self._unproposed.values()):
             self._propose(max(self._unproposed, key=lambda name: len(self._unproposed[name])))
         return heapq.heappop(self._ready)[-1] if self._ready else None
 

@@ -2,7 +2,7 @@ from collections import Counter
 
 import pytest
 
-from benchmarks.panel import PANEL
+from benchmarks.panel import draws
 from study.errors import InputError
 from study.sca.planning.space_file import load_space
 from study.space_files import is_robustness_space, shipped_names
@@ -28,8 +28,9 @@ def test_the_six_spaces_have_the_papers_ranges():
 
 
 def test_the_benchmarks_panel_is_what_the_spaces_draw():
-    assert PANEL
-    assert {name: load_space(name[0]).draw_random(0, name[1]) for name in PANEL} == PANEL
+    drawn = draws(seed=3, per_space=8)
+    assert len(drawn) == 32
+    assert {name: load_space(name[0]).draw_random(3, name[1]) for name in drawn} == drawn
 
 
 def test_draws_are_even_and_have_only_their_own_layers():
