@@ -55,7 +55,7 @@ class Capture:
 
     @classmethod
     def simulated(cls, arguments: argparse.Namespace):
-        """Unmasked, so that most models recover the key and both sides can be seen to."""
+        """With an unmasked leak added, so that both sides can be seen to find the key."""
         sets = AttackSets.fit(arguments.attack_traces, None, None)
         source = Simulator(Device.MASKED, 2, 4.0, SAMPLES).source(arguments.traces, sets.total)
         traces = [np.concatenate(list(each.blocks())) for each in source.groups]
