@@ -23,3 +23,15 @@ def real_data():
 @pytest.fixture(scope="session")
 def paper_tables(real_data):
     return real_data.parent / "paper"
+
+
+@pytest.fixture
+def brief_autoattack(monkeypatch):
+    """Every attack of its suite still runs, for ten steps."""
+    for effort in (
+        "autopgd_base.APGDAttack.n_iter",
+        "fab_base.FABAttack.n_iter",
+        "square.SquareAttack.n_queries",
+    ):
+        few = property(lambda _: 10, lambda *_: None)
+        monkeypatch.setattr(f"pyautoattack.{effort}", few, raising=False)

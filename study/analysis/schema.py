@@ -27,8 +27,8 @@ _WHOLE = (
 )
 _TNS = [score.column("tn") for score in Score]
 _FLAGS = columns_of_type(bool)
-# A plain table may give its models names.
-_TEXT = ("model", *columns_of_type(str, str | None))
+# A plain table may give its models names, and no analysis reads `cuda_graph`.
+_TEXT = ("model", "cuda_graph", *columns_of_type(str, str | None))
 _NUMBERS = [name for name in TRIAL_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
 _SHARES = ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior")
 _RANGES = {

@@ -127,10 +127,11 @@ class Dispatcher(Generic[J]):
 
     def resize(self, sizing: Sizing) -> None:
         """Takes the cluster as it is now."""
-        # Sized for no node, the trainings would run without a GPU once theirs is back.
-        if sizing.is_feasible:
+        # A training that moved to a CPU would lose its snapshot, and stay once its GPU is back.
+        is_fit = sizing.is_feasible and bool(sizing.card or not self._placement.sizing.card)
+        if is_fit:
             self._placement.sizing = sizing
-        is_stranded = not sizing.is_feasible or self._check_cards()
+        is_stranded = not is_fit or self._check_cards()
         if is_stranded and not self._is_stranded:
             self._work.on_notice(faults.STRANDED)
         self._is_stranded = is_stranded

@@ -36,7 +36,8 @@ class BaseRow(TypedDict, total=False):
     seconds: float
     device: str
     precision: str
-    cuda_graph: bool
+    cuda_graph: bool | None
+    """Only in the rows of trainings on a GPU."""
     release: str
 
 

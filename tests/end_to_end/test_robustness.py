@@ -8,16 +8,16 @@ from tests.commands import invoke, verdicts
 from tests.scripts import ROOT, command, journal_lines, run
 
 
-def test_a_robustness_study_runs_is_extended_and_reports(tmp_path):
+def test_a_robustness_study_runs_is_extended_and_reports(tmp_path, brief_autoattack):
     out, space = tmp_path / "run", tmp_path / "bars.toml"
     space.write_text('extends = "mnist_fc"\nlearning_rate = 0.01\n')
     options = ("--space", space, "--data", bars(tmp_path / "bars.npz"), "--out", out)
     options += ("--train-images", 300, "--test-images", 12, "--epochs", 5, "--budgets", "0.2,2")
-    done = run(command("run_study.py", *options, "--widths", "4,10"))
+    done = run(command("run_study.py", *options, "--widths", "10"))
     assert done.stderr == "" and verdicts(done.stdout) == ["the paper's claim is undecided"]
     before = journal_lines(out)
-    invoke("run_study.py", *options, "--widths", "6")
-    assert journal_lines(out)[:2] == before and len(journal_lines(out)) == 3
+    invoke("run_study.py", *options, "--widths", "4,6")
+    assert journal_lines(out)[:1] == before and len(journal_lines(out)) == 3
 
     curves = pd.read_parquet(out / "curves.parquet")
     assert set(curves["attack"]) == {"pgd", "autoattack"} and set(Indicator) < set(curves)

@@ -154,7 +154,7 @@ def test_kill_9_and_ctrl_c_lose_nothing_and_leave_no_process(reference, tmp_path
     assert len(pd.read_parquet(out / "trials.parquet")) == len(saved)
     assert "unfinished" in invoke("analyze.py", "report", out)
     assert "unfinished" in (out / "report/index.html").read_text()
-    assert verdicts(run(study).stdout) == ["recovered"]
+    assert verdicts(without_ray(study)) == ["recovered"]
     assert "unfinished" not in (out / "report/index.html").read_text()
     assert journal_lines(out)[: len(saved)] == saved
     assert len(journal_lines(out)) == len(journal_lines(reference.out))

@@ -153,7 +153,7 @@ def test_a_study_with_none_but_bad_cards_is_refused():
 
 def test_when_its_nodes_are_lost_it_says_so_once_and_keeps_asking_for_gpus():
     bench, told = Bench(jobs(1), Node(4, 1)), []
-    for nodes in ([Node(0)], [Node(0)], [Node(4, 1)], [Node(0)]):
+    for nodes in ([Node(0)], [Node(0)], [Node(4, 1)], [Node(8)]):
         bench.dispatcher.resize(Sizing.of(nodes, Limits()))
         told.append(sum("lost every node" in each for each in bench.work.notices))
     assert told == [1, 1, 1, 2] and bench.reserved[bench.ask()[0]].gpus == 1

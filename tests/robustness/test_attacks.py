@@ -63,15 +63,8 @@ def test_pgd_is_no_weaker_than_foolboxs(norm, radius):
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (12, 12), (28, 20)])
-def test_autoattack_takes_sizes_that_the_librarys_square_does_not(shape, monkeypatch):
+def test_autoattack_takes_sizes_that_the_librarys_square_does_not(shape, brief_autoattack):
     # Every attack of the suite has to fail before Square starts, and need not try hard.
-    for effort in (
-        "autopgd_base.APGDAttack.n_iter",
-        "fab_base.FABAttack.n_iter",
-        "square.SquareAttack.n_queries",
-    ):
-        few = property(lambda _: 10, lambda *_: None)
-        monkeypatch.setattr(f"pyautoattack.{effort}", few, raising=False)
     torch.manual_seed(0)
     model = nn.Sequential(nn.Flatten(), nn.Linear(shape[0] * shape[1], 4)).eval()
     images = torch.rand(2, 1, *shape)

@@ -177,3 +177,11 @@ def test_the_largest_cost_is_that_of_a_study_in_which_every_model_is_good(remedi
     trainings, _ = play(settings, results=lambda training: row([50, 50], **training.columns))
     expected = sum(each.cost * (1 + extra * (not each.columns["screening"])) for each in trainings)
     assert JobQueue(EXPERIMENTS, settings, []).largest_cost() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("models", "workers", "at_once"), [(60, 4, 4), (20, 64, 10), (60, 64, 15)])
+def test_a_guide_is_not_made_to_propose_all_its_models_blindly(models, workers, at_once):
+    guides = {"cnn_hw": OptunaGuide(EXPERIMENTS[0].space, 0)}
+    queue = JobQueue(EXPERIMENTS, dataclasses.replace(SETTINGS, models=models), [], guides)
+    assert len(list(iter(lambda: queue.take(workers), None))) == at_once
+    assert bool(queue.waiting) == (at_once == workers)
