@@ -16,6 +16,7 @@ from study.engine.messages import (
     Finished,
     Message,
     Ready,
+    Returned,
     Saved,
     Unusable,
 )
@@ -67,7 +68,7 @@ class Dispatcher(Generic[J]):
             attempt = self._queued[passed]
             worker = placement.choose(attempt, among)
             if worker and worker.has_room(attempt):
-                worker.jobs[attempt.id] = self._queued.pop(passed)
+                worker.jobs[attempt.id], attempt.is_recalled = self._queued.pop(passed), False
                 job, snapshot = attempt.job, self._work.snapshot(attempt.job)
                 # The last resort also does without the graph, which may have been the cause.
                 yield (
@@ -79,7 +80,14 @@ class Dispatcher(Generic[J]):
             if worker:
                 awaited.append(worker)
             elif placement.kind_for(attempt) == placement.sizing.trainer:
-                is_blocked = True
+                is_blocked = not any(map(placement.is_trainer, among))
+
+    def recalls(self) -> Iterator[tuple[str, int]]:
+        """After `assignments`: the jobs that are to leave a shared card, each with its worker."""
+        while move := self._placement.to_move():
+            worker, attempt = move
+            attempt.is_recalled = True
+            yield worker.name, attempt.id
 
     def on_message(self, name: str, message: Message) -> None:
         if not (worker := self._workers.get(name)):
@@ -103,6 +111,8 @@ class Dispatcher(Generic[J]):
             case Saved(id_, snapshot):
                 worker.jobs[id_].deaths = 0
                 self._work.on_snapshot(worker.jobs[id_].job, snapshot)
+            case Returned(id_):
+                self._queued.append(worker.jobs.pop(id_))
             case Finished() | Crashed():
                 worker.since = time.monotonic()
                 self._on_end(worker.jobs.pop(message.job), worker, message)

@@ -48,6 +48,12 @@ class Saved(NamedTuple):
     snapshot: Snapshot
 
 
+class Returned(NamedTuple):
+    """The job has stopped after a snapshot, as the driver asked, to go on on an idle card."""
+
+    job: int
+
+
 class Finished(NamedTuple):
     job: int
     epochs: Sequence[EpochMetrics]
@@ -62,4 +68,4 @@ class Crashed(NamedTuple):
     """The error's type and place. Its text may differ from job to job, by a shape for instance."""
 
 
-Message = Ready | Unusable | Broken | Epochs | Saved | Finished | Crashed
+Message = Ready | Unusable | Broken | Epochs | Saved | Returned | Finished | Crashed

@@ -28,6 +28,7 @@ class Attempt:
     deaths: int = 0
     """Of its workers, since its last snapshot."""
     extra_room: int = 0
+    is_recalled: bool = False
 
     @property
     def wants_whole_card(self) -> bool:
@@ -59,6 +60,10 @@ class WorkerState:
     @property
     def is_overdue(self) -> bool:
         return time.monotonic() - self.since > PATIENCE_SECONDS
+
+    @property
+    def staying(self) -> list[Attempt]:
+        return [attempt for attempt in self.jobs.values() if not attempt.is_recalled]
 
     @property
     def load(self) -> tuple[int, float]:
@@ -133,7 +138,23 @@ class Placement:
         # Its cores may be what a worker of another kind is waiting for.
         others = (w for w in self.workers.values() if not _is_kind(w, worker.reserved))
         is_in_the_way = not worker.reserved.gpus and any(other.is_starting for other in others)
-        return not is_in_the_way and not worker.is_overdue
+        is_awaiting_move = worker.card and any(len(w.jobs) > 1 for w in self.workers.values())
+        return bool(is_awaiting_move) or not (is_in_the_way or worker.is_overdue)
+
+    def to_move(self) -> tuple[WorkerState, Attempt] | None:
+        """While a card is idle, the longest job that it can take from the most crowded one."""
+        cards = [worker for worker in self.workers.values() if worker.card]
+        idle = [worker for worker in cards if not worker.jobs]
+        if len(idle) <= sum(each.is_recalled for card in cards for each in card.jobs.values()):
+            return None
+        crowded = max(cards, key=lambda worker: len(worker.staying))
+        movable = [a for a in crowded.staying if any(self._is_large_enough(w, a) for w in idle)]
+        if len(crowded.staying) < 2 or not movable:
+            return None
+        return crowded, max(movable, key=lambda attempt: attempt.job.cost)
+
+    def is_trainer(self, worker: WorkerState) -> bool:
+        return _is_kind(worker, self.sizing.trainer)
 
     def _most_useful(self, kind: Reservation) -> int:
         """A worker with part of a card already holds all that --workers allows."""

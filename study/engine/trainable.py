@@ -13,7 +13,7 @@ import ray
 from ray import tune
 
 from study.engine.contract import Payload
-from study.engine.messages import Assignment, Broken, Crashed, Epochs, Finished, Message
+from study.engine.messages import Assignment, Broken, Crashed, Epochs, Finished, Message, Returned
 from study.engine.resources import Reservation
 from study.engine.worker import Worker
 from study.errors import InputError
@@ -45,7 +45,7 @@ def ship(payload: Payload[Any]) -> Any:
 
 
 class StudyWorker(tune.Trainable):
-    """Tune calls `step` again and again. Between two calls, the driver calls `start` and `take`."""
+    """Tune calls `step` again and again. The driver calls the other methods in between."""
 
     @classmethod
     def default_resource_request(cls, config: dict[str, Any]) -> tune.PlacementGroupFactory:
@@ -75,6 +75,9 @@ class StudyWorker(tune.Trainable):
         self._jobs += 1
         self._threads.submit(partial(self._worker.carry_out, assignment)).add_done_callback(on_end)
 
+    def recall(self, job: int) -> None:
+        self._worker.recalled.add(job)
+
     def step(self) -> dict[str, Sequence[Message]]:
         """The news. A report ends with the first message that may be large."""
         messages, quiet = [], time.monotonic() - self._active_at
@@ -85,5 +88,5 @@ class StudyWorker(tune.Trainable):
             self._active_at = time.monotonic()
             while isinstance(messages[-1], Epochs):
                 messages.append(self._outbox.get_nowait())
-        self._jobs -= sum(isinstance(each, Finished | Crashed) for each in messages)
+        self._jobs -= sum(isinstance(each, Finished | Crashed | Returned) for each in messages)
         return {MESSAGES: messages}

@@ -154,6 +154,8 @@ class _Driver(TrialProgressCallback, Generic[J]):
     def _assign(self) -> None:
         for name, assignment in self.dispatcher.assignments():
             self._calls[self._actors[name].take.remote(assignment)] = name
+        for name, job in self.dispatcher.recalls():
+            self._calls[self._actors[name].recall.remote(job)] = name
 
     def _check_calls(self) -> None:
         """Tune watches only its own calls. A worker that has missed one of ours is given up."""

@@ -18,6 +18,7 @@ from study.engine.messages import (
     Finished,
     Message,
     Ready,
+    Returned,
     Saved,
     Unusable,
 )
@@ -26,11 +27,15 @@ from study.training.devices import CPU, is_broken, is_out_of_memory, release_mem
 from study.training.examples import BlockArray
 from study.training.host import Host
 from study.training.proof import Card, Proof
-from study.training.snapshots import Snapshots
+from study.training.snapshots import Snapshot, Snapshots
 
 _EPOCH_BATCH_SECONDS = 3.0
 _DATA_SHARE = 0.5
 """Of a card's memory. The rest is for the trainings, and data beyond it are streamed."""
+
+
+class _Recalled(BaseException):
+    """No job's own code can catch it by mistake."""
 
 
 class Worker(Generic[J]):
@@ -39,6 +44,8 @@ class Worker(Generic[J]):
     def __init__(self, payload: Payload[J], send: Callable[[Message], None]) -> None:
         self._payload, self._send = payload, send
         self._card: Card | None = None
+        self.recalled: set[int] = set()
+        """Jobs that are to stop after their next snapshot."""
 
     @property
     def device(self) -> torch.device:
@@ -74,6 +81,12 @@ class Worker(Generic[J]):
                 self._send(Epochs(id_, unsent))
                 unsent, last_sent = [], time.monotonic()
 
+        def on_snapshot(snapshot: Snapshot) -> None:
+            self._send(Saved(id_, snapshot))
+            if id_ in self.recalled:
+                self.recalled.remove(id_)
+                raise _Recalled
+
         card, payload = self._card, self._payload
         replays = assignment.may_replay and card is not None and not card.replay_fault
         ending: Message
@@ -81,12 +94,14 @@ class Worker(Generic[J]):
             snapshots = Snapshots(
                 self.device,
                 assignment.snapshot,
-                lambda snapshot: self._send(Saved(id_, snapshot)),
+                on_snapshot,
                 payload.snapshot_seconds,
             )
             host = Host(self.device, replays, payload.precision, on_epoch, snapshots)
             results = self._execute(assignment.job, host)
             ending = Finished(id_, unsent, results)
+        except _Recalled:
+            ending = Returned(id_)
         except Exception as error:
             ending = _crashed(id_, error)
             # Then every training on the card raises, and nothing tells which one was to blame.

@@ -10,7 +10,7 @@ from study.engine import placement
 from study.engine.contract import Ending, Halt
 from study.engine.dispatch import Dispatcher
 from study.engine.faults import FIRST_TRAININGS, MOST_DEATHS
-from study.engine.messages import Broken, Crashed, Finished, Ready, Saved, Unusable
+from study.engine.messages import Broken, Crashed, Finished, Ready, Returned, Saved, Unusable
 from study.engine.resources import Limits, Node, Sizing
 from study.errors import InputError
 from study.records.rows import Result
@@ -87,6 +87,23 @@ def test_a_card_that_others_hold_is_not_awaited_for_long(monkeypatch):
     assert bench.loads() == [3] and bench.held[3][0] == name
 
 
+def test_trainings_move_from_a_shared_card_to_those_that_join_later(monkeypatch):
+    bench = Bench(jobs(5), Node(8, 1)).start_all()
+    assert bench.loads() == [5] and not list(bench.dispatcher.recalls())
+    bench.dispatcher.resize(Sizing.of([Node(8, 1), Node(16, 2)], Limits()))
+    joined = bench.start(), bench.start()
+    recalls = list(bench.dispatcher.recalls())
+    assert recalls == [(0, 0), (0, 1)] and not list(bench.dispatcher.recalls())
+    monkeypatch.setattr(placement, "PATIENCE_SECONDS", -1)
+    assert all(map(bench.dispatcher.keeps_worker, joined))
+    for name, job in recalls:
+        del bench.held[job]
+        bench.tell(name, Saved(job, "its state"))
+        bench.tell(name, Returned(job))
+    assert bench.loads() == [1, 1, 3] and bench.held[1][1].snapshot == "its state"
+    assert not list(bench.dispatcher.recalls())
+
+
 @pytest.mark.parametrize(
     ("limits", "loads"),
     [
@@ -124,6 +141,13 @@ def test_a_training_too_large_for_a_small_card_waits_for_a_large_one():
     bench = Bench([Job(0), Job(1, memory=30 * GIB), Job(2)], Node(16, 2))
     large, small = bench.start(Ready(card(40 * GIB))), bench.start(Ready(card(8 * GIB)))
     assert (bench.held[1][0], bench.held[2][0]) == (large, small)
+
+
+def test_small_cards_go_on_while_large_trainings_queue_for_a_large_one():
+    queue = [Job(name, memory=(30 if name < 4 else 1) * GIB) for name in range(7)]
+    bench = Bench(queue, Node(16, 2))
+    bench.start(Ready(card(40 * GIB))), bench.start(Ready(card(8 * GIB)))
+    assert sorted(bench.held) == [0, 4, 5, 6]
 
 
 @pytest.mark.parametrize(("cpus", "is_on_card"), [(8, False), (1, True)])

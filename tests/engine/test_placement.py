@@ -2,7 +2,6 @@
 
 import re
 import time
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -12,15 +11,17 @@ from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 from study.engine import tuner
 from study.engine.cluster import cluster_nodes
-from study.engine.contract import Ending
+from study.engine.contract import Ending, Payload
 from study.engine.resources import Limits, Node
 from study.engine.startup import ray_session
 from study.errors import InputError
+from study.records.rows import Result
 from study.runner.execution import execute
 from study.runner.progress import Observer
 from study.studies import make_request, plan_study
 from study.training.devices import CPU
 from study.training.proof import Card
+from study.training.turns import aside
 from tests.cluster import loopback_cluster
 from tests.engine.stand_in import Job, Work, payload
 from tests.scripts import assert_same_rows
@@ -97,16 +98,28 @@ def test_a_dry_run_times_the_clusters_workers(connected, tmp_path, monkeypatch):
     assert not request.out.exists()
 
 
-def test_a_node_that_joins_is_used(connected, tmp_path):
-    work, joined = Work([Job(name) for name in range(6)]), []
+def test_a_card_that_joins_takes_a_training_over_from_a_shared_one(connected, tmp_path):
+    work, joined = Work([Job(name) for name in range(3)]), []
 
     def join_once_busy(workers):
-        if not joined and any(tmp_path.iterdir()):
+        if not joined and len(work.snapshots) == 3:
             joined.append(connected[0].add_node(cpus=2, gpus=1))
 
+    def train(job, host):
+        """Until there are trainings on three cards."""
+        cards = (host.snapshots.take_earlier() or {"cards": []})["cards"]
+        cards.append(f"{ray.get_runtime_context().get_node_id()}-{ray.get_gpu_ids()[0]}")
+        (tmp_path / cards[-1]).touch()
+        while len(list(tmp_path.iterdir())) < 3:
+            host.snapshots.offer(lambda: {"cards": cards})
+            with aside():
+                time.sleep(0.1)
+        return [Result({"cards": cards})]
+
     work.on_tick = join_once_busy
-    run(connected, work, payload(tmp_path, company=6), stand_in_cards(), gpus_per_training=0.5)
-    assert list(Counter(row["card"] for row in work.rows.values()).values()) == [2, 2, 2]
+    run(connected, work, Payload({}, 0, lambda _: train, snapshot_seconds=1), stand_in_cards())
+    visited = [row["cards"] for row in work.rows.values()]
+    assert sorted(map(len, visited)) == [1, 1, 2] and len({each[-1] for each in visited}) == 3
 
 
 def test_nodes_that_an_autoscaler_offers_are_known(connected):
