@@ -20,7 +20,7 @@ from study.engine.messages import (
     Saved,
     Unusable,
 )
-from study.engine.placement import Attempt, Placement, WorkerState
+from study.engine.placement import PATIENCE_SECONDS, Attempt, Placement, WorkerState
 from study.engine.resources import Reservation, Sizing
 from study.errors import InputError
 
@@ -38,6 +38,7 @@ class Dispatcher(Generic[J]):
         self._told: set[str] = set()
         self._unusable: Unusable | None = None
         self._has_had_card = self._is_stranded = False
+        self._busy_at = time.monotonic()
         self.tries_replay = True
         """Until a card's test of replaying has ruined its worker."""
 
@@ -125,6 +126,8 @@ class Dispatcher(Generic[J]):
             raise InputError(f"A worker cannot start: {error}. Install that module on every node.")
         if worker.is_starting and not any(each.is_ready for each in self._workers.values()):
             self._failed_starts.on_death(worker.since, error)
+        if retried := sum(each.deaths + 1 < MOST_DEATHS for each in worker.jobs.values()):
+            self._work.on_notice(faults.died(retried, error))
         for attempt in worker.jobs.values():
             attempt.deaths += 1
             # The kernel gives no reason when it kills for memory, so a second death is taken as
@@ -155,6 +158,18 @@ class Dispatcher(Generic[J]):
             raise Halt(Ending.FAILING)
         if self._deadline is not None and time.monotonic() > self._deadline:
             raise Halt(Ending.OUT_OF_TIME)
+        if any(worker.jobs for worker in self._workers.values()) or self._is_stranded:
+            self._busy_at = time.monotonic()
+        elif time.monotonic() - self._busy_at > PATIENCE_SECONDS:
+            self._on_stall()
+
+    def _on_stall(self) -> None:
+        """Others' work holds the cluster. A retry that wanted more room makes do with any."""
+        for attempt in self._queued:
+            attempt.takes_any_core = True
+        for worker in self._workers.values():
+            if worker.is_starting and worker.is_overdue:
+                self._tell_once(faults.waiting_for(worker.reserved))
 
     @property
     def _at_a_time(self) -> int:

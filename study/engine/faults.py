@@ -3,14 +3,16 @@
 import time
 
 from study.engine.messages import Ready, Unusable
+from study.engine.resources import Reservation
 from study.errors import InputError
+from study.words import counted
 
 MOST_DEATHS = 5
 """A job whose worker dies this often is recorded as failed."""
 FIRST_TRAININGS = 10
 
 _CARD_ADVICE = (
-    "Install a driver and a CUDA build of torch that suit the card (docs/cluster.md names them)"
+    "Install a driver and a CUDA build of torch that suit the card (docs/gpu.md names them)"
 )
 STRANDED = (
     "Ray has lost every node that can train. The results so far are saved, and the study goes on"
@@ -57,6 +59,17 @@ class FailedStarts:
             self.rounds, self._last = self.rounds + 1, time.monotonic()
         if self.rounds >= MOST_DEATHS:
             raise InputError(f"Workers die as they start, {MOST_DEATHS} times in a row: {error}")
+
+
+def waiting_for(reserved: Reservation) -> str:
+    return (
+        f"Nothing has trained for a minute: Ray has yet to start a worker with {reserved.text()}."
+        " `ray status` shows what is free."
+    )
+
+
+def died(jobs: int, error: str) -> str:
+    return f"A worker died with {counted(jobs, 'job')}, which will be retried: {error}"
 
 
 def left_out(card: Unusable) -> str:

@@ -29,6 +29,8 @@ class Attempt:
     """Of its workers, since its last snapshot."""
     extra_room: int = 0
     is_recalled: bool = False
+    takes_any_core: bool = False
+    """It has waited in vain for its extra room."""
 
     @property
     def wants_whole_card(self) -> bool:
@@ -94,12 +96,12 @@ class Placement:
         card, cores = self.sizing.card, self.sizing.cores
         if card and not (attempt.job.is_for_cpu and self.sizing.slots(cores[0])):
             return card
-        return cores[min(attempt.extra_room, len(cores) - 1)]
+        return cores[0 if attempt.takes_any_core else min(attempt.extra_room, len(cores) - 1)]
 
     def has_more_room(self, attempt: Attempt, worker: WorkerState) -> bool:
         """Whether a job that ran out of memory on this worker could get more."""
         if not (card := worker.card):
-            return attempt.extra_room < len(self.sizing.cores) - 1
+            return attempt.extra_room < len(self.sizing.cores) - 1 and not attempt.takes_any_core
         was_alone = attempt.wants_whole_card or worker.reserved.trainings == 1
         return not was_alone or (not attempt.wants_whole_card and card.memory < self._largest_card)
 
@@ -137,7 +139,9 @@ class Placement:
             return True
         # Its cores may be what a worker of another kind is waiting for.
         others = (w for w in self.workers.values() if not _is_kind(w, worker.reserved))
-        is_in_the_way = not worker.reserved.gpus and any(other.is_starting for other in others)
+        is_in_the_way = not worker.reserved.gpus and any(
+            w.is_starting and not w.is_overdue for w in others
+        )
         is_awaiting_move = worker.card and any(len(w.jobs) > 1 for w in self.workers.values())
         return bool(is_awaiting_move) or not (is_in_the_way or worker.is_overdue)
 

@@ -10,7 +10,7 @@ from study.training.turns import MOST_THREADS
 
 TRAININGS_PER_CARD = 16
 _CORES_PER_CARD = 4
-"""One launches the trainings' steps, and the others rank their keys."""
+"""Kept free of our other work: one launches the trainings' steps, and the others rank keys."""
 _AUTOSCALER_DEMAND = 32
 """An autoscaler adds nodes only for the workers that it sees waiting."""
 _WIND_DOWN_SECONDS = 60.0
@@ -31,6 +31,9 @@ class Reservation:
     cpus: float
     gpus: float = 0
     trainings: int = 1
+
+    def text(self) -> str:
+        return f"{self.cpus:g} CPU{' and a GPU' if self.gpus else ''}"
 
     def slots(self, node: Node) -> int:
         """How many such workers fit on the node."""
@@ -91,7 +94,7 @@ class Sizing:
         """How many such workers fit on the nodes that are up. Those with a card come first."""
         nodes = [node for node in self.nodes if node.present]
         if (card := self.card) and not reserved.gpus:
-            nodes = [Node(node.cpus - card.cpus * card.slots(node)) for node in nodes]
+            nodes = [Node(_spare_cores(node, card)) for node in nodes]
         return sum(map(reserved.slots, nodes))
 
     def most_workers(self, reserved: Reservation) -> int:
@@ -110,9 +113,8 @@ class Sizing:
         if not self.is_feasible:
             offers = sorted({f"{node.cpus:g} CPU and {node.gpus:g} GPU" for node in self.nodes})
             raise InputError(
-                f"A worker asks for {self.trainer.cpus:g} CPU and {self.trainer.gpus:g} GPU, and no"
-                f" node can give that: they have {'; '.join(offers)}. Add a node, or change"
-                " --cpus-per-training or --gpus-per-training."
+                f"A worker asks for {self.trainer.text()}, and no node can give that: they have"
+                f" {'; '.join(offers)}. Change --cpus-per-training or --gpus-per-training."
             )
 
 
@@ -121,7 +123,7 @@ def _card(nodes: Sequence[Node], limits: Limits) -> Reservation:
     share, gpus = limits.gpus_per_training, 1.0
     trainings = min(int(1 / share + 1e-9), MOST_THREADS) if share else TRAININGS_PER_CARD
     if limits.workers and limits.workers < trainings:
-        trainings, gpus = limits.workers, limits.workers * share if share else gpus
+        trainings, gpus = limits.workers, max(limits.workers * share, 0.01) if share else gpus
     with_gpus = [node for node in nodes if node.gpus]
     if cpus := limits.cpus_per_training:
         per_card = min((node.cpus / node.gpus for node in with_gpus), default=cpus)
@@ -129,5 +131,10 @@ def _card(nodes: Sequence[Node], limits: Limits) -> Reservation:
         return Reservation(cpus * trainings, gpus, trainings)
     # The cores must not run out before every card has a worker, and one stays spare.
     per_card = min((max(node.cpus - 1, node.cpus / 2) / node.gpus for node in with_gpus), default=1)
-    cpus = min(int(per_card), _CORES_PER_CARD) or math.floor(per_card * 100) / 100
-    return Reservation(cpus, gpus, trainings)
+    return Reservation(min(math.floor(per_card * 100) / 100, 1), gpus, trainings)
+
+
+def _spare_cores(node: Node, card: Reservation) -> float:
+    """A card's worker reserves fewer than it uses, so that it also starts on a busy node."""
+    cards = card.slots(node)
+    return min(node.cpus - cards * card.cpus, max(node.cpus - cards * _CORES_PER_CARD, 1))

@@ -68,7 +68,7 @@ class StudyWorker(tune.Trainable):
 
     def take(self, assignment: Assignment) -> None:
         def on_end(ended: Any) -> None:
-            # Such as a SystemExit in a user's network. The driver would wait for ever.
+            # The driver would wait for ever.
             if error := ended.exception():
                 self._outbox.put(Broken(repr(error)))
 

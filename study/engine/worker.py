@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Generic
@@ -22,12 +22,12 @@ from study.engine.messages import (
     Saved,
     Unusable,
 )
-from study.records.rows import EpochMetrics
+from study.records.rows import EpochMetrics, Result
 from study.training.devices import CPU, is_broken, is_out_of_memory, release_memory
 from study.training.examples import BlockArray
 from study.training.host import Host
 from study.training.proof import Card, Proof
-from study.training.snapshots import Snapshot, Snapshots
+from study.training.snapshots import Snapshot, Snapshots, UnfitSnapshotError
 
 _EPOCH_BATCH_SECONDS = 3.0
 _DATA_SHARE = 0.5
@@ -89,20 +89,21 @@ class Worker(Generic[J]):
 
         card, payload = self._card, self._payload
         replays = assignment.may_replay and card is not None and not card.replay_fault
+
+        def execute(earlier: Snapshot | None) -> Sequence[Result]:
+            snapshots = Snapshots(self.device, earlier, on_snapshot, payload.snapshot_seconds)
+            host = Host(self.device, replays, payload.precision, on_epoch, snapshots)
+            with suppress(UnfitSnapshotError):
+                return self._execute(assignment.job, host)
+            return execute(None)
+
         ending: Message
         try:
-            snapshots = Snapshots(
-                self.device,
-                assignment.snapshot,
-                on_snapshot,
-                payload.snapshot_seconds,
-            )
-            host = Host(self.device, replays, payload.precision, on_epoch, snapshots)
-            results = self._execute(assignment.job, host)
+            results = execute(assignment.snapshot)
             ending = Finished(id_, unsent, results)
         except _Recalled:
             ending = Returned(id_)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             ending = _crashed(id_, error)
             # Then every training on the card raises, and nothing tells which one was to blame.
             if is_broken(self.device):
@@ -132,7 +133,7 @@ def _upload(arrays: list[BlockArray], device: torch.device, room: float) -> int:
     return uploaded
 
 
-def _crashed(id_: int, error: Exception) -> Crashed:
+def _crashed(id_: int, error: BaseException) -> Crashed:
     frame, name = traceback.extract_tb(error.__traceback__)[-1], type(error).__name__
     where = f"{frame.filename.rpartition('/')[2]}:{frame.lineno}"
     return Crashed(id_, f"{name}: {error} ({where})", is_out_of_memory(error), f"{name} {where}")

@@ -10,7 +10,7 @@ from study.commands import command
 from study.engine.contract import Ending, Payload, Work
 from study.engine.faults import FIRST_TRAININGS
 from study.engine.resources import Limits, deadline_after
-from study.engine.startup import in_job, is_connected, is_private, ray_session
+from study.engine.startup import in_job, is_connected, is_private, ray_session, usable_cores
 from study.errors import InputError
 from study.records.rows import BaseRow, Status
 from study.records.writer import locked, migrate
@@ -59,7 +59,8 @@ def execute(request: Request, plan: Callable[[Request], AnyStudy], observer: Obs
         recorder = Recorder(study, queue, observer)
         ending, rows = _work_off(request, recorder, limits), recorder.writer.rows
         if ending is Ending.FINISHED:
-            study.snapshots.clear(study.spaces)
+            failed = (key for key, row in rows.items() if row["status"] == Status.FAILED)
+            study.snapshots.clear(study.spaces, failed)
             return Outcome(study, ending, "", study.conclude(rows), list(_crashes(study, rows)))
     if ending is Ending.FAILING:
         message = (
@@ -87,8 +88,10 @@ def _dry_run(request: Request, study: AnyStudy, limits: Limits, observer: Observ
         return Outcome(study, ending, "Interrupted. Nothing was written.")
     workers = work.at_a_time
     if inline and not request.inline:
-        workers = min(machine.sizing(limits).at_a_time(), outlook.trainings or 1)
-    text = work.estimate().text(workers, "this machine" if is_local or inline else "the cluster")
+        workers = min(machine.sizing(limits).at_a_time(), usable_cores(), outlook.trainings or 1)
+    text = work.estimate().text(
+        workers, "this machine" if is_local or inline else "the whole cluster"
+    )
     return Outcome(study, None, f"{text} Nothing was written.")
 
 
@@ -101,7 +104,9 @@ def _limits(request: Request) -> Limits:
 
 
 def _last_lines(request: Request, study: AnyStudy, limits: Limits) -> PlanLines:
+    saved = study.snapshots.count(study.spaces)
     return [
+        ("Snapshots", f"of {counted(saved, 'unfinished training')}" if saved else ""),
         ("Kept", request.kept_note),
         ("Mending", study.damage.summary()),
         ("Hardware", machine.describe(request, limits)),
@@ -117,6 +122,9 @@ def _work_off(request: Request, recorder: Recorder, limits: Limits) -> Ending:
             return Ending.FINISHED
         study, minutes = recorder.study, request.snapshot_minutes
         seconds = 60 * (SNAPSHOT_MINUTES if minutes is None else minutes)
+        if request.max_hours:
+            # Or a training would never get on, in slots that are shorter than the interval.
+            seconds = min(seconds, 3600 * request.max_hours / 10)
         payload = replace(study.payload(), precision=study.precision, snapshot_seconds=seconds)
         session.enter_context(recorder.observer.training())
         return _run(recorder, payload, limits, bool(request.inline), request.address, session)

@@ -69,7 +69,7 @@ class Observer:
         return nullcontext()
 
     def on_notice(self, text: str) -> None:
-        """Of a card that is left out or slow, or of a cluster that has lost its nodes."""
+        """Of a card that is left out or slow, a worker that died, or a wait for the cluster."""
         warnings.warn(text, stacklevel=1)
 
     def on_row(self, progress: Progress, row: BaseRow) -> None:

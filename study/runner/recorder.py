@@ -56,8 +56,9 @@ class Recorder:
         # Only now is it settled which weights are kept, and the queue reads them.
         for each in results:
             self.queue.record(each.row)
-        self.study.snapshots.remove(job)
         self._progress.record(job, row := self.writer.rows[job.key])
+        if row["status"] != Status.FAILED:
+            self.study.snapshots.remove(job)
         self.observer.on_row(self._progress, row)
         if time.monotonic() - self._tables_written_at > _TABLE_SECONDS:
             self.writer.write_tables()

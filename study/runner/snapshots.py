@@ -1,6 +1,5 @@
 """The files under snapshots/: where each unfinished job was a few minutes ago."""
 
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from study.errors import InputError
 from study.records.models import read_model, write_model
-from study.records.rows import Columns, Result, StoredModel
+from study.records.rows import Columns, Key, Result, StoredModel
 from study.training.snapshots import Snapshot
 
 
@@ -21,10 +20,10 @@ class SnapshotFolder:
     def write(self, job: Any, snapshot: Snapshot) -> None:
         description = {"identity": self._identity(job), "columns": job.columns}
         content = Result({}, {}, snapshot.arrays, {**description, "outline": snapshot.outline})
-        write_model(self._path(job), content)
+        write_model(self._path(job.key), content)
 
     def read(self, job: Any) -> Snapshot | None:
-        stored = _read(self._path(job))
+        stored = _read(self._path(job.key))
         if stored is None or stored.description.get("identity") != self._identity(job):
             return None
         return Snapshot(stored.description["outline"], stored.arrays)
@@ -35,17 +34,23 @@ class SnapshotFolder:
             yield stored.description.get("columns", {})
 
     def remove(self, job: Any) -> None:
-        self._path(job).unlink(missing_ok=True)
+        self._path(job.key).unlink(missing_ok=True)
 
-    def clear(self, spaces: Iterable[str]) -> None:
-        """Once they are finished. A kill between a row and its `remove` leaves a file."""
+    def count(self, spaces: Iterable[str]) -> int:
+        return sum(len(list((self._folder / space).glob("*.safetensors"))) for space in spaces)
+
+    def clear(self, spaces: Iterable[str], failed: Iterable[Key]) -> None:
+        """Once they are finished, since a kill can leave files. A retry will need the `failed`."""
+        kept = set(map(self._path, failed))
         for space in spaces:
-            shutil.rmtree(self._folder / space, ignore_errors=True)
-        with suppress(OSError):
-            self._folder.rmdir()
+            for path in set((self._folder / space).glob("*.safetensors*")) - kept:
+                path.unlink()
+            with suppress(OSError):
+                (self._folder / space).rmdir()
+                self._folder.rmdir()
 
-    def _path(self, job: Any) -> Path:
-        return self._folder / f"{job.key.file_stem}.safetensors"
+    def _path(self, key: Key) -> Path:
+        return self._folder / f"{key.file_stem}.safetensors"
 
 
 def _read(path: Path) -> StoredModel | None:

@@ -15,6 +15,10 @@ State = Mapping[str, Any]
 """Nested dicts and lists of tensors, arrays, numbers and strings. A tuple comes back as a list."""
 
 
+class UnfitSnapshotError(Exception):
+    """The job has to start from its beginning."""
+
+
 @dataclass(frozen=True)
 class Snapshot:
     outline: str
@@ -23,7 +27,7 @@ class Snapshot:
 
     @classmethod
     def of(cls, state: State) -> "Snapshot":
-        """A copy, which further work leaves alone. Raises TypeError on any other kind of value."""
+        """A copy, which further work leaves alone."""
         arrays: dict[str, NDArray[Any]] = {}
 
         def outline(value: Any) -> Any:
@@ -88,10 +92,5 @@ class Snapshots:
         if time.perf_counter() - self._sent_at < self._interval:
             return
         saved = {"device": self._device, "seconds": self.seconds, "state": state()}
-        try:
-            snapshot = Snapshot.of(saved)
-        except TypeError:  # a user's network whose state_dict holds objects trains all the same
-            self._interval = math.inf
-            return
-        self._send(snapshot)
+        self._send(Snapshot.of(saved))
         self._sent_at = time.perf_counter()

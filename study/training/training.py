@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from study.seeds import stable_seed
-from study.training.devices import allowing_tf32, release_memory, without_cudnn
+from study.training.devices import allowing_tf32, is_out_of_memory, release_memory, without_cudnn
 from study.training.examples import Examples, Indices
 from study.training.graphs import BatchStep, ReplayedSteps
 from study.training.host import Host
 from study.training.optimizers import Optimizer, Stepper, make_optimizer
 from study.training.regularizers import Regularizer
+from study.training.snapshots import UnfitSnapshotError
 from study.training.transfers import to_host, wait_for
 from study.training.turns import OwnGenerator
 
@@ -148,8 +149,14 @@ class Training:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Before the first step."""
-        for name in self._parts.keys() & saved.keys():
-            self._parts[name].load_state_dict(saved[name])
+        try:
+            for name in self._parts.keys() & saved.keys():
+                self._parts[name].load_state_dict(saved[name])
+        except RuntimeError as error:
+            if is_out_of_memory(error):
+                raise
+            # A user's network may add or resize buffers as it runs.
+            raise UnfitSnapshotError from error
         self._shuffler.bit_generator.state, self._state = saved["order"], _State(**saved["state"])
 
     def _stops_early(self) -> bool:

@@ -10,6 +10,7 @@ from tensorboard.backend.event_processing.plugin_event_accumulator import EventA
 from typer.testing import CliRunner
 
 from study.cli.run import app
+from study.engine.contract import Ending
 from study.engine.faults import FIRST_TRAININGS
 from study.errors import InputError
 from study.runner.recorder import Recorder
@@ -80,6 +81,31 @@ def test_a_snapshot_that_cannot_be_trusted_only_costs_its_epochs(
     assert len(epochs) == 4 + 2 * 6 and not run.snapshots_path.exists()
 
 
+def test_a_crash_leaves_the_snapshot_for_the_retry(tmp_path, epochs):
+    run, file = stopped(tmp_path, 4)
+    options = [f"--{name.replace('_', '-')}={value}" for name, value in SMALL.items()]
+    options += [f"--space={tmp_path}/tiny_hd.toml", f"--out={run.folder}", "--inline"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Training, "step", lambda _: 1 / 0)
+        crashed = CliRunner().invoke(app, options)
+    assert crashed.exit_code == 1 and "of 1 unfinished training" in crashed.output and file.exists()
+    tiny_study(tmp_path, "hd", **SMALL)
+    assert len(epochs) == 2 * 6 and not run.snapshots_path.exists()
+
+
+def test_a_time_limit_below_the_interval_shortens_it(tmp_path, monkeypatch):
+    payloads = []
+
+    def stop_at_once(work, payload, limits):
+        payloads.append(payload)
+        return Ending.OUT_OF_TIME
+
+    monkeypatch.setattr("study.runner.execution.run_inline", stop_at_once)
+    for hours in (None, 24, 0.05):
+        tiny_study(tmp_path, "hd", sizes=400, attack_sets=2, max_hours=hours)
+    assert [each.snapshot_seconds for each in payloads] == [180, 180, 18]
+
+
 BROKEN = """
 from torch import nn
 
@@ -103,6 +129,16 @@ def test_a_study_whose_trainings_all_crash_alike_stops_and_can_go_on(tmp_path, m
         assert done.exit_code == 1 and "all crashed in the same way" in done.output
         assert "AssertionError: a batch of" in done.output and "Verdict" not in done.output
         assert len(pd.read_parquet("run/trials.parquet")) == times * FIRST_TRAININGS
+
+
+def test_a_network_that_could_not_be_saved_is_refused_before_it_trains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    buffer = "    net.register_buffer('half_', net.bias.detach().bfloat16())\n    return net"
+    code = f"from torch import nn\ndef build(*shape):\n    net = nn.Linear(*shape)\n{buffer}"
+    (tmp_path / "odd.py").write_text(code)
+    (tmp_path / "s.toml").write_text('extends = "mlp_hd"\nnetwork = "custom"')
+    done = CliRunner().invoke(app, ["--space=s.toml", "--network=odd.py:build", "--inline"])
+    assert done.exit_code == 2 and "could not be saved" in done.output
 
 
 def test_the_precision_is_fixed_for_a_run_and_a_row_says_what_was_used(tmp_path):

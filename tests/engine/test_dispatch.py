@@ -6,7 +6,7 @@ from itertools import count
 
 import pytest
 
-from study.engine import placement
+from study.engine import dispatch, placement
 from study.engine.contract import Ending, Halt
 from study.engine.dispatch import Dispatcher
 from study.engine.faults import FIRST_TRAININGS, MOST_DEATHS
@@ -278,6 +278,19 @@ def test_an_idle_worker_makes_way_for_a_larger_one_and_ends_in_any_case(monkeypa
     assert bench.dispatcher.keeps_worker(large)
     bench.end(1)
     assert not bench.dispatcher.keeps_worker(large)
+
+
+def test_a_retry_does_not_wait_for_ever_for_cores_that_others_hold(monkeypatch):
+    bench = Bench(jobs(1), Node(2)).start_all()
+    small = bench.held[0][0]
+    bench.end(0, out_of_memory=True)
+    assert bench.reserved[bench.ask().pop()].cpus == 2 and not bench.dispatcher.keeps_worker(small)
+    assert bench.ending() is None and not bench.ask() and not bench.work.notices
+    for module in (dispatch, placement):
+        monkeypatch.setattr(module, "PATIENCE_SECONDS", -1)
+    assert bench.ending() is None
+    assert "Ray has yet to start a worker with 2 CPU" in bench.work.notices[0]
+    assert bench.reserved[bench.start_all().held[0][0]].cpus == 1
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -94,7 +94,7 @@ def test_a_dry_run_times_the_clusters_workers(connected, tmp_path, monkeypatch):
         space=tiny_space(tmp_path), out=tmp_path / "run", dry_run=True, **options
     )
     message = execute(request, plan_study, Observer()).message
-    assert re.match(r"About \d+ (s|min) on the cluster with 1 at a time", message)
+    assert re.match(r"About \d+ (s|min) on the whole cluster with 1 at a time", message)
     assert not request.out.exists()
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from study.engine.contract import Payload
-from study.engine.messages import Assignment, Broken, Crashed, Finished, Ready, Saved, Unusable
+from study.engine.messages import Assignment, Broken, Crashed, Ready, Saved, Unusable
 from study.engine.worker import Worker
 from study.robustness import trial
 from study.robustness.attacks import security
@@ -151,17 +151,23 @@ def test_a_snapshot_from_another_kind_of_device_is_passed_over():
     assert len(again) == len(saved) and comparable(end.results) == comparable(expected.results)
 
 
-def test_a_network_whose_state_cannot_be_stored_trains_without_snapshots():
-    class Odd(nn.Linear):
-        def get_extra_state(self):
-            return {1, 2}
+def test_a_network_that_cannot_load_its_snapshot_starts_again():
+    class Lazy(nn.Linear):
+        def forward(self, inputs):
+            if not hasattr(self, "centre"):
+                self.register_buffer("centre", inputs.mean(dim=0))
+            return super().forward(inputs - self.centre)
 
-        def set_extra_state(self, state):
-            pass
+    configuration = replace(mlp(), custom_network=lambda *shape, **_: Lazy(*shape))
+    job = partial(Network(configuration, 0).run, TRACES, 1000)
+    saved, *_, expected = carry_out(Assignment(0, job), snapshot_seconds=0)
+    (end,) = carry_out(Assignment(0, job, saved.snapshot))
+    assert comparable(end.results) == comparable(expected.results)
 
-    configuration = replace(mlp(), custom_network=lambda *shape, **_: Odd(*shape))
-    job = partial(Network(configuration.changed(epochs=4), 0, np.inf).run, TRACES, 1000)
-    assert list(map(type, carry_out(Assignment(0, job), snapshot_seconds=0))) == [Finished]
+
+def test_a_network_that_exits_has_crashed():
+    (end,) = carry_out(Assignment(0, failing(SystemExit(0))))
+    assert type(end) is Crashed and end.error.startswith("SystemExit: 0 (test_worker.py:")
 
 
 def started(proof):

@@ -27,6 +27,7 @@ from study.sca.planning.settings import Settings
 from study.sca.planning.space import Space
 from study.sca.planning.space_file import load_space
 from study.sca.records import SideChannelRun
+from study.training.weights import stored_weights
 
 
 @dataclass(frozen=True)
@@ -150,3 +151,10 @@ def _try_network(experiment: Experiment, settings: Settings) -> None:
         raise InputError(
             f"--network must give logits shaped {wanted} for two traces, and gave {shape}."
         )
+    try:
+        stored_weights(network)
+    except (TypeError, AttributeError) as error:
+        raise InputError(
+            f"The weights of --network could not be saved ({error}). Its state_dict may hold only"
+            " tensors, of types that NumPy has too."
+        ) from error
