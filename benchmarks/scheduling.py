@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from rich.console import Console
@@ -16,7 +17,6 @@ from rich.console import Console
 from study.cli.progress import TerminalObserver
 from study.engine.resources import Limits
 from study.engine.startup import ray_session
-from study.records.rows import Result
 from study.runner.recorder import Recorder
 from study.sca.planning.request import SideChannelRequest
 from study.sca.scheduling.queue import JobQueue
@@ -38,13 +38,12 @@ def schedule(out: Path, models: int, scratch: Path) -> float:
     arrays = {name: BlockArray(list(read())) for name, read in payload.arrays.items()}
     # One real result, which every training then returns.
     epochs: list = []
-    first = JobQueue(plan.experiments, plan.settings, []).take(1)
-    real = payload.make_executor(arrays)(first, Host(on_epoch=epochs.append))[-1]
-    result = Result(real.row, real.curves)
+    *_, smallest = iter(partial(JobQueue(plan.experiments, plan.settings, []).take, 1), None)
+    real = payload.make_executor(arrays)(smallest, Host(on_epoch=epochs.append))[-1]
 
     def trivial(training, host):
         host.on_epoch(epochs[0])
-        return [result]
+        return [real]
 
     queue = JobQueue(plan.experiments, plan.settings, [])
     observer = TerminalObserver(Console(file=io.StringIO()))
