@@ -59,9 +59,7 @@ def train(
         network, epochs, position = training.network, list[EpochMetrics](), Position()
         if earlier := host.snapshots.take_earlier():
             training.load_state_dict(earlier["training"])
-            epochs = earlier["epochs"]
-            if earlier["position"]["steps"]:
-                position = Position.from_state(earlier["position"], device)
+            epochs, position = earlier["epochs"], Position.from_state(earlier["position"], device)
             for epoch in epochs:
                 host.on_epoch(epoch)
 

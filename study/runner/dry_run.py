@@ -11,6 +11,7 @@ from study.errors import InputError
 from study.records.rows import EpochMetrics, Result
 from study.runner.estimate import Estimate, Timing
 from study.runner.progress import Observer
+from study.training.host import Host
 from study.training.precision import Precision
 from study.training.snapshots import Snapshot
 
@@ -40,7 +41,7 @@ class DryRun:
     def payload(self, precision: Precision) -> Payload[Any]:
         estimate = self._timing.estimate
 
-        def execute(job: _TimingJob, host: Any) -> list[Result]:
+        def execute(job: _TimingJob, host: Host) -> list[Result]:
             return [Result({"estimate": estimate(host)})]
 
         return Payload({}, self._timing.nbytes, lambda _: execute, self._timing.modules, precision)

@@ -1,4 +1,4 @@
-"""A training, on a CPU or CUDA alike. It waits for the device once per epoch, never per step."""
+"""A training, on a CPU or CUDA alike. It reads from the device per epoch, never per step."""
 
 import copy
 import math

@@ -19,11 +19,10 @@ from study.robustness.attacks.pgd import Pgd
 from study.robustness.terms import AttackName
 from study.sca.methods.classical import CLASSICAL
 from study.sca.methods.network import Network
-from study.training.devices import CPU, reproducible
 from study.training.regularizers import REGULARIZERS
-from study.training.turns import TrainingThreads
 from tests.builders import CONVOLUTION, comparable, dataset, images_and_design, mlp
 from tests.engine.stand_in import card
+from tests.workers import carry_out_together
 
 TRACES = dataset()
 
@@ -85,18 +84,7 @@ def short_attacks(monkeypatch):
     monkeypatch.setattr("study.robustness.attacks.indicators._STABILITY_DRAWS", 3)
 
 
-def carry_out(*assignments, snapshot_seconds=np.inf):
-    """All at once, in one worker. Returns its messages."""
-    messages = []
-    payload = Payload({}, 0, lambda _: lambda job, host: job(host))
-    worker = Worker(replace(payload, snapshot_seconds=snapshot_seconds), messages.append)
-    worker.start(card)
-    threads = TrainingThreads(CPU, len(assignments))
-    with reproducible():
-        for future in [threads.submit(partial(worker.carry_out, each)) for each in assignments]:
-            future.result(timeout=300)
-    threads.close()
-    return messages[1:]
+carry_out = partial(carry_out_together, card)
 
 
 def test_interleaved_trainings_give_exactly_the_results_of_ones_run_alone():

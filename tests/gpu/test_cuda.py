@@ -9,9 +9,7 @@ import pytest
 import torch
 from torch import nn
 
-from study.engine.contract import Payload
-from study.engine.messages import Assignment, Crashed, Finished, Ready, Saved
-from study.engine.worker import Worker
+from study.engine.messages import Assignment, Crashed, Finished, Saved
 from study.records.rows import StoredModel
 from study.robustness import trial
 from study.sca.methods.ensemble import Ensemble
@@ -23,8 +21,9 @@ from study.training.precision import Precision
 from study.training.proof import prove_card
 from study.training.regularizers import REGULARIZERS
 from study.training.training import Training
-from study.training.turns import TrainingThreads, on_stream
+from study.training.turns import on_stream
 from tests.builders import CONVOLUTION, comparable, dataset, images_and_design, mlp, train
+from tests.workers import carry_out_together, ready_worker
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -48,20 +47,7 @@ def data():
     return traces
 
 
-def carry_out(*assignments, **payload):
-    """All at once, in a worker that has proved its card. Returns its messages."""
-    messages = []
-    worker = Worker(
-        Payload({}, 0, lambda _: lambda job, host: job(host), **payload), messages.append
-    )
-    worker.start(prove_card)
-    assert isinstance(messages[0], Ready), messages
-    threads = TrainingThreads(CUDA, len(assignments))
-    with reproducible():
-        for future in [threads.submit(partial(worker.carry_out, each)) for each in assignments]:
-            future.result(timeout=300)
-    threads.close()
-    return messages
+carry_out = partial(carry_out_together, prove_card)
 
 
 def ends(messages):
@@ -194,9 +180,7 @@ def test_tf32_changes_only_last_digits_and_is_recorded(data):
 
 def test_finished_trainings_leave_no_memory_behind(data):
     job = partial(Network(mlp(neurons=2000), 0).run, data, 2000)
-    messages = []
-    worker = Worker(Payload({}, 0, lambda _: lambda job, host: job(host)), messages.append)
-    worker.start(prove_card)
+    worker, messages = ready_worker(prove_card)
     held = []
     with reproducible(), on_stream(CUDA):
         for number in range(6):

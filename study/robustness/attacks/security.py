@@ -75,6 +75,8 @@ class Position:
             flags = saved["fired"].to(device), saved["unresolved"].to(device)
             return Step(ball, broken, *flags, saved["rejected"], examples)
 
+        if not state["steps"]:
+            return cls()
         examples = state["steps"][-1]["examples"].to(device)
         steps = list(map(restored, state["steps"]))
         known = {name: values.to(device) for name, values in state["known"].items()}

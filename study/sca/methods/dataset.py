@@ -2,7 +2,6 @@
 
 import threading
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers
@@ -27,7 +26,9 @@ class Dataset:
     """The attack traces have another gain and offset, and are scaled by their selection sets."""
     profiling_inputs: Numbers | None = None
     """The `input_numbers` of the profiling traces. None if no input repeats."""
-    _scalers: dict[int, Scaler] = field(default_factory=dict, init=False, repr=False)
+    _scalers: dict[tuple[BlockArray, int], Scaler] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def samples(self) -> int:
@@ -35,17 +36,15 @@ class Dataset:
 
     def scaler(self, size: int) -> Scaler:
         """The standardisation that is fitted to the first `size` profiling traces."""
-        with aside(), _FITTING:
-            if size not in self._scalers:
-                self._scalers[size] = Scaler.fit(self.profiling, size)
-        return self._scalers[size]
+        return self._fitted(self.profiling, size)
 
     def attack_scaler(self, size: int) -> Scaler:
-        if not self.second_device:
-            return self.scaler(size)
-        with aside(), _FITTING:
-            return self._second_device_scaler
+        if self.second_device:
+            return self._fitted(self.attack_inputs, self.attack.sets.selection_rows.stop)
+        return self.scaler(size)
 
-    @cached_property
-    def _second_device_scaler(self) -> Scaler:
-        return Scaler.fit(self.attack_inputs, self.attack.sets.selection_rows.stop)
+    def _fitted(self, traces: BlockArray, count: int) -> Scaler:
+        with aside(), _FITTING:
+            if (traces, count) not in self._scalers:
+                self._scalers[traces, count] = Scaler.fit(traces, count)
+        return self._scalers[traces, count]

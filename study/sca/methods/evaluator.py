@@ -64,10 +64,8 @@ class Evaluator:
         with aside():
             status = output_status(log_probs)
             selection = log_probs[self.attack.sets.selection_rows]
-            validation, information = (
-                self.performance(selection),
-                self.attack.information(selection),
-            )
+            validation = self.performance(selection)
+            information = self.attack.information(selection)
             evaluation = self.attack.evaluate(log_probs, self.log_prior)
         row: Row = {
             "params": count_parameters(network),
