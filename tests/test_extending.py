@@ -137,7 +137,7 @@ def test_a_network_of_either_study(monkeypatch):
 
 
 TARGET = """
-    IN = "in", Definition(MASTER_KEY, "plaintext", lambda keyed, *_: SBOX[keyed] ^ keyed, True)
+    IN = "in", _first_round("twice substituted", SBOX[SBOX]), True
 """
 REGULARIZER = """
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ def test_a_target_and_a_regularizer():
     regularizers.write_text(regularizers.read_text() + REGULARIZER)
     keyed = ARRAYS["plaintext"][:, 2] ^ KEY[2]
     traces = np.random.default_rng(0).normal(size=(800, 8))
-    traces[:, 3] += np.bitwise_count(SBOX[keyed] ^ keyed)
+    traces[:, 3] += np.bitwise_count(SBOX[SBOX[keyed]])
     save("known.npz", ARRAYS | {"traces": traces})
     Path("own.toml").write_text(f'extends = "{tiny_space(Path())}"\nleakage = "in"')
     options = (

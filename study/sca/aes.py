@@ -1,4 +1,4 @@
-"""AES-128 on arrays of blocks (FIPS-197). The last axis holds a block's 16 bytes."""
+"""AES on arrays of blocks (FIPS-197). The last axis holds a block's 16 bytes."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 Bytes = NDArray[np.uint8]
 
 BLOCK = 16
+KEY_LENGTHS = (16, 24, 32)
 _ROUND_CONSTANTS = (0x01, 0x02, 0x04, 0x08, 0x10, 0x20, 0x40, 0x80, 0x1B, 0x36)
 SHIFT_ROWS = (5 * np.arange(BLOCK)) % BLOCK
 """Byte j after ShiftRows is byte SHIFT_ROWS[j] before it."""
@@ -34,23 +35,27 @@ INVERSE_SBOX = np.argsort(SBOX).astype(np.uint8)
 
 
 def round_keys(key: Bytes) -> list[Bytes]:
-    """The eleven round keys, each shaped like `key`.
+    """The 11, 13 or 15 round keys of a key of 16, 24 or 32 bytes.
 
     >>> key = np.frombuffer(bytes.fromhex("2b7e151628aed2a6abf7158809cf4f3c"), np.uint8)
     >>> round_keys(key)[-1].tobytes().hex()
     'd014f9a8c9ee2589e13f0cc8b6630ca6'
     """
-    keys = [key]
-    for constant in _ROUND_CONSTANTS:
-        words = keys[-1].reshape(*key.shape[:-1], 4, 4).copy()
-        words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
-        words[..., 0, :1] ^= constant
-        keys.append(np.bitwise_xor.accumulate(words, axis=-2).reshape(key.shape))
-    return keys
+    length = key.shape[-1] // 4
+    words = list(np.moveaxis(key.reshape(*key.shape[:-1], length, 4), -2, 0))
+    for index in range(length, 4 * (length + 7)):
+        word = words[-1]
+        if index % length == 0:
+            word = SBOX[np.roll(word, -1, axis=-1)]
+            word[..., 0] ^= _ROUND_CONSTANTS[index // length - 1]
+        elif length == 8 and index % length == 4:
+            word = SBOX[word]
+        words.append(words[index - length] ^ word)
+    return [np.concatenate(words[first : first + 4], axis=-1) for first in range(0, len(words), 4)]
 
 
 def master_key(last_round_key: Bytes) -> Bytes:
-    """The key schedule, backwards.
+    """The key schedule of AES-128, backwards.
 
     >>> last = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
     >>> master_key(last).tobytes().hex()

@@ -6,7 +6,7 @@ To add one, write its line in `Leakage`.
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -25,7 +25,13 @@ class Secret(NamedTuple):
     name: str
     from_master: Callable[[Bytes], Bytes]
     to_master: Callable[[Bytes], Bytes] | None
-    """None if it is unknown how the cipher's key follows from it."""
+    """For AES-128. None if it is unknown how the cipher's key follows from it."""
+
+    def of(self, keys: Bytes) -> Bytes:
+        """`from_master` for each trace. One key for all is expanded once."""
+        if len(keys) < 2 or (keys != keys[0]).any():
+            return self.from_master(keys)
+        return self.from_master(keys[:1]).repeat(len(keys), axis=0)
 
 
 MASTER_KEY = Secret("key", np.asarray, np.asarray)
@@ -34,22 +40,18 @@ CUSTOM_KEY = Secret("custom key", np.asarray, None)
 """Custom labels may attack any round's key, so theirs is a secret of its own."""
 
 
-class Definition(NamedTuple):
-    """A target, for any key byte: an intermediate value of AES, and a model of how it leaks."""
+class Intermediate(NamedTuple):
+    """A value inside AES that depends on one key byte."""
 
+    name: str
     secret: Secret
     text: str
     """The field whose byte meets the key byte."""
-    intermediate: Callable[[Bytes, Bytes, int], Bytes]
-    """The value that leaks, from text byte XOR key byte, the texts and the byte's position."""
-    is_weight: bool
-    """The label is the value's Hamming weight, in 9 classes. Otherwise it is the value, in 256."""
+    compute: Callable[[Bytes, Bytes, int], Bytes]
+    """From text byte XOR key byte, the texts and the byte's position."""
+    is_linear: bool = False
+    """No S-box lies between it and the text, so under one key it cannot be told from the text."""
     default_byte: int = 2
-
-
-def _sbox_output(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
-    """Sbox[p[j] ^ k[j]]"""
-    return SBOX[keyed]
 
 
 def _last_round_change(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
@@ -57,35 +59,77 @@ def _last_round_change(keyed: Bytes, texts: Bytes, byte: int) -> Bytes:
     return np.asarray(INVERSE_SBOX[keyed] ^ texts[:, SHIFT_ROWS[byte]])
 
 
+def _first_round(name: str, table: Bytes) -> Intermediate:
+    """table[p[j] ^ k[j]]"""
+    return Intermediate(name, MASTER_KEY, "plaintext", lambda x, *_: table[x], table is _SAME)
+
+
+def _last_round(name: str, table: Bytes) -> Intermediate:
+    """table[c[j] ^ k10[j]]. A decryption begins with these values."""
+    return Intermediate(name, LAST_ROUND_KEY, "ciphertext", lambda x, *_: table[x], table is _SAME)
+
+
+_SAME = np.arange(256, dtype=np.uint8)
+_OUTPUT = _first_round("S-box output", SBOX)
+_INPUT = _first_round("S-box input", _SAME)
+_DISTANCE = _first_round("S-box distance", SBOX ^ _SAME)
+_STATE_CHANGE = Intermediate(
+    "last round distance", LAST_ROUND_KEY, "ciphertext", _last_round_change, default_byte=11
+)
+_LAST_INPUT = _last_round("last round input", INVERSE_SBOX)
+_LAST_OUTPUT = _last_round("last S-box output", _SAME)
+_LAST_DISTANCE = _last_round("last S-box distance", INVERSE_SBOX ^ _SAME)
+
+
 class Leakage(StrEnum):
-    """The targets by name. The default bytes are the paper's: 2 on ASCAD, and 11 on AES_HD."""
+    """The targets by name: an intermediate value, and whether the label is its Hamming weight.
 
-    HW = "hw", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=True)
-    ID = "id", Definition(MASTER_KEY, "plaintext", _sbox_output, is_weight=False)
-    HD = "hd", Definition(LAST_ROUND_KEY, "ciphertext", _last_round_change, True, default_byte=11)
+    A weight has 9 classes. The value itself has 256, and lets each bit leak with a weight of its
+    own. The default bytes are the paper's: 2 on ASCAD, and 11 on AES_HD.
+    """
 
-    definition: Definition
+    HW = "hw", _OUTPUT, True
+    ID = "id", _OUTPUT, False
+    HD = "hd", _STATE_CHANGE, True
+    HD_ID = "hd_id", _STATE_CHANGE, False
+    INPUT_HW = "input_hw", _INPUT, True
+    INPUT_ID = "input_id", _INPUT, False
+    SBOX_HD = "sbox_hd", _DISTANCE, True
+    SBOX_HD_ID = "sbox_hd_id", _DISTANCE, False
+    LAST_HW = "last_hw", _LAST_INPUT, True
+    LAST_ID = "last_id", _LAST_INPUT, False
+    LAST_OUTPUT_HW = "last_output_hw", _LAST_OUTPUT, True
+    LAST_OUTPUT_ID = "last_output_id", _LAST_OUTPUT, False
+    LAST_SBOX_HD = "last_sbox_hd", _LAST_DISTANCE, True
+    LAST_SBOX_HD_ID = "last_sbox_hd_id", _LAST_DISTANCE, False
 
-    def __new__(cls, name: str, *definition: Definition) -> Self:
+    intermediate: Intermediate
+    is_weight: bool
+
+    def __new__(cls, name: str, *definition: Any) -> Self:
         member = str.__new__(cls, name)
-        member._value_, (member.definition,) = name, definition
+        member._value_, (member.intermediate, member.is_weight) = name, definition
         return member
 
     @property
     def default_byte(self) -> int:
-        return self.definition.default_byte
+        return self.intermediate.default_byte
 
 
 def secret_of(leakage: str) -> Secret:
     """`leakage` is a row's. In a plain table it may be any name."""
     if leakage in list(Leakage):
-        return Leakage(leakage).definition.secret
+        return Leakage(leakage).intermediate.secret
     return CUSTOM_KEY if leakage == CUSTOM_LEAKAGE else MASTER_KEY
 
 
 def is_identity(leakage: str) -> bool:
-    """Whether the label is the value itself. Every guess then groups the traces alike."""
-    return leakage in list(Leakage) and not Leakage(leakage).definition.is_weight
+    """Whether the label is the value itself. Its classes can then learn any text by heart."""
+    return leakage in list(Leakage) and not Leakage(leakage).is_weight
+
+
+def is_linear(leakage: str) -> bool:
+    return leakage in list(Leakage) and Leakage(leakage).intermediate.is_linear
 
 
 def secret_name(leakage: str) -> str:
@@ -135,7 +179,7 @@ class Target(ABC):
 
     def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         """Column g guesses `key_bytes` XOR g."""
-        offsets = np.arange(self.guesses, dtype=np.uint8)
+        offsets = np.arange(self.guesses, dtype=key_bytes.dtype)
         return np.stack([self.labels(fields, key_bytes ^ each) for each in offsets], axis=1)
 
     def keyed_bytes(self, fields: Fields) -> Bytes:
@@ -144,29 +188,27 @@ class Target(ABC):
 
 
 class AesTarget(Target):
-    """One byte under one of the definitions in `Leakage`.
+    """One byte under one of the targets in `Leakage`. The key has 16, 24 or 32 bytes.
 
     >>> fields = {"plaintext": np.full((1, 16), 0x50, np.uint8)}
     >>> AesTarget(Leakage.ID, 2).labels(fields, np.array([0x03], np.uint8)).tobytes().hex()
     'ed'
     """
 
+    leakage: Leakage
+
     def __init__(self, leakage: Leakage, byte: int) -> None:
         self.leakage, self.byte = Leakage(leakage), byte
-        self.classes = 9 if self._definition.is_weight else 256
-        self.text_field, self.text_position = self._definition.text, byte
-
-    @property
-    def _definition(self) -> Definition:
-        return Leakage(self.leakage).definition
+        self.classes = 9 if self.leakage.is_weight else 256
+        self.text_field, self.text_position = self.leakage.intermediate.text, byte
 
     def for_byte(self, byte: int, groups: Sequence[Fields]) -> Target:
-        return AesTarget(Leakage(self.leakage), byte)
+        return AesTarget(self.leakage, byte)
 
     def key_bytes(self, fields: Fields) -> Bytes:
-        return self._definition.secret.from_master(fields["key"])[:, self.byte]
+        return self.leakage.intermediate.secret.of(fields["key"])[:, self.byte]
 
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         keyed = self.text_bytes(fields) ^ key_bytes
-        value = self._definition.intermediate(keyed, fields[self.text_field], self.byte)
-        return np.bitwise_count(value) if self._definition.is_weight else value
+        value = self.leakage.intermediate.compute(keyed, fields[self.text_field], self.byte)
+        return np.bitwise_count(value) if self.leakage.is_weight else value

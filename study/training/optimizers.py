@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from study.training.kernels.compiled import kernel
+from study.compiled import kernel
 
 _EPSILON = 1e-7
 _RHO = 0.9

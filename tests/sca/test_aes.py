@@ -53,3 +53,12 @@ def test_guesses_are_offsets_from_each_traces_own_key(leakage):
     assert (hypotheses[:, 0] == target.true_labels(fields)).all()
     assert (hypotheses[:, 9] == target.labels(fields, target.key_bytes(fields) ^ 9)).all()
     assert hypotheses.max() == target.classes - 1
+
+
+@pytest.mark.parametrize(
+    ("length", "ciphertext"),
+    [(24, "dda97ca4864cdfe06eaf70a0ec0d7191"), (32, "8ea2b7ca516745bfeafc49904b496089")],
+)
+def test_longer_keys_match_fips_197_appendix_c(length, ciphertext):
+    plaintext, key = block("00112233445566778899aabbccddeeff"), np.arange(length, dtype=np.uint8)
+    assert encrypt(plaintext, key).tobytes().hex() == ciphertext

@@ -95,7 +95,7 @@ def _stray_rows(group: TraceGroup, usable: NDArray[np.bool_], where: str) -> NDA
     if stray.sum() > _MOST_STRAY * usable.sum():
         raise InputError(
             f"in {stray.sum():,} traces{where}, from number {stray.argmax()} on, the ciphertext is "
-            "not AES-128 of the plaintext under the key. The key changed, or the texts slipped: "
+            "not AES of the plaintext under the key. The key changed, or the texts slipped: "
             "mend or remove those traces."
         )
     return stray

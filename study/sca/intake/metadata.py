@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import InputError
-from study.sca.aes import BLOCK, encrypt
+from study.sca.aes import BLOCK, KEY_LENGTHS, encrypt
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.notes import Note, Topic
 from study.sca.leakage import AesTarget, Fields, Leakage, is_identity
@@ -55,7 +55,7 @@ def with_key_of(profiling: TraceGroup, attack: TraceGroup) -> TraceGroup:
 
 
 def satisfies_aes(fields: Fields) -> NDArray[np.bool_]:
-    """Per trace, whether its ciphertext is AES-128 of its plaintext under its key."""
+    """Per trace, whether its ciphertext is AES of its plaintext under its key."""
     plaintext, ciphertext, key = (fields[name] for name in FIELD_NAMES)
     parts = (slice(start, start + _ROWS_PER_STEP) for start in range(0, len(key), _ROWS_PER_STEP))
     equal = (encrypt(plaintext[rows], key[rows]) == ciphertext[rows] for rows in parts)
@@ -80,16 +80,17 @@ def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
                     f"{target.leakage} labels need {whose} {name}, and none was found. {fix} its"
                     f" array with --field {name}=NAME{hint}. The file holds: {source.inventory}."
                 )
-            if (width := group.fields[name].shape[1]) != BLOCK:
+            if not _has_aes_length(group.fields, name):
+                wanted = "16, 24 or 32" if name == "key" else BLOCK
                 raise InputError(
-                    f"{whose} {name} has {width} bytes, and AES-128 has {BLOCK}. To study another"
-                    " cipher, give --labels."
+                    f"{whose} {name} has {group.fields[name].shape[1]} bytes, and AES has {wanted}."
+                    " To study another cipher, give --labels."
                 )
         if is_proven(group.fields):
             continue
         if _can_prove(group.fields):
             raise InputError(
-                f"{whose} ciphertexts are not AES-128 of the plaintexts under the key, so the"
+                f"{whose} ciphertexts are not AES of the plaintexts under the key, so the"
                 " labels would be wrong. Check that the key is the master key, and that the texts"
                 " are not swapped."
             )
@@ -131,16 +132,21 @@ def key_notes(source: TraceSource) -> list[Note]:
 
 
 def has_aes_fields(fields: Fields, target: AesTarget) -> bool:
-    return _are_blocks(fields, "key", target.text_field)
+    return _has_aes_length(fields, "key", target.text_field)
 
 
-def _are_blocks(fields: Fields, *names: str) -> bool:
-    return all(name in fields and fields[name].shape[1] == BLOCK for name in names)
+def _has_aes_length(fields: Fields, *names: str) -> bool:
+    return all(
+        name in fields and fields[name].shape[1] in (KEY_LENGTHS if name == "key" else [BLOCK])
+        for name in names
+    )
 
 
 def _can_prove(fields: Fields) -> bool:
     """Whether there is a key and both texts, on which to try AES."""
-    return _are_blocks(fields, *FIELD_NAMES) and all(is_recorded(fields, name) for name in TEXTS)
+    return _has_aes_length(fields, *FIELD_NAMES) and all(
+        is_recorded(fields, name) for name in TEXTS
+    )
 
 
 def _some_rows(fields: Fields) -> Fields:

@@ -114,7 +114,7 @@ def survey(
     fields, inputs = group.fields, input_numbers([group.fields])
     labellings: dict[_Name, Labelling] = {
         (leakage.value, byte, None): Labelling.of(target, fields, inputs)
-        for leakage in Leakage
+        for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
         for byte in key_bytes
         if has_aes_fields(fields, target := AesTarget(leakage, byte))
         and is_recorded(fields, target.text_field)

@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from study.compiled import kernel
 from study.sca.aes import Bytes
 from study.sca.leakage import GUESSES
 from study.sca.metrics.scores import RECOVERED_BELOW
-from study.training.kernels.compiled import kernel
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from study.training.kernels.compiled import kernel
+from study.compiled import kernel
 from study.training.kernels.lanes import (
     LANES,
     expm1,
