@@ -70,7 +70,8 @@ class Widest(steps.Step):
     samples: list[int]
 
     @classmethod
-    def fit(cls, profiling, options):
+    def fit(cls, fitting):
+        profiling = fitting.profiling
         assert profiling.count <= 600, "it must not see the attack traces"
         return cls(sorted(np.argsort(-next(profiling.blocks()).var(axis=0))[:3].tolist()))
 

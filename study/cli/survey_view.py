@@ -26,6 +26,7 @@ from study.sca.intake.survey import (
 from study.sca.leakage import Leakage
 from study.sca.report.snr_figure import snr_figure
 from study.traces.options import ReadOptions
+from study.traces.preprocessing.cutting import spans_in_words
 
 
 def show_traces(data: Path, options: ReadOptions, plot: Path | None, as_json: bool) -> None:
@@ -157,7 +158,7 @@ def _command(data: Path, options: ReadOptions, inspection: Inspection) -> str:
         start, stop = min(test.span[0] for test in leaking), max(test.span[1] for test in leaking)
         words += ["--window", f"{inspection.stored(start)}:{inspection.stored(stop)}"]
     elif options.window:
-        words += ["--window", "{}:{}".format(*inspection.opened.preprocessing.window)]
+        words += ["--window", spans_in_words(inspection.opened.preprocessing.windows)]
     words += ["--average", str(options.average)] if options.average else []
     words += ["--key", options.key.hex()] if options.key else []
     words += ["--attack-key", options.attack_key.hex()] if options.attack_key else []

@@ -48,7 +48,7 @@ def open_data(data: Path | InMemory, options: ReadOptions) -> Opened:
         if source.attack:
             attack = completed(source.attack, options.attack_key, "--attack-key")
             groups.append(with_key_of(groups[0], attack))
-        cutting = Preprocessing.cutting(_window(groups, options), options.average or 1)
+        cutting = Preprocessing.cutting(_windows(groups, options), options.average or 1)
     cut = source.with_groups(list(map(cutting.apply, groups)))
     return Opened(cut, cutting, source.with_groups(groups), public)
 
@@ -83,21 +83,22 @@ def _open(data: Path | InMemory, options: ReadOptions) -> tuple[TraceSource, Pub
     return source, public
 
 
-def _window(groups: list[TraceGroup], options: ReadOptions) -> tuple[int, int]:
-    """The (start, stop) of --window, or of the whole trace, if every group has those samples."""
+def _windows(groups: list[TraceGroup], options: ReadOptions) -> list[tuple[int, int]]:
+    """The spans of --window, or the whole trace, if every group has those samples."""
     lengths = [group.samples for group in groups]
-    start, stop = options.window or (0, None)
-    if stop is None and len(set(lengths)) > 1:
+    asked = options.window or ((0, None),)
+    if asked[-1][1] is None and len(set(lengths)) > 1:
         raise InputError(
             f"profiling traces have {lengths[0]:,} samples and attack traces {lengths[1]:,}. If"
             " they start at the same moment, give a --window that both have."
         )
-    stop = lengths[0] if stop is None else stop
+    spans = [(start, lengths[0] if stop is None else stop) for start, stop in asked]
     shortest, average = min(lengths), options.average or 1
-    if not start < stop <= shortest:
-        raise InputError(
-            f"--window {start}:{stop} is empty, or goes beyond its {shortest:,} samples."
-        )
-    if stop - start < average:
-        raise InputError(f"--average {average} is more than the window's {stop - start} samples.")
-    return start, stop
+    for start, stop in spans:
+        if not start < stop <= shortest:
+            raise InputError(
+                f"--window {start}:{stop} is empty, or goes beyond its {shortest:,} samples."
+            )
+        if (width := stop - start) < average:
+            raise InputError(f"--average {average} is more than the window's {width} samples.")
+    return spans

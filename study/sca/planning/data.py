@@ -23,7 +23,8 @@ from study.sca.planning import defaults
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Settings
 from study.sca.simulator import Device, Simulator
-from study.traces.options import ReadOptions
+from study.traces.options import PreparationOptions, ReadOptions
+from study.traces.preprocessing.cutting import spans_in_words
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceSource
 
@@ -50,14 +51,15 @@ class StudyData:
     starts_again: bool = False
     """Whether the stored rows come from another split, which had inputs on both sides."""
 
-    def fitted(self, stored: Manifest, options: ReadOptions) -> Self:
+    def fitted(self, stored: Manifest, options: PreparationOptions) -> Self:
         """A new run fits its further preprocessing. One that goes on replays what it stored."""
         if stored and not self.starts_again:
             return replace(
                 self, preprocessing=Preprocessing.from_plain(stored["data"]["preprocessing"])
             )
         return replace(
-            self, preprocessing=self.preprocessing.fitted(self.stored.profiling, options)
+            self,
+            preprocessing=self.preprocessing.fitted(self.stored.profiling, None, options, None),
         )
 
     @property
@@ -104,10 +106,11 @@ def open_study_data(data: Path | InMemory, options: ReadOptions, stored: Manifes
     if before and before["second_device"] != (options.attack_data is not None):
         raise incomparable("--attack-data must be given in every command of a run, or in none")
     average = unchanged("--average", options.average, before.get("average"), 1)
-    window = options.window or (tuple(before["window"]) if before else None)
+    windows = tuple(map(tuple, before.get("windows", [before["window"]]))) if before else None
+    window = options.window or windows
     opened = open_data(data, replace(options, window=window, average=average))
-    if before and list(cut := opened.preprocessing.window) != before["window"]:
-        was, now = (f"{start}:{stop}" for start, stop in (before["window"], cut))
+    if windows and opened.preprocessing.windows != windows:
+        was, now = map(spans_in_words, (windows, opened.preprocessing.windows))
         raise incomparable(f"--window is {was} in this run, and is now {now}")
     return opened
 

@@ -76,4 +76,5 @@ def data_sections(data: StudyData) -> dict[str, Any]:
 
 
 def _steps(preprocessing: Preprocessing) -> dict[str, Any]:
-    return {"window": preprocessing.window, "preprocessing": preprocessing.plain()}
+    several = {"windows": preprocessing.windows} if len(preprocessing.windows) > 1 else {}
+    return {"window": preprocessing.window, **several, "preprocessing": preprocessing.plain()}

@@ -13,13 +13,13 @@ from study.sca.intake.soundness import check_texts
 from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.traces.checks import scan
-from study.traces.options import ReadOptions
+from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceSource
 
 
 def other_experiments(
-    experiment: Experiment, data: StudyData, stored: Mapping[str, Any], options: ReadOptions
+    experiment: Experiment, data: StudyData, stored: Mapping[str, Any], options: PreparationOptions
 ) -> list[Experiment]:
     """They are sought in the whole trace, whatever --window is. `stored` keeps them in place."""
     traces, average = data.stored, data.preprocessing.average
@@ -30,7 +30,8 @@ def other_experiments(
 
     @cache
     def fitted(start: int, stop: int) -> Preprocessing:
-        return Preprocessing.cutting((start, stop), average).fitted(traces.profiling, options)
+        cutting = Preprocessing.cutting((start, stop), average)
+        return cutting.fitted(traces.profiling, None, options, None)
 
     with reading(f"{data.name}, with --byte all"):
         if stored:

@@ -9,7 +9,7 @@ from study.runner.request import NamePart, Request, choice_part, data_stem, name
 from study.sca.planning.plugins import Plugin
 from study.sca.planning.settings import ProtocolName, Search
 from study.sca.tweaks import TWEAKS
-from study.traces.options import TRACES, ReadOptions
+from study.traces.options import TRACES, PreparationOptions
 from study.training.regularizers import REGULARIZERS
 
 REMEDIES = (*REGULARIZERS, TWEAKS)
@@ -42,7 +42,7 @@ def _code(flag: str, value: Any) -> str | Plugin:
 
 
 @dataclass(frozen=True)
-class SideChannelRequest(ReadOptions, Request):
+class SideChannelRequest(PreparationOptions, Request):
     kind = "side-channel"
 
     byte: tuple[int | None, bool] | None = TRACES.option(_key_bytes, "N|all", _BYTE_HELP)
@@ -85,11 +85,11 @@ class SideChannelRequest(ReadOptions, Request):
         return bool(self.byte and self.byte[1])
 
     def name_parts(self) -> list[NamePart]:
-        start, stop = self.window or (0, None)
+        spans = "and".join(f"{start}to{stop or 'end'}" for start, stop in self.window or ())
         labels = self.labels.name if isinstance(self.labels, Plugin) else self.labels
         return [
             data_stem(self.attack_data),
-            name_part(self.window, f"from{start}to{stop or 'end'}", r"from\d+to(\d+|end)"),
+            name_part(self.window, f"from{spans}", r"from(\d+to\d+and)*\d+to(\d+|end)"),
             name_part(self.studied_byte, f"byte{self.studied_byte}", r"byte\d+"),
             self.seed_part,
             labels and labels.rpartition(":")[2],

@@ -1,13 +1,18 @@
 """A sequence of steps: fitted once, stored as plain data, and replayed on any traces."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import reduce
 from typing import Any, Self
 
+import numpy as np
+
 from study.errors import InputError
-from study.traces.options import ReadOptions
-from study.traces.preprocessing.steps import STEPS, Average, Step, Window
+from study.traces.options import PreparationOptions, merged
+from study.traces.preprocessing.cutting import Average, Keep, Window, Windows, spans_in_words
+from study.traces.preprocessing.fitting import Fitting, Judge, Tried
+from study.traces.preprocessing.step import Span, Step
+from study.traces.preprocessing.steps import STEPS
 from study.traces.source import TraceGroup
 
 
@@ -15,16 +20,23 @@ from study.traces.source import TraceGroup
 class Preprocessing:
     """What turns stored traces into a method's input.
 
-    >>> steps = Preprocessing.cutting((100, 110), average=2)
+    >>> steps = Preprocessing.cutting([(100, 105), (200, 210)], average=2)
     >>> steps.describe(), steps.position(3), Preprocessing.from_plain(steps.plain()) == steps
-    ('samples 100:110, averaged by 2', 106, True)
+    ('samples 100:105,200:210, averaged by 2', 202, True)
     """
 
     steps: tuple[Step, ...]
+    tried: Tried = field(default=Tried(), compare=False)
 
     @classmethod
-    def cutting(cls, window: tuple[int, int], average: int = 1) -> Self:
-        return cls((Window(*window), Average(average)) if average > 1 else (Window(*window),))
+    def cutting(cls, spans: Span | Sequence[Span], average: int = 1) -> Self:
+        """Only windows and averaging. `spans` is one span of stored samples, or several."""
+        windows = _ordered(spans)
+        first = windows[0][0]
+        steps: list[Step] = [Window(first, windows[-1][1])]
+        if len(windows) > 1:
+            steps.append(Windows([[a - first, b - first] for a, b in windows], average))
+        return cls((*steps, Average(average)) if average > 1 else tuple(steps))
 
     @classmethod
     def from_plain(cls, stored: Iterable[Mapping[str, Any]]) -> Self:
@@ -38,12 +50,43 @@ class Preprocessing:
     def plain(self) -> list[dict[str, Any]]:
         return [{"step": step.name, **asdict(step)} for step in self.steps]
 
-    def fitted(self, profiling: TraceGroup, options: ReadOptions) -> Self:
-        """With the further steps that these traces, as they are stored, call for."""
+    def fitted(
+        self,
+        profiling: TraceGroup,
+        attack: TraceGroup | None,
+        options: PreparationOptions,
+        judge: Judge | None,
+    ) -> Self:
+        """These windows and averaging, with the further steps that the traces call for.
+
+        Both groups are uncut. `attack` is only compared with `profiling`, without labels. Without
+        a `judge`, as where no key is known, every step is decided without labels.
+        """
         for kind in STEPS:
-            if step := kind.fit(self.apply(profiling), options):
+            fitting = Fitting(self.apply(profiling), attack and self.apply(attack), options, judge)
+            if step := kind.fit(fitting):
                 self = replace(self, steps=(*self.steps, step))
         return self
+
+    def narrowed(self, spans: Span | Sequence[Span]) -> Self:
+        """Keeps only these spans of the output.
+
+        With nothing but windows before it, this gives narrower windows, so that less is read.
+
+        >>> Preprocessing.cutting((100, 200)).narrowed([(0, 5), (20, 30)]).windows
+        ((100, 105), (120, 130))
+        """
+        samples = self.samples
+        kept = [(max(a, 0), min(b, samples)) for a, b in _ordered(spans) if a < samples and b > 0]
+        if not kept:
+            raise ValueError(f"{spans} holds none of the {samples} samples.")
+        if kept == [(0, samples)]:
+            return self
+        step = Keep([list(span) for span in kept])
+        if not all(isinstance(each, Window | Windows) for each in self.steps):
+            return replace(self, steps=(*self.steps, step))
+        stored = [self.position(sample) for sample in step.columns.tolist()]
+        return replace(self.cutting([(at, at + 1) for at in stored]), tried=self.tried)
 
     def apply(self, traces: TraceGroup) -> TraceGroup:
         return reduce(lambda group, step: step.apply(group), self.steps, traces)
@@ -53,13 +96,36 @@ class Preprocessing:
         return reduce(lambda place, step: step.position(place), reversed(self.steps), sample)
 
     def describe(self) -> str:
-        return ", ".join(step.describe() for step in self.steps)
+        later = filter(None, (step.describe() for step in self.steps[1:]))
+        return ", ".join([f"samples {spans_in_words(self.windows)}", *later])
 
     @property
-    def window(self) -> tuple[int, int]:
-        """The stored samples that are read."""
+    def samples(self) -> int:
+        """The length of a prepared trace."""
+        return self.apply(TraceGroup.in_memory(np.zeros((1, self.window[1]), "u1"), {})).samples
+
+    @property
+    def window(self) -> Span:
+        """The outer span of `windows`."""
         return next((step.start, step.stop) for step in self.steps if isinstance(step, Window))
+
+    @property
+    def windows(self) -> tuple[Span, ...]:
+        """The spans of stored samples that were asked for."""
+        first = self.steps[0].position(0)
+        several = (step.spans for step in self.steps if isinstance(step, Windows))
+        return tuple((first + a, first + b) for a, b in next(several, [])) or (self.window,)
 
     @property
     def average(self) -> int:
         return next((step.factor for step in self.steps if isinstance(step, Average)), 1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether samples are only chosen and averaged."""
+        return all(isinstance(step, Window | Keep | Average) for step in self.steps)
+
+
+def _ordered(spans: Span | Sequence[Span]) -> list[Span]:
+    pairs = np.reshape(spans, (-1, 2)).tolist()
+    return [(start, stop or 0) for start, stop in merged(pairs)]

@@ -1,0 +1,129 @@
+"""The steps that choose and average samples. The options settle them, so none is fitted."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.errors import InputError
+from study.traces.preprocessing.step import Span, Step, changed_blocks
+from study.traces.source import TraceGroup
+
+
+def spans_in_words(spans: Iterable[Span]) -> str:
+    """
+    >>> spans_in_words([(170, 180), (520, 530)])
+    '170:180,520:530'
+    """
+    return ",".join(f"{start}:{stop}" for start, stop in spans)
+
+
+@dataclass(frozen=True)
+class Window(Step):
+    """The stored samples that are read."""
+
+    name = "window"
+    start: int
+    stop: int
+
+    def apply(self, traces: TraceGroup) -> TraceGroup:
+        """Traces as long as the window itself are taken to be cut to it."""
+        width = self.stop - self.start
+        if traces.samples == width:
+            return traces
+        self.check_reached(traces)
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            left, right, _ = samples.indices(width)
+            return traces.read(first, end, rows, slice(self.position(left), self.position(right)))
+
+        return replace(traces, samples=width, read=read)
+
+    def check_reached(self, traces: TraceGroup) -> None:
+        if traces.samples < self.stop:
+            raise InputError(
+                f"they have {traces.samples:,} samples, and the model reads {self.describe()}."
+                " Give traces that were recorded as the study's were."
+            )
+
+    def describe(self) -> str:
+        return f"samples {self.start}:{self.stop}"
+
+    def position(self, sample: int) -> int:
+        return self.start + sample
+
+
+@dataclass(frozen=True)
+class Keep(Step):
+    """Some spans of its input, one after the other."""
+
+    name = "keep"
+    spans: list[list[int]]
+
+    @cached_property
+    def columns(self) -> NDArray[np.int64]:
+        return np.concatenate([np.arange(start, stop) for start, stop in self.spans])
+
+    def apply(self, traces: TraceGroup) -> TraceGroup:
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            wanted = self.columns[samples]
+            needed, places = slice(int(wanted[0]), int(wanted[-1]) + 1), wanted - wanted[0]
+            return changed_blocks(traces, (first, end, rows), needed, lambda x: x[:, places])
+
+        return replace(traces, samples=len(self.columns), read=read)
+
+    def describe(self) -> str:
+        return f"narrowed to {len(self.columns):,} samples"
+
+    def position(self, sample: int) -> int:
+        """The end of the output is the end of the last span."""
+        last = len(self.columns) - 1
+        return int(self.columns[min(sample, last)]) + max(0, sample - last)
+
+
+@dataclass(frozen=True)
+class Windows(Keep):
+    """The user's windows, counted from the first sample that is read.
+
+    Each is shortened to whole runs of `run` samples, so that no average joins two windows.
+    """
+
+    name = "windows"
+    run: int = 1
+
+    @cached_property
+    def columns(self) -> NDArray[np.int64]:
+        whole = [np.arange(start, stop - (stop - start) % self.run) for start, stop in self.spans]
+        return np.concatenate(whole)
+
+    def describe(self) -> str:
+        """The pipeline names them, in stored samples."""
+        return ""
+
+
+@dataclass(frozen=True)
+class Average(Step):
+    """The float32 mean of each run of `factor` samples. A shorter last run is dropped."""
+
+    name = "average"
+    factor: int
+
+    def apply(self, traces: TraceGroup) -> TraceGroup:
+        width, dtype = traces.samples // self.factor, np.dtype(np.float32)
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            stored = slice(*map(self.position, samples.indices(width)[:2]))
+            for block in traces.read(first, end, rows, stored):
+                runs = np.ascontiguousarray(block).reshape(len(block), -1, self.factor)
+                yield runs.mean(axis=2, dtype=np.float64)
+
+        return replace(traces, samples=width, dtype=dtype, read=read, values_per_sample=self.factor)
+
+    def describe(self) -> str:
+        return f"averaged by {self.factor}"
+
+    def position(self, sample: int) -> int:
+        return sample * self.factor
