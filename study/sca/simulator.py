@@ -1,17 +1,18 @@
 """Seeded traces of two AES devices, for trying the study without a measurement."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.sca.aes import BLOCK, SBOX, Bytes, encrypt
+from study.sca.aes import BLOCK, INVERSE_SBOX, SBOX, Bytes, encrypt
 from study.sca.leakage import LAST_ROUND_KEY, AesTarget, Leakage, secret_of
 from study.seeds import stable_seed
-from study.traces.source import TraceGroup, TraceSource
+from study.traces.source import BlockReader, TraceGroup, TraceSource
 
 _BUMP_WIDTH = 1.6
 """The standard deviation, in samples, of the bump that each leaking value draws."""
@@ -34,7 +35,10 @@ class Device(StrEnum):
 
 @dataclass(frozen=True)
 class Simulator:
-    """Profiling traces have a random key each; attack traces share one."""
+    """Profiling traces have a random key each; attack traces share one.
+
+    A simulated run is known by these fields, so a new one would lock the old runs out.
+    """
 
     device: Device
     byte: int
@@ -47,24 +51,25 @@ class Simulator:
     def name(self) -> str:
         return f"simulated {self.device} AES"
 
-    def source(self, profiling: int, attack: int) -> TraceSource:
+    def source(self, profiling: int, attack: int, fixed_text: bool = False) -> TraceSource:
+        """With `fixed_text`, all traces share the attack key, and half of them one plaintext."""
         return TraceSource(
-            self.name, self._group("profiling", profiling), self._group("attack", attack)
+            self.name,
+            self._group("profiling", profiling, fixed_text),
+            self._group("attack", attack, fixed_text),
         )
 
-    @property
-    def _chunk_rows(self) -> int:
-        """Rows per seed, so that a longer acquisition starts with the traces of a shorter one."""
-        return min(4096, (1 << 23) // self.samples)
-
-    def _group(self, purpose: str, count: int) -> TraceGroup:
-        def random_bytes(name: str, rows: int) -> Bytes:
+    def _group(self, purpose: str, count: int, fixed_text: bool) -> TraceGroup:
+        def random_bytes(name: str, rows: int, purpose: str = purpose) -> Bytes:
             return self._generator(purpose, name).integers(256, size=(rows, BLOCK), dtype=np.uint8)
 
         plaintext = random_bytes("plaintext", count)
-        key = np.broadcast_to(
-            random_bytes("key", 1 if purpose == "attack" else count), (count, BLOCK)
-        )
+        if purpose == "attack" or fixed_text:
+            key = np.broadcast_to(random_bytes("key", 1, "attack"), (count, BLOCK))
+        else:
+            key = random_bytes("key", count)
+        if fixed_text:
+            plaintext = half_fixed(plaintext, key[0], self._generator(purpose, "fixed"))
         fields = {"plaintext": plaintext, "ciphertext": encrypt(plaintext, key), "key": key}
         if self.device is Device.MASKED:
             fields["masks"] = random_bytes("mask", count)
@@ -73,20 +78,11 @@ class Simulator:
             leaks = np.bitwise_count(np.stack([mask, masked], axis=1))
         else:
             leaks = AesTarget(Leakage.HD, self.byte).true_labels(fields)[:, None]
-        read = partial(self._read, purpose, leaks)
+        read = chunk_reader(partial(self._chunk, purpose, leaks), self.samples)
         return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read, is_simulated=True)
 
-    def _read(
-        self, purpose: str, leaks: Bytes, start: int, stop: int, rows: int, samples: slice
-    ) -> Iterator[NDArray[np.int8]]:
-        for first in range(start, stop, rows):
-            end = min(first + rows, stop)
-            indices = range(first // self._chunk_rows, (end - 1) // self._chunk_rows + 1)
-            chunks = np.concatenate([self._chunk(purpose, leaks, index) for index in indices])
-            yield chunks[first % self._chunk_rows :][: end - first, samples]
-
-    def _chunk(self, purpose: str, leaks: Bytes, index: int) -> NDArray[np.int8]:
-        values = leaks[index * self._chunk_rows :][: self._chunk_rows] - np.float32(4)
+    def _chunk(self, purpose: str, leaks: Bytes, index: int, rows: slice) -> NDArray[np.int8]:
+        values = leaks[rows] - np.float32(4)
         centres = (np.arange(values.shape[1]) + 0.5) * self.samples / values.shape[1]
         bumps = np.exp(-(((np.arange(self.samples) - centres[:, None]) / _BUMP_WIDTH) ** 2) / 2)
         generator = self._generator(purpose, "noise", index)
@@ -98,3 +94,37 @@ class Simulator:
 
     def _generator(self, *purpose: int | str) -> np.random.Generator:
         return np.random.default_rng(stable_seed("simulator", self.seed, *purpose))
+
+
+def chunk_reader(make_chunk: Callable[[int, slice], NDArray[Any]], width: int) -> BlockReader:
+    """Reads traces of `width` samples that `make_chunk(number, rows)` draws, a seed per chunk.
+
+    They then do not depend on how they are read, and a longer acquisition starts with the traces
+    of a shorter one.
+    """
+    size = max(1, min(4096, (1 << 23) // width))
+
+    def read(start: int, stop: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+        for first in range(start, stop, rows):
+            end = min(first + rows, stop)
+            numbers = range(first // size, (end - 1) // size + 1)
+            chunks = [make_chunk(n, slice(n * size, (n + 1) * size)) for n in numbers]
+            yield np.concatenate(chunks)[first % size :][: end - first, samples]
+
+    return read
+
+
+def half_fixed(plaintext: Bytes, key: Bytes, generator: np.random.Generator) -> Bytes:
+    """A random half of the rows get the text whose first S-box outputs are all zero under `key`.
+
+    An arbitrary text would often leak just the average weight, and so show nothing.
+    """
+    is_fixed = generator.random((len(plaintext), 1)) < 0.5
+    return np.where(is_fixed, key[:BLOCK] ^ INVERSE_SBOX[0], plaintext)
+
+
+def flat_capture(source: TraceSource) -> dict[str, NDArray[Any]]:
+    """`traces` and each field, with the attack rows last: for `np.savez`, or a study's `data`."""
+    whole = source.profiling.followed_by(source.attack) if source.attack else source.profiling
+    fields = {name: values.copy() for name, values in whole.fields.items()}
+    return {"traces": np.concatenate(list(whole.blocks())), **fields}
