@@ -107,6 +107,13 @@ class Scaler:
         scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 0)
         return cls(low, high, (origin + total / count).astype(np.float32), scale.astype(np.float32))
 
+    def apply(self, rows: NDArray[Any]) -> NDArray[np.float32]:
+        scaled = rows.astype(np.float32)
+        np.minimum(np.maximum(scaled, self.low, out=scaled), self.high, out=scaled)
+        scaled -= self.mean
+        scaled *= self.scale
+        return scaled
+
 
 def _plausible_range(rows: NDArray[Any]) -> NDArray[np.float32]:
     """The middle 98% of each sample, widened by its own width each way: ±7σ of a Gaussian.

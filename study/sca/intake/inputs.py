@@ -53,6 +53,13 @@ def hashed(start: NDArray[np.uint64], arrays: Iterable[Bytes]) -> NDArray[np.uin
     return start
 
 
+def distinct_rows(values: Bytes) -> tuple[Bytes, NDArray[np.intp]]:
+    """Each different row once, and where each row is among those: `table[places]` is `values`."""
+    rows = np.ascontiguousarray(values).view(f"V{values.shape[1] * values.itemsize}")[:, 0]
+    _, first, places = np.unique(rows, return_index=True, return_inverse=True)
+    return values[first], places
+
+
 def is_first(numbers: Numbers) -> NDArray[np.bool_]:
     """Per trace, whether no earlier one has its number.
 

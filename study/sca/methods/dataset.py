@@ -1,16 +1,65 @@
 """Labelled traces, as a worker holds them."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
-from study.sca.intake.inputs import Numbers
+from study.sca.intake.inputs import Numbers, distinct_rows, input_numbers, is_fixed
+from study.sca.intake.measurements import Measurements
+from study.sca.leakage import AesTarget, Target
 from study.sca.metrics.evaluation import EvaluationSet
 from study.training.examples import BlockArray, Scaler
 from study.training.turns import aside
 
 _FITTING = threading.Lock()
 """So that trainings which start together fit their scaler once."""
+
+
+@dataclass(frozen=True)
+class Unprofiled:
+    """The traces that a non-profiled attack pools: `attack_rows`, and then `profiling_rows`."""
+
+    MOST_TRACES: ClassVar[int] = 100_000
+
+    attack_rows: NDArray[np.int32]
+    profiling_rows: NDArray[np.int32]
+    hypotheses: Callable[[], Bytes]
+    """Makes their labels, shaped (traces, guesses). They are too large to send to each worker."""
+    inputs: Bytes
+    """Each trace's S-box input."""
+    choices: int
+    """How many targets and preparations the study chose among, on these same traces."""
+
+    @classmethod
+    def of(cls, measurements: Measurements, target: Target, choices: int) -> Self:
+        """The attack traces and, if they have one key, the profiling traces under that key.
+
+        The fixed text of a fixed-against-random capture is left out.
+        """
+        attack, profiling = measurements.attack, measurements.profiling
+        both = attack.followed_by(profiling).fields
+        keys = both["key"] if "key" in both else target.key_bytes(both)[:, None]
+        is_pooled = (keys == keys[0]).all(axis=1)
+        if not is_pooled[: attack.count].all():
+            is_pooled = np.arange(len(keys)) < attack.count
+        rows = np.flatnonzero(is_pooled & ~is_fixed(input_numbers([both])))
+        rows = (rows if len(rows) else np.arange(attack.count))[: cls.MOST_TRACES]
+        fields = {name: values[rows] for name, values in both.items()}
+        if isinstance(target, AesTarget):
+            text = {target.text_field: fields[target.text_field]}
+            hypotheses = partial(target.hypotheses_around, text, target.key_bytes(fields))
+        else:
+            # A worker may lack the user's function.
+            table, places = distinct_rows(target.hypotheses(fields))
+            hypotheses = partial(np.take, table, places.astype(np.int32), axis=0)
+        own, shared = np.split(rows.astype(np.int32), [np.searchsorted(rows, attack.count)])
+        return cls(own, shared - attack.count, hypotheses, target.keyed_bytes(fields), choices)
 
 
 @dataclass(frozen=True)
@@ -26,6 +75,8 @@ class Dataset:
     """The attack traces have another gain and offset, and are scaled by their selection sets."""
     profiling_inputs: Numbers | None = None
     """The `input_numbers` of the profiling traces. None if no input repeats."""
+    unprofiled: Unprofiled | None = None
+    """What the non-profiled attack needs."""
     _scalers: dict[tuple[BlockArray, int], Scaler] = field(
         default_factory=dict, init=False, repr=False
     )

@@ -73,7 +73,7 @@ def _chernoff_exponent(totals: NDArray[np.float64], lead: float) -> float:
         tilt = math.sqrt(low * high)
         weights = np.exp(tilt * below_peak)
         sums = weights.sum(axis=1)
-        best = max(best, tilt * (lead - peaks.sum()) - np.log(sums / GUESSES).sum())
+        best = max(best, tilt * (lead - peaks.sum()) - np.log(sums / totals.shape[1]).sum())
         tilted_mean = ((weights * totals).sum(axis=1) / sums).sum()
         low, high = (tilt, high) if tilted_mean < lead else (low, tilt)
     return float(best)
