@@ -7,7 +7,8 @@ import pandas as pd
 
 from study.errors import InputError
 from study.records.rows import Status
-from study.sca.metrics.scores import RECOVERED_BELOW, Score
+from study.sca.leakage import GUESSES
+from study.sca.metrics.scores import Score, recovered_below
 from study.sca.rows import BASELINE
 
 MODEL = ["space", "byte", "model"]
@@ -39,7 +40,8 @@ def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
     was_attacked = ~trials["status"].isin([Status.FAILED, Status.PRUNED]) & trials["score"].notna()
     rows = trials[was_attacked]
     tn, ge = scored(rows, "tn"), scored(rows, "ge")
-    recovered = (tn.notna() | (ge < RECOVERED_BELOW)) & (rows["status"] == Status.OK)
+    limits = column(rows, "guesses").fillna(GUESSES).map(recovered_below)
+    recovered = (tn.notna() | (ge < limits)) & (rows["status"] == Status.OK)
     largest_seen = tn.groupby(rows["space"]).transform("max")
     return rows.assign(
         unit=rows.groupby(MODEL, dropna=False).ngroup(),

@@ -13,6 +13,7 @@ from study.analysis.csv_table import MISSING, decimal_mark, parse_number
 from study.analysis.outcomes import column
 from study.errors import InputError, unknown_name
 from study.records.rows import Status
+from study.sca.leakage import GUESSES
 from study.sca.metrics.scores import RECOVERED_BELOW, Score
 from study.sca.rows import BASELINE, TRIAL_COLUMNS, Control, RowKey, columns_of_type
 from study.sca.verdict import VERDICT_COLUMNS
@@ -22,7 +23,7 @@ KEYS = list(RowKey._fields)
 LISTS = columns_of_type(list[float], list[int | None])
 
 _WHOLE = (
-    *("byte", "repeat", "profiling_size", "params", "classes"),
+    *("byte", "repeat", "profiling_size", "params", "classes", "guesses"),
     *("attack_traces", "attack_sets", "selection_sets", "pooled_traces"),
 )
 _TNS = [score.column("tn") for score in Score]
@@ -31,11 +32,11 @@ _FLAGS = columns_of_type(bool)
 _TEXT = ("model", "cuda_graph", *columns_of_type(str, str | None))
 _NUMBERS = [name for name in TRIAL_COLUMNS if name not in (*_TEXT, *_FLAGS, *LISTS)]
 _SHARES = ("train_accuracy", "val_accuracy", "majority_rate", "sr", "sr_posterior")
+_RANKS = ("ge", "ge_posterior", "pooled_rank", "pooled_rank_posterior")
 _RANGES = {
     **dict.fromkeys(_SHARES, (0, 1)),
     **dict.fromkeys(("profiling_size", "params", "attack_traces", "tn", "tn_posterior"), (1, 1e15)),
-    **dict.fromkeys(("ge", "ge_posterior", "pooled_rank", "pooled_rank_posterior"), (1, 256)),
-    "classes": (2, 1e6),
+    **dict.fromkeys(("classes", "guesses"), (2, 1e6)),
     "repeat": (0, 1e6),
 }
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -151,6 +152,11 @@ def _check_numbers(table: pd.DataFrame) -> None:
         low, high = _RANGES.get(name, (-np.inf, np.inf))
         _refuse_value(table[name], (values < low) | (values > high), _range_advice(name, low, high))
         _refuse_value(table[name], (values % 1 > 0) & (name in _WHOLE), "is not a whole number")
+    guesses = column(table, "guesses").fillna(GUESSES)
+    for name in (name for name in _RANKS if name in table):
+        is_bad = (table[name] < 1) | (table[name] > guesses)
+        advice = f"is not between 1 and {guesses[is_bad].max():g}. Ranks count from 1"
+        _refuse_value(table[name], is_bad, advice)
     lacks_size = table["profiling_size"].isna()
     _refuse_line(lacks_size, "profiling_size is empty. Fill it in, or remove the line")
 
@@ -158,8 +164,6 @@ def _check_numbers(table: pd.DataFrame) -> None:
 def _range_advice(name: str, low: float, high: float) -> str:
     if high == 1:
         return "is not between 0 and 1. Write 0.38 or 38%"
-    if high == 256:
-        return "is not between 1 and 256. Ranks count from 1"
     return f"is out of range. It must be finite and {low:g} or more, or empty"
 
 

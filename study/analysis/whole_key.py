@@ -1,5 +1,6 @@
 """The verdicts on all bytes of a key, and its rank as a whole."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -29,6 +30,12 @@ class WholeKey:
 
     Empty until every byte has a saved model.
     """
+    parts: int = BLOCK
+    """How many bytes the key has."""
+
+    @property
+    def bits(self) -> float:
+        return self.parts * math.log2(self.verdicts[0].guesses)
 
     def lines(self) -> list[list[str]]:
         """A header, and a line per byte."""
@@ -44,16 +51,17 @@ class WholeKey:
         found = sum(each.is_recovered for each in self.verdicts)
         text = f"{found} of {len(self.verdicts)} bytes are recovered one by one."
         if self.ranks.empty:
-            return f"{text} The key's rank as a whole needs a saved model for each of 16 bytes."
+            needs = f"needs a saved model for each of {self.parts} bytes"
+            return f"{text} The key's rank as a whole {needs}."
         last = self.ranks.iloc[-1]
         if last["high"] == 0:
             text += f" The whole key ranks first from {self._holds_from(0):,} attack traces on"
         else:
             text += (
                 f" After {last['traces']:,.0f} attack traces the whole key's rank lies between"
-                f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^128"
+                f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^{self.bits:.4g}"
             )
-        if last["high"] <= _SEARCHABLE_BITS:
+        if last["high"] <= _SEARCHABLE_BITS < self.bits:
             needed = self._holds_from(_SEARCHABLE_BITS)
             text += f", and is below 2^{_SEARCHABLE_BITS} from {needed:,}"
         text += ", in the order of acquisition."
@@ -75,7 +83,7 @@ def whole_keys(run: SideChannelRun, verdicts: Sequence[Verdict]) -> list[WholeKe
     for verdict in verdicts:
         by_secret[verdict.secret].append(verdict)
     return [
-        WholeKey(secret, own, _ranks(run, own))
+        _whole_key(run, secret, own)
         for secret, own in by_secret.items()
         if not all(each.is_studied for each in own)
     ]
@@ -96,11 +104,15 @@ def strongest_saved(
     return next(((row, model) for row, model in saved if model), None)
 
 
-def _ranks(run: SideChannelRun, verdicts: Sequence[Verdict]) -> pd.DataFrame:
-    """`WholeKey.ranks`, from the summed score per guess that each byte's model has saved."""
+def _whole_key(run: SideChannelRun, secret: str, verdicts: Sequence[Verdict]) -> WholeKey:
     models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
-    if len(models) < BLOCK:
-        return pd.DataFrame()
+    parts = models[0].description.get("key_parts", BLOCK) if models else BLOCK
+    ranks = _ranks(models) if len(models) >= parts else pd.DataFrame()
+    return WholeKey(secret, verdicts, ranks, parts)
+
+
+def _ranks(models: Sequence[StoredModel]) -> pd.DataFrame:
+    """`WholeKey.ranks`, from the summed score per guess that each byte's model has saved."""
     totals = np.stack([model.arrays["totals.scores"] for model in models], axis=1, dtype=float)
     bounds = pd.DataFrame(map(rank_bounds, totals), columns=["low", "high"])
     return bounds.assign(traces=models[0].arrays["totals.traces"])[["traces", "low", "high"]]

@@ -1,5 +1,7 @@
 """A verdict in words."""
 
+import math
+
 from study.records.rows import Status
 from study.sca.comparison import classical_lead, interval_text, quoted_sets
 from study.sca.leakage import CUSTOM_LEAKAGE
@@ -9,6 +11,8 @@ from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
 
 _CONTROL_WORDS = {Kind.WRONG_KEY: " under a wrong key", Kind.HELD_OUT: " with some held out"}
+_HINTING_SHARE = 10 / 256
+"""A key among this share of the guesses is worth a mention."""
 
 
 def explain(verdict: Verdict) -> list[str]:
@@ -62,8 +66,9 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
     broken = f"{sets.broken} of {len(sets.set_tn)} sets broken"
     if verdict.finding is Finding.LEAKS:
         return (
-            f"favours the key beyond luck but ranks it {verdict.rank:g} of 256 on {pooled} "
-            f"({verdict.score} score): {verdict.bits_left:.1f} of 8 bits remain."
+            f"favours the key beyond luck but ranks it {_rank(verdict)} on {pooled} "
+            f"({verdict.score} score): {verdict.bits_left:.1f} of "
+            f"{math.log2(verdict.guesses):.3g} bits remain."
         )
     if sets.tn is None:
         return (
@@ -73,6 +78,10 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
     interval = f"95% interval {interval_text(verdict.attack, verdict.score)}"
     details = f"{interval}; {verdict.score} score; {broken}"
     return f"needs {sets.tn_text()} attack {_traces(sets)} ({details})."
+
+
+def _rank(verdict: Verdict) -> str:
+    return f"{verdict.rank:g} of {verdict.guesses:,}"
 
 
 def _traces(sets: SetResults) -> str:
@@ -156,9 +165,9 @@ def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
     ]
     if broken := sum(row["status"] != Status.OK for row in attacks):
         lines.append(f"{broken:,} of them collapsed or diverged.")
-    if verdict.rank <= 10:
+    if verdict.rank <= max(_HINTING_SHARE * verdict.guesses, 1):
         lines.append(
-            f"{_as_subject(verdict.attack)} ranks the key {verdict.rank:g} of 256. "
+            f"{_as_subject(verdict.attack)} ranks the key {_rank(verdict)}. "
             "Luck can do that; more attack traces would settle it."
         )
     elif not verdict.single_set and selection_sets(verdict.attack, verdict.score).tn is not None:

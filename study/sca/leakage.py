@@ -9,14 +9,43 @@ from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from study.sca.aes import INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, master_key, round_keys
+from study.sca.aes import BLOCK, INVERSE_SBOX, SBOX, SHIFT_ROWS, Bytes, master_key, round_keys
 
 Fields = Mapping[str, Bytes]
 """`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, bytes)."""
 
 CUSTOM_LEAKAGE = "custom"
 GUESSES = 256
+"""Of an AES key byte, and of any target, row or saved model that states no other number."""
+INPUT_GROUPS = 256
+"""S-box inputs are numbered below this. Wider ones share numbers, which is the cautious side."""
+
+
+def is_power_of_two(guesses: int) -> bool:
+    return guesses & (guesses - 1) == 0
+
+
+def shifted(values: ArrayLike, offsets: ArrayLike, guesses: int) -> Bytes:
+    """The guesses that lie `offsets` from `values`: XOR for a power of two, else a modular sum.
+
+    The result has 16 bits if there are over 256 guesses.
+
+    >>> shifted([5, 6], 3, 8).tolist(), shifted([5, 6], 3, 7).tolist()
+    ([6, 5], [1, 2])
+    """
+    dtype = np.min_scalar_type(guesses - 1)
+    first, second = np.asarray(values, dtype), np.asarray(offsets, dtype)
+    if is_power_of_two(guesses):
+        return np.asarray(first ^ second)
+    return np.asarray((first.astype(np.int64) + second) % guesses, dtype)
+
+
+def offsets_between(values: Bytes, goals: ArrayLike, guesses: int) -> Bytes:
+    """The offsets by which `values` are `shifted` to `goals`."""
+    inverse = values if is_power_of_two(guesses) else -values.astype(np.int64) % guesses
+    return shifted(goals, inverse, guesses)
 
 
 class Secret(NamedTuple):
@@ -141,11 +170,14 @@ def key_name(leakage: str, byte: int) -> str:
 
 
 class Target(ABC):
-    """One key byte, and how it labels traces."""
+    """One part of a key, and how it labels traces. A part is called a byte, whatever its size."""
 
     byte: int
     classes: int
     guesses = GUESSES
+    """How many values the key byte can have."""
+    key_parts = BLOCK
+    """How many such bytes the key has."""
     leakage: str
     """The name in the `leakage` column."""
     text_field: str
@@ -164,27 +196,33 @@ class Target(ABC):
     def labels(self, fields: Fields, key_bytes: Bytes) -> Bytes:
         """Each trace's label if its key byte were `key_bytes`."""
 
+    def shifted(self, key_bytes: ArrayLike, offsets: ArrayLike) -> Bytes:
+        """The guesses that lie `offsets` from `key_bytes`. For AES it is their XOR."""
+        return shifted(key_bytes, offsets, self.guesses)
+
     def text_bytes(self, fields: Fields) -> Bytes:
+        """What the key byte meets of each trace's text, as a number below `INPUT_GROUPS`."""
         return fields[self.text_field][:, self.text_position]
 
     def true_labels(self, fields: Fields) -> Bytes:
         return self.labels(fields, self.key_bytes(fields))
 
     def hypotheses(self, fields: Fields) -> Bytes:
-        """Labels shaped (traces, guesses). Column g guesses each trace's own key byte XOR g.
+        """Labels shaped (traces, guesses). Column g guesses each key byte `shifted` by g.
 
         Column 0 is therefore right, and attack traces need not share a key.
         """
         return self.hypotheses_around(fields, self.key_bytes(fields))
 
     def hypotheses_around(self, fields: Fields, key_bytes: Bytes) -> Bytes:
-        """Column g guesses `key_bytes` XOR g."""
-        offsets = np.arange(self.guesses, dtype=key_bytes.dtype)
-        return np.stack([self.labels(fields, key_bytes ^ each) for each in offsets], axis=1)
+        """Column g guesses `key_bytes`, `shifted` by g."""
+        guessed = (self.shifted(key_bytes, offset) for offset in range(self.guesses))
+        return np.stack([self.labels(fields, each) for each in guessed], axis=1)
 
-    def keyed_bytes(self, fields: Fields) -> Bytes:
-        """What enters the S-box."""
-        return self.text_bytes(fields) ^ self.key_bytes(fields)
+    def keyed_bytes(self, fields: Fields, key_bytes: Bytes | None = None) -> Bytes:
+        """What enters the S-box, below `INPUT_GROUPS`, under `key_bytes` or else the true ones."""
+        key_bytes = self.key_bytes(fields) if key_bytes is None else key_bytes
+        return (self.text_bytes(fields) ^ key_bytes).astype(np.uint8)
 
 
 class AesTarget(Target):

@@ -1,10 +1,12 @@
 """The row that one side-channel attack leaves. docs/results.md describes each column."""
 
+import math
 from collections.abc import Hashable
 from enum import StrEnum
 from typing import NamedTuple, get_type_hints
 
 from study.records.rows import BaseRow, Columns, stored_columns
+from study.sca.leakage import GUESSES
 
 BASELINE = "baseline"
 """The variant of a model without any remedy."""
@@ -25,6 +27,7 @@ class TrialRow(BaseRow, total=False):
     search: str
     leakage: str
     classes: int
+    guesses: int
     shared_key: bool
     needs_control: str
     simulated: bool
@@ -79,6 +82,12 @@ def columns_of_type(*types: object) -> list[str]:
 
 def method_of(row: Row) -> str:
     return row.get("method", Kind.NETWORK.value)
+
+
+def guesses_of(row: Columns) -> int:
+    """How many values the key byte can have. A table has NaN where a row does not say."""
+    guesses = row.get("guesses")
+    return GUESSES if guesses is None or math.isnan(guesses) else int(guesses)
 
 
 def is_auxiliary(row: Row) -> bool:

@@ -113,6 +113,7 @@ class SideChannelStudy(Study[RowKey, Row]):
             "simulated": data.simulated,
             "leakage": str(target.leakage),
             "classes": target.classes,
+            "guesses": target.guesses,
             "shared_key": self._labelled(job.key).shares_key(job.key.profiling_size),
         }
         known: Row = {
@@ -127,6 +128,7 @@ class SideChannelStudy(Study[RowKey, Row]):
         usage = {
             **shared,
             "byte": target.byte,
+            "key_parts": target.key_parts,
             "text": (target.text_field, target.text_position),
             "preprocessing": experiment.preprocessing.plain(),
             "window": experiment.preprocessing.window,

@@ -19,7 +19,16 @@ from study.sca.metrics.scores import (
     is_attacked,
     selection_merit,
 )
-from study.sca.rows import Control, Kind, Row, RowKey, is_auxiliary, lacks_control_column, method_of
+from study.sca.rows import (
+    Control,
+    Kind,
+    Row,
+    RowKey,
+    guesses_of,
+    is_auxiliary,
+    lacks_control_column,
+    method_of,
+)
 
 FALSE_CLAIM_RATE = 0.01
 """At most this share of studies on traces that reveal nothing end in a claim."""
@@ -111,6 +120,10 @@ class Verdict:
     def rank(self) -> float:
         """The key's rank on the confirmation traces pooled."""
         return float(self.score.of(self.attack, "pooled_rank"))
+
+    @property
+    def guesses(self) -> int:
+        return guesses_of(self.attack)
 
     @property
     def bits_left(self) -> float:

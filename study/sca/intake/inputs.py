@@ -1,12 +1,13 @@
 """Which traces share an input, and whether keys and texts are as if drawn at random."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
-from study.sca.leakage import Fields
+from study.sca.leakage import GUESSES, Fields, is_power_of_two
 
 Numbers = NDArray[np.int64]
 """A number per trace that names its group, such as its input: the group's first row."""
@@ -81,7 +82,7 @@ def is_fixed(inputs: Numbers) -> NDArray[np.bool_]:
     return counts[which] > most
 
 
-def are_few(key_bytes: Bytes) -> bool:
+def are_few(key_bytes: Bytes, guesses: int = GUESSES) -> bool:
     """Whether some values are commoner than a fresh key per input would make them.
 
     A model can then learn labels from the text alone. The test is on the Walsh spectrum of the N
@@ -90,15 +91,20 @@ def are_few(key_bytes: Bytes) -> bool:
         W(u) = Σ (−1)^(the number of bits set in u & k) / √N
 
     For random keys each W is standard normal. Keys are few if mean W² > 1.4 or max |W| > 4.5.
+    With other than 256 `guesses`, both limits move so that random keys exceed them as seldom, and
+    the spectrum is Fourier's unless they are a power of two.
 
     >>> keys = np.random.default_rng(0).integers(256, size=1000, dtype=np.uint8)
     >>> are_few(keys), are_few(keys.repeat(3)), are_few(keys & 127)
     (False, True, True)
     """
-    values = np.arange(256)
-    signs = (-1.0) ** np.bitwise_count(values[1:, None] & values)
-    squares = (signs @ np.bincount(key_bytes, minlength=256)) ** 2 / len(key_bytes)
-    return bool(squares.mean() > _UNEVEN_VARIANCE or squares.max() > _UNEVEN_DEVIATIONS**2)
+    counts = np.bincount(key_bytes, minlength=guesses)
+    # Walsh's transform is Fourier's, with an axis for each bit.
+    shape = [2] * int(math.log2(guesses)) if is_power_of_two(guesses) else [guesses]
+    squares = abs(np.fft.fftn(counts.reshape(shape)).ravel()[1:]) ** 2 / len(key_bytes)
+    most_mean = 1 + (_UNEVEN_VARIANCE - 1) * math.sqrt((GUESSES - 1) / (guesses - 1))
+    most_square = _UNEVEN_DEVIATIONS**2 + 2 * math.log(guesses / GUESSES)
+    return bool(squares.mean() > most_mean or squares.max() > most_square)
 
 
 def follows_time(values: Bytes) -> bool:
@@ -114,9 +120,9 @@ def follows_time(values: Bytes) -> bool:
     """
 
     def equal_couples(numbers: NDArray[np.integer]) -> float:
-        counts = np.bincount(numbers).astype(float)
+        counts = np.unique(numbers, return_counts=True)[1].astype(float)
         return float(counts @ (counts - 1)) / 2
 
     couples = max(len(values) * (len(values) - 1) / 2, 1)
     expected = equal_couples(values) ** 2 / couples
-    return equal_couples(values[:-1] * np.int64(256) + values[1:]) > 2 * expected + 20
+    return equal_couples(values[:-1] * np.int64(1 << 16) + values[1:]) > 2 * expected + 20

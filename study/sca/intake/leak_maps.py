@@ -8,7 +8,7 @@ from study.sca.intake.inputs import input_numbers
 from study.sca.intake.repeats import Labelling, Measured, measure
 from study.sca.intake.snr import signal_to_noise
 from study.sca.intake.survey import FALSE_ALARM_RATE, SnrTest, survey
-from study.sca.leakage import GUESSES, AesTarget, Target, is_identity
+from study.sca.leakage import AesTarget, Target, is_identity
 from study.traces.source import TraceGroup
 
 LABELS = "labels"
@@ -18,6 +18,8 @@ _DECOY_SAMPLES = 32
 _TABLE_NEIGHBOURS = 7
 """This many wrong keys are passed over. A processor that fetches a whole word of its S-box table
 really leaks the neighbouring entries: on an XMEGA, key XOR 1 does almost as well as the key."""
+_GUESSES_PER_NEIGHBOUR = 32
+"""Among few guesses fewer are passed over, so that the wrong key is still a lucky one."""
 
 
 def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
@@ -42,7 +44,7 @@ def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int
 
 
 def hard_wrong_key(group: TraceGroup, target: Target) -> int:
-    """XOR the key with this to get a wrong key that explains well the samples that leak most.
+    """The key, `shifted` by this, is a wrong key that explains well the samples that leak most.
 
     If only the text leaks, the right key may owe its labels' success to chance. A wrong key drawn
     at random would seldom be as lucky, and this one is: of the 255, it has the eighth highest peak
@@ -55,8 +57,9 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     strongest = np.argsort(-signal_to_noise(group, [hypotheses[:, 0]])[0].values)[:_DECOY_SAMPLES]
     chosen = np.concatenate([block[:, strongest] for block in group.blocks()])
     narrow = TraceGroup.in_memory(chosen, group.fields)
-    ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, GUESSES)])
-    return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[_TABLE_NEIGHBOURS])
+    ratios = signal_to_noise(narrow, [hypotheses[:, guess] for guess in range(1, target.guesses)])
+    passed_over = min(_TABLE_NEIGHBOURS, target.guesses // _GUESSES_PER_NEIGHBOUR)
+    return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[passed_over])
 
 
 def _measure(group: TraceGroup, targets: Sequence[Target]) -> list[Measured]:

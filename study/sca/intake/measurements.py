@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first
-from study.sca.leakage import CUSTOM_LEAKAGE, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, Target
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.rows import Control
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -47,7 +47,7 @@ class Measurements:
             hypotheses,
             keyed,
             profiling_keys,
-            np.bincount(attack_keys, minlength=256) / len(attack_keys),
+            np.bincount(attack_keys, minlength=target.guesses) / len(attack_keys),
             None if is_first(inputs).all() else inputs,
             target.leakage == CUSTOM_LEAKAGE and _is_nearly_linear(hypotheses, keyed),
         )
@@ -58,7 +58,7 @@ class Labelled:
     classes: int
     profiling_labels: Bytes
     hypotheses: Bytes
-    """The attack traces' labels under each guess, shaped (traces, 256). Guess 0 is right."""
+    """The attack traces' labels under each guess, shaped (traces, guesses). Guess 0 is right."""
     keyed_bytes: Bytes
     """Each attack trace's S-box input."""
     profiling_keys: Bytes
@@ -70,9 +70,17 @@ class Labelled:
     is_nearly_linear: bool
     _controls: dict[int, Control] = field(default_factory=dict, init=False, repr=False)
 
+    @property
+    def guesses(self) -> int:
+        return int(self.hypotheses.shape[1])
+
     def shares_key(self, size: int) -> bool:
-        """Whether over 2% of all pairs of a profiling and an attack trace share the key byte."""
-        return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > _SHARED_KEY_RATE)
+        """Whether over 2% of all pairs of a profiling and an attack trace share the key byte.
+
+        With other than 256 guesses it is as many times chance, but at most halfway from that to 1.
+        """
+        most = min(_SHARED_KEY_RATE * GUESSES / self.guesses, (1 + 1 / self.guesses) / 2)
+        return bool(self.attack_key_shares[self.profiling_keys[:size]].mean() > most)
 
     def needs_control(self, size: int) -> Control:
         """What tells a model of this size that found the key from one that learnt the texts."""
@@ -86,7 +94,8 @@ class Labelled:
         keys = self.profiling_keys[:size]
         if self.profiling_inputs is not None:
             keys = keys[is_first(self.profiling_inputs[:size])]
-        return Control.HELD_OUT if self.is_nearly_linear or are_few(keys) else Control.NO
+        can_learn_text = self.is_nearly_linear or are_few(keys, self.guesses)
+        return Control.HELD_OUT if can_learn_text else Control.NO
 
 
 def _is_nearly_linear(hypotheses: Bytes, keyed_bytes: Bytes) -> bool:

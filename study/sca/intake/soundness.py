@@ -17,6 +17,10 @@ _FEWEST_VALUES = 32
 _FEWEST_PAIRS = 16
 """With fewer S-box inputs than the first, only a strong model leads by more than luck could. A
 short list of inputs may go down to the second."""
+_SHARE_OF_VALUES = 0.75
+"""A narrow S-box has fewer inputs than those, and this share of them will do."""
+_FEWEST_BITS = 24
+"""Each S-box input gives at most log2(guesses) bits of evidence, and a claim needs some 10."""
 
 
 def check_split(traces: Cleaned, division: Division, size: int) -> None:
@@ -50,16 +54,19 @@ def check_apart(traces: Cleaned, name: str, rows: Rows, other_name: str, others:
 def check_texts(split: Measurements, target: Target) -> None:
     """Refuses texts that vary too little to tell the key from luck, or to learn from."""
     values, inputs = target.keyed_bytes(split.attack.fields), input_numbers([split.attack.fields])
+    for_a_claim = _FEWEST_BITS / math.log2(target.guesses)
+    wanted = min(_FEWEST_VALUES, max(_SHARE_OF_VALUES * target.guesses, for_a_claim))
+    wider = " Or let --labels guess two parts at once." if for_a_claim > target.guesses else ""
     for rows in (split.sets.selection_rows, split.sets.confirmation_rows):
         count = len(values[rows])
         distinct, pairs = (len(np.unique(each[rows])) for each in (values, inputs))
-        if distinct < (needed := min(_FEWEST_VALUES, max(pairs // 2, _FEWEST_PAIRS), count / 2)):
+        if distinct < (needed := min(wanted, max(pairs // 2, _FEWEST_PAIRS), count / 2)):
             repeats = f", which repeat {counted(pairs, 'input')}" if pairs < count else ""
             raise InputError(
                 f"the attacked text byte takes only {distinct} value(s) in {count:,} attack"
                 f" traces{repeats}. It takes {math.ceil(needed)} to tell the key from luck: check"
                 " the export, leave the attack more traces (--sizes, --attack-sets 1), choose"
-                " another --byte, or measure with more random texts."
+                f" another --byte, or measure with more random texts.{wider}"
             )
     if np.ptp(target.true_labels(split.profiling.fields)) == 0:
         raise InputError(

@@ -16,7 +16,7 @@ from torch import nn
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first, is_fixed
 from study.sca.intake.measurements import Measurements
-from study.sca.leakage import GUESSES, Target
+from study.sca.leakage import GUESSES, INPUT_GROUPS, Target, offsets_between, shifted
 from study.sca.methods.dataset import Dataset
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.metrics.information import LogProbs
@@ -29,13 +29,13 @@ from study.training.turns import OwnGenerator, aside
 _FEWEST_HELD_OUT = 100
 _MOST_HELD_OUT = 50_000
 _MOST_HELD_SHARE = 0.75
-_FEWEST_MATCHED = 64
+_FEWEST_MATCHED_SHARE = 0.25
+"""Of the S-box inputs."""
 _BATCH_SIZE = 500
 _MOST_TEXT_SHARE = 1 / math.sqrt(2)
 """Of the lead: half of the evidence. The rest allows for text that leaks a little differently."""
 _RANGE_OF_NOISE = 5.6
-"""From the lowest to the highest of 255 normal variables, in deviations."""
-_NO_LABELS = np.zeros((0, GUESSES), np.uint8)
+"""From the lowest to the highest of 255 normal variables, in deviations. It goes as √(ln N)."""
 
 NO_EXCESS = {"excess_lead": 0.0, "text_pull": math.nan}
 
@@ -63,7 +63,7 @@ class HeldOut:
     confirmation: Indices
     """The attack traces that are compared with them."""
     key_offsets: Bytes
-    """Each confirmation trace's key byte XOR that of the first."""
+    """The offset from each confirmation trace's key byte to that of the first."""
     reference_keys: Bytes | None
     """The key byte that each reference trace really had. None if the profiling keys are fresh."""
 
@@ -84,14 +84,17 @@ class HeldOut:
         rows = rows[:: len(rows) // _MOST_HELD_OUT + 1]
         held = {name: each[rows] for name, each in fields.items()}
         guessed = np.resize(keys, len(rows))
-        hypotheses = target.hypotheses_around(held, guessed) if len(rows) else _NO_LABELS
+        hypotheses, keyed = np.zeros((0, target.guesses), np.uint8), np.zeros(0, np.uint8)
+        if len(rows):
+            hypotheses = target.hypotheses_around(held, guessed)
+            keyed = target.keyed_bytes(held, guessed)
         is_new = ~np.isin(attacked, texts[~is_held])
         return cls(
             np.flatnonzero(~is_held),
-            LabelledRows(rows, hypotheses, target.text_bytes(held) ^ guessed),
+            LabelledRows(rows, hypotheses, keyed),
             confirmation[is_new],
-            (keys ^ keys[0])[is_new],
-            own_keys[rows] if are_few(own_keys[first]) else None,
+            offsets_between(keys, keys[0], target.guesses)[is_new],
+            own_keys[rows] if are_few(own_keys[first], target.guesses) else None,
         )
 
     def to_fit(self, data: Dataset, size: int) -> tuple[Dataset, int]:
@@ -158,10 +161,11 @@ class HeldOut:
         if gain * text_lead >= _MOST_TEXT_SHARE * leads[0] or leads.max() > leads[0] + 2 * noise:
             return NO_EXCESS
         # The text favours the same values in every trace, whatever that trace's key.
-        columns = np.arange(GUESSES, dtype=np.uint8) ^ self.key_offsets[:, None]
+        columns = shifted(np.arange(attack.guesses), self.key_offsets[:, None], attack.guesses)
         by_value = np.take_along_axis(own.hypotheses, columns, axis=1)
         wrong = _weighted(attacked, replace(own, hypotheses=by_value), own_weights)[:, 1:]
-        pull = np.ptp(wrong.sum(axis=0)) - _RANGE_OF_NOISE * math.sqrt(wrong.var(axis=1).sum())
+        deviations = _RANGE_OF_NOISE * math.sqrt(math.log(attack.guesses - 1, GUESSES - 1))
+        pull = np.ptp(wrong.sum(axis=0)) - deviations * math.sqrt(wrong.var(axis=1).sum())
         pull = 0 if self.reference_keys is None else max(pull, 0)
         lead = min(bounded_lead(attack_scores - gain * text_scores), bounded_lead(attack_scores))
         return {"excess_lead": lead, "text_pull": float(pull / (leads[0] - gain * text_leads[0]))}
@@ -179,8 +183,8 @@ class HeldOut:
         leads = scores[:, 0] - scores.mean(axis=1)
         _, session, sizes = np.unique(self.reference_keys, return_inverse=True, return_counts=True)
         # Traces of one S-box input move together, so each input counts once.
-        cells = np.unique(session * GUESSES + self.reference.keyed_bytes)
-        errors = leads.std() / np.sqrt(np.bincount(cells // GUESSES))
+        cells = np.unique(session * INPUT_GROUPS + self.reference.keyed_bytes)
+        errors = leads.std() / np.sqrt(np.bincount(cells // INPUT_GROUPS))
         deviations = 1 + math.sqrt(2 * math.log(len(sizes)))
         return float((np.bincount(session, leads) / sizes - deviations * errors).max())
 
@@ -205,10 +209,11 @@ def _weights(*sides: LabelledRows) -> list[NDArray[np.float64]]:
     An input with m and n traces on the two sides weighs mn / (m + n) on both, the inverse variance
     of a difference of means. With too few inputs in common, all traces of a side weigh the same.
     """
-    counts = [np.bincount(each.keyed_bytes, minlength=GUESSES) for each in sides]
+    counts = [np.bincount(each.keyed_bytes, minlength=INPUT_GROUPS) for each in sides]
     shared = counts[0] * counts[1] / np.maximum(counts[0] + counts[1], 1)
-    if np.count_nonzero(shared) < _FEWEST_MATCHED:
-        return [np.full(GUESSES, 1 / each.sum()) for each in counts]
+    inputs = min(sides[0].hypotheses.shape[1], INPUT_GROUPS)
+    if np.count_nonzero(shared) < _FEWEST_MATCHED_SHARE * inputs:
+        return [np.full(INPUT_GROUPS, 1 / each.sum()) for each in counts]
     return [shared / shared.sum() / np.maximum(each, 1) for each in counts]
 
 

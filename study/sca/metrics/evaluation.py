@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from study.records.rows import Status
 from study.sca.aes import Bytes
-from study.sca.leakage import GUESSES
+from study.sca.leakage import shifted
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.information import Information, LogProbs, perceived_information, separation
 from study.sca.metrics.lead import key_lead
@@ -55,7 +55,7 @@ class EvaluationSet:
 
     sets: AttackSets
     hypotheses: Bytes
-    """Shaped (traces, 256): the label if the key byte were its true value XOR the column."""
+    """Shaped (traces, guesses): the label if the true key byte were `shifted` by the column."""
     keyed_bytes: Bytes
     """Each trace's S-box input: its text byte XOR its key byte."""
     seed: int
@@ -63,6 +63,10 @@ class EvaluationSet:
     @property
     def labels(self) -> Bytes:
         return self.hypotheses[:, 0]
+
+    @property
+    def guesses(self) -> int:
+        return int(self.hypotheses.shape[1])
 
     def information(self, log_probs: LogProbs) -> Information:
         """`perceived_information` of outputs on the first attack traces; 0 for unusable outputs.
@@ -83,7 +87,7 @@ class EvaluationSet:
         return separation(log_probs, labels, self.exact_prior(log_probs.shape[1]))
 
     def exact_prior(self, classes: int) -> LogProbs:
-        """The log prior of the labels under all 256 guesses, which is their exact distribution.
+        """The log prior of the labels under all guesses, which is their exact distribution.
 
         Against the noisy frequencies of the profiling set, a model that has learnt nothing would
         seem to gain.
@@ -92,17 +96,17 @@ class EvaluationSet:
         return class_log_prior(self.hypotheses[:rows].ravel(), classes)
 
     def under_wrong_key(self, offset: int) -> "EvaluationSet":
-        """As if the key were its own value XOR `offset`."""
-        hypotheses = self.hypotheses.take(np.arange(GUESSES) ^ offset, axis=1)
-        return replace(self, hypotheses=hypotheses)
+        """As if the key were `shifted` by `offset`."""
+        columns = shifted(np.arange(self.guesses), offset, self.guesses)
+        return replace(self, hypotheses=self.hypotheses.take(columns, axis=1))
 
     def running_totals(
         self, log_probs: LogProbs, log_prior: LogProbs, beta: float
     ) -> dict[str, NDArray[Any]]:
         """The calibrated scores from which the whole key's rank is estimated.
 
-        `totals.scores` is shaped (points, 256): β × (a guess's summed log-likelihood − the key's),
-        after as many confirmation traces as `totals.traces` gives for that point.
+        `totals.scores` is shaped (points, guesses): β × (a guess's summed log-likelihood − the
+        key's), after as many confirmation traces as `totals.traces` gives for that point.
         """
         rows = self.sets.confirmation_rows
         counts = _log_spaced(rows.stop - rows.start, _TOTALS_POINTS)
@@ -126,7 +130,7 @@ class EvaluationSet:
 
         The columns are GE, SR and TN, per set and over all sets, and the key's rank and lead on the
         pooled confirmation traces. Outputs that are not finite, or do not depend on the trace, tie
-        all guesses: ranked as they are, they would put the key first once in 256 tries.
+        all guesses: ranked as they are, they would put the key first by luck.
         """
         sets, pooled = self.sets, self.sets.confirmation_rows
         if output_status(log_probs) is not Status.OK:
@@ -148,7 +152,7 @@ class EvaluationSet:
     ) -> tuple[dict[str, Any], NDArray[np.float64]]:
         """The metrics and the mean GE curve under the score `log_probs − subtracted`."""
         curves, success_rates = [], []
-        pooled_totals = np.zeros(GUESSES)
+        pooled_totals = np.zeros(self.guesses)
         for index, draws in enumerate(_draws(self.sets, self.seed)):
             rows = self.sets.rows(index)
             scores = guess_scores(log_probs[rows] - subtracted, self.hypotheses[rows])
@@ -158,7 +162,8 @@ class EvaluationSet:
             if rows.start >= self.sets.confirmation_rows.start:
                 pooled_totals += scores.sum(axis=0, dtype=np.float64)
         set_ge = [float(curve[-1]) for curve in curves]
-        results = SetResults(set_ge, list(map(traces_needed, curves)), self.sets.attack_traces)
+        set_tn = [traces_needed(curve, self.guesses) for curve in curves]
+        results = SetResults(set_ge, set_tn, self.sets.attack_traces, self.guesses)
         metrics = {
             "ge": results.ge,
             "sr": fmean(success_rates),

@@ -52,7 +52,8 @@ def likeliest_keys(totals: NDArray[np.float64], count: int) -> Bytes:
     >>> likeliest_keys(np.array([[0.0, 1.0], [0.0, -3.0]]), 3).tolist()
     [[1, 0], [0, 0], [1, 1]]
     """
-    keys, scores = np.zeros((1, 0), np.uint8), np.zeros(1)
+    dtype = np.min_scalar_type(totals.shape[1] - 1)
+    keys, scores = np.zeros((1, 0), dtype), np.zeros(1)
     for row in totals:
         guesses = np.argsort(-row, kind="stable")
         # The i-th prefix with the j-th guess trails i × j − 1 others.
@@ -61,6 +62,6 @@ def likeliest_keys(totals: NDArray[np.float64], count: int) -> Bytes:
         places = np.arange(len(prefixes)) - np.repeat(np.cumsum(reach) - reach, reach)
         sums = scores[prefixes] + row[guesses[places]]
         best = np.argsort(-sums, kind="stable")[:count]
-        keys = np.column_stack([keys[prefixes[best]], guesses[places[best]].astype(np.uint8)])
+        keys = np.column_stack([keys[prefixes[best]], guesses[places[best]].astype(dtype)])
         scores = sums[best]
     return keys

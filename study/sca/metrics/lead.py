@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
-from study.sca.leakage import GUESSES
+from study.sca.leakage import INPUT_GROUPS
 from study.sca.metrics.information import LogProbs
 from study.sca.metrics.ranking import guess_scores
 
@@ -20,8 +20,8 @@ def key_lead(log_probs: LogProbs, hypotheses: Bytes, keyed_bytes: Bytes) -> floa
     Each class's mean output is subtracted first, so that no prior counts as evidence, and both
     scores have the same lead. `group_totals` and `bounded_lead` give the formulas.
 
-    Shapes: (traces, classes), (traces, 256) and (traces,). `hypotheses` holds the label under each
-    guess, the key first, and `keyed_bytes` the S-box input.
+    Shapes: (traces, classes), (traces, guesses) and (traces,). `hypotheses` holds the label under
+    each guess, the key first, and `keyed_bytes` the S-box input.
     """
     means = log_probs.mean(axis=0, dtype=np.float64)
     return bounded_lead(group_totals(log_probs, means, hypotheses, keyed_bytes))
@@ -30,13 +30,14 @@ def key_lead(log_probs: LogProbs, hypotheses: Bytes, keyed_bytes: Bytes) -> floa
 def group_totals(
     log_probs: LogProbs, class_means: NDArray[np.floating], hypotheses: Bytes, keyed_bytes: Bytes
 ) -> NDArray[np.float64]:
-    """Each guess's total score per S-box input, less the mean of all guesses. Shaped (256, 256).
+    """Each guess's total score per S-box input, less the mean of all guesses.
 
         T[v, g] = Σ (log_probs[i, y] − class_means[y]),  with y = hypotheses[i, g]
 
     The sum is over the traces i with input v. Each row is then centred, and is 0 without traces.
+    The shape is (`INPUT_GROUPS`, guesses).
     """
-    totals, means = np.zeros((GUESSES, GUESSES)), class_means.astype(np.float32)
+    totals, means = np.zeros((INPUT_GROUPS, hypotheses.shape[1])), class_means.astype(np.float32)
     for value in np.unique(keyed_bytes):
         rows = keyed_bytes == value
         scores = guess_scores(log_probs[rows] - means, hypotheses[rows])

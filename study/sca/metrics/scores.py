@@ -9,13 +9,25 @@ from typing import Any
 
 from study.records.rows import Columns, Status
 from study.sca.leakage import GUESSES
-from study.sca.rows import Row
+from study.sca.rows import Row, guesses_of
 
-CHANCE_RANK = (GUESSES + 1) / 2
 RECOVERED_BELOW = 2.0
 """The key counts as recovered when its mean rank is below this."""
 NOTABLE_RATIO = 1.2
 """Two TNs differ notably when one exceeds the other by this factor."""
+
+
+def chance_rank(guesses: int) -> float:
+    return (guesses + 1) / 2
+
+
+def recovered_below(guesses: int) -> float:
+    """`RECOVERED_BELOW`, or less where chance comes near it: a quarter of the way up to chance.
+
+    >>> [recovered_below(guesses) for guesses in (2, 9, 256)]
+    [1.125, 2.0, 2.0]
+    """
+    return min(RECOVERED_BELOW, 1 + (chance_rank(guesses) - 1) / 4)
 
 
 class Score(StrEnum):
@@ -54,6 +66,7 @@ class SetResults:
     set_tn: Sequence[int | None]
     budget: int
     """Traces per attack."""
+    guesses: int = GUESSES
 
     @property
     def ge(self) -> float:
@@ -73,7 +86,7 @@ class SetResults:
     @property
     def tn(self) -> float | None:
         """Traces needed: `censored_tn` if the key is recovered (GE < 2), and otherwise None."""
-        return self.censored_tn if self.ge < RECOVERED_BELOW else None
+        return self.censored_tn if self.ge < recovered_below(self.guesses) else None
 
     @property
     def merit(self) -> tuple[float, float]:
@@ -129,4 +142,4 @@ def _results(row: Row, score: Score, sets: slice) -> SetResults:
     set_ge, set_tn = score.of(row, "set_ge")[sets], score.of(row, "set_tn")[sets]
     # Parquet gives NaN where the journal has null.
     set_tn = [None if tn is None or math.isnan(tn) else int(tn) for tn in set_tn]
-    return SetResults(list(set_ge), set_tn, int(row["attack_traces"]))
+    return SetResults(list(set_ge), set_tn, int(row["attack_traces"]), guesses_of(row))

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 from study.errors import reading
-from study.sca.aes import BLOCK
 from study.sca.intake.leak_maps import leak_windows
 from study.sca.intake.loading import check_fits_in_memory
 from study.sca.intake.soundness import check_texts
@@ -24,8 +23,7 @@ def other_experiments(
     """They are sought in the whole trace, whatever --window is. `stored` keeps them in place."""
     traces, average = data.stored, data.preprocessing.average
     fields = [traces.profiling.fields, traces.attack.fields]
-    key_length = traces.attack.fields["key"].shape[1] if "key" in traces.attack.fields else BLOCK
-    bytes_ = [byte for byte in range(min(key_length, BLOCK)) if byte != experiment.target.byte]
+    bytes_ = [byte for byte in range(experiment.target.key_parts) if byte != experiment.target.byte]
     targets = [experiment.target.for_byte(byte, fields) for byte in bytes_]
 
     @cache

@@ -103,7 +103,7 @@ def key_rank_figure(whole: WholeKey) -> Picture | None:
     axes.fill_between(traces, low, high, color=BLUE, alpha=0.3, linewidth=0)
     axes.plot(traces, high, "o-", color=BLUE, markersize=3)
     axes.set(xlabel="Attack traces", ylabel="log2 of the rank")
-    axes.set(ylim=(-3, 131), yticks=range(0, 129, 32))
+    axes.set(ylim=(-3, whole.bits + 3), yticks=np.linspace(0, whole.bits, 5).round())
     log_scale(axes, "x")
     caption = f"Bounds on the rank of the whole {whole.secret}, by histogram convolution."
     return saved(figure, caption)

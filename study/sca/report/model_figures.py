@@ -13,10 +13,10 @@ from study.reporting.colours import BLUE, GREY, ORANGE
 from study.reporting.drawing import Picture, log_scale, panels, saved, short
 from study.sca.explanation import describe_attack
 from study.sca.metrics import scores
-from study.sca.metrics.scores import CHANCE_RANK, RECOVERED_BELOW, Score, selection_merit
+from study.sca.metrics.scores import Score, chance_rank, recovered_below, selection_merit
 from study.sca.report.findings import Findings, select
 from study.sca.report.population_figures import size_axis, size_colours
-from study.sca.rows import BASELINE, RowKey
+from study.sca.rows import BASELINE, RowKey, guesses_of
 
 _MOST_CURVES = 5
 _SCORE_COLOURS = {Score.LIKELIHOOD: BLUE, Score.POSTERIOR: ORANGE}
@@ -46,12 +46,14 @@ def ge_figure(findings: Findings, space: str) -> Picture | None:
     if not curves:
         return None
     figure, all_axes = panels(2)
+    guesses = guesses_of(shown[0])
+    top = 1.1 * guesses
     for axes, score in zip(all_axes, Score, strict=True):
         for row, curve in curves:
             label = describe_attack(row | {"space": ""}).strip().removesuffix(" traces")
             axes.plot(curve["traces"], curve[score.column("ge")], label=label)
-        axes.axhline(RECOVERED_BELOW, color=GREY, linestyle=":", linewidth=1)
-        axes.set(title=f"{score.capitalize()} score", xlabel="Attack traces", ylim=(0.9, 280))
+        axes.axhline(recovered_below(guesses), color=GREY, linestyle=":", linewidth=1)
+        axes.set(title=f"{score.capitalize()} score", xlabel="Attack traces", ylim=(0.9, top))
         log_scale(axes, "x")
         log_scale(axes, "y")
     all_axes[0].set_ylabel("Guessing entropy")
@@ -84,7 +86,8 @@ def _example(findings: Findings, rows: list[Any], trend: str) -> Picture:
         _means_and_sets(entropy, sizes, [(each.ge, each.set_ge) for each in results], colour)
     budget = rows[0]["attack_traces"]
     needed.set(title="Attack traces needed", ylim=(0, budget * 1.05))
-    entropy.set(title=f"Guessing entropy after {budget:,.0f} traces", ylim=(0.8, 2.2 * CHANCE_RANK))
+    top = 2.2 * chance_rank(guesses_of(rows[0]))
+    entropy.set(title=f"Guessing entropy after {budget:,.0f} traces", ylim=(0.8, top))
     log_scale(entropy, "y")
     needed.set_xlim(entropy.get_xlim())
     for axes in (needed, entropy):

@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Self, cast
 
-import numpy as np
-
 from study.engine.contract import Executor
 from study.records.fingerprints import fingerprint
 from study.records.rows import Result
@@ -57,7 +55,10 @@ class ExperimentLabels:
         labelled = measurements.labelled(target)
         if any(map(labelled.shares_key, plan.settings.sizes)):
             offset = hard_wrong_key(measurements.profiling, target)
-            wrong_key = offset, target.labels(fields, target.key_bytes(fields) ^ np.uint8(offset))
+            wrong_key = (
+                offset,
+                target.labels(fields, target.shifted(target.key_bytes(fields), offset)),
+            )
         needed = map(labelled.needs_control, plan.settings.sizes)
         held_out = HeldOut.of(measurements, target) if Control.HELD_OUT in needed else None
         name, network = _traces_name(experiment), experiment.custom_network

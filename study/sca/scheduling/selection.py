@@ -8,11 +8,11 @@ from statistics import fmean, median
 from study.records.rows import Status
 from study.sca.metrics.scores import (
     NOTABLE_RATIO,
-    RECOVERED_BELOW,
     Score,
     all_sets,
     better_score,
     is_attacked,
+    recovered_below,
     selection_sets,
 )
 from study.sca.planning.settings import ProtocolName
@@ -26,7 +26,7 @@ def is_good(row: Row, protocol: ProtocolName) -> bool:
     if not is_attacked(row):
         return False
     if protocol is ProtocolName.PAPER:
-        return all_sets(row, Score.POSTERIOR).ge < RECOVERED_BELOW
+        return all_sets(row, Score.POSTERIOR).tn is not None
     return any(selection_sets(row, score).broken for score in Score)
 
 
@@ -63,7 +63,8 @@ def hurt_size(baselines: Collection[Row], protocol: ProtocolName) -> int | None:
     best_tn = math.inf
     setbacks = []
     for size in sorted(results):
-        recovered = median(sets.ge for sets in results[size]) < RECOVERED_BELOW
+        limit = recovered_below(results[size][0].guesses)
+        recovered = median(sets.ge for sets in results[size]) < limit
         tn = fmean(sets.censored_tn for sets in results[size])
         if math.isfinite(best_tn) and (not recovered or tn > NOTABLE_RATIO * best_tn):
             setbacks.append((not recovered, tn / best_tn, size))
