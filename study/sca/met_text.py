@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.errors import InputError
 from study.sca.aes import Bytes
@@ -31,7 +32,7 @@ def text_reader(target: Target, fields: Fields) -> TextReader:
 
     1. The text bits that are XORed with the guess, if they reach every bit of it.
     2. With 256 guesses, the byte at `target.text_position`.
-    3. A hash of the labels under some guesses, so that texts with the same labels stay together.
+    3. A number that texts share if they have the same labels under the first 64 guesses.
     """
     if is_power_of_two(target.guesses) and target.guesses >= _FEWEST_GUESSES:
         met = list(_met_bits(target, fields))
@@ -40,7 +41,11 @@ def text_reader(target: Target, fields: Fields) -> TextReader:
             reached |= {each ^ offset for each in reached}
         if len(reached) == target.guesses:
             return partial(_gathered, target.text_field, met)
-    return partial(Target.text_bytes if target.guesses == GUESSES else _hashed_labels, target)
+    if target.guesses == GUESSES:
+        return partial(Target.text_bytes, target)
+    # Numbered in order, no two of a narrow S-box's few inputs collide.
+    known = np.unique(_hashed_labels(target, fields))
+    return lambda fields: np.searchsorted(known, _hashed_labels(target, fields)).astype(np.uint8)
 
 
 def _met_bits(target: Target, fields: Fields) -> Iterator[MetBit]:
@@ -76,8 +81,8 @@ def _gathered(name: str, met: list[MetBit], fields: Fields) -> Bytes:
     return values
 
 
-def _hashed_labels(target: Target, fields: Fields) -> Bytes:
+def _hashed_labels(target: Target, fields: Fields) -> NDArray[np.uint64]:
     zeros = np.zeros(len(fields[target.text_field]), np.uint64)
     guesses = range(min(target.guesses, _HASHED_GUESSES))
     labels = (target.labels(fields, target.shifted(zeros, each))[:, None] for each in guesses)
-    return (hashed(zeros, labels) >> np.uint64(56)).astype(np.uint8)
+    return hashed(zeros, labels)

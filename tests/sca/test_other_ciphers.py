@@ -94,7 +94,7 @@ def test_a_text_byte_that_does_not_meet_the_key_splits_no_group():
     assert (target.text_bytes(fields) == fields["plaintext"][:, 5]).all()
 
 
-@pytest.mark.parametrize("guesses", [26, 32, 1000])
+@pytest.mark.parametrize("guesses", [8, 26, 1000])
 def test_a_key_that_is_added_gets_every_guess_once_and_keeps_its_groups(guesses):
     fields = random_fields()
     target = CustomTarget.probed(adding(guesses), 0, [fields])
@@ -105,7 +105,7 @@ def test_a_key_that_is_added_gets_every_guess_once_and_keeps_its_groups(guesses)
     assert (target.hypotheses(fields)[:, 7] == target.labels(fields, guessed[:, 7])).all()
     met, groups = fields["plaintext"][:, :2] @ [256, 1] % guesses, target.text_bytes(fields)
     assert len(set(zip(met, groups, strict=True))) == len(set(met))
-    assert len(set(groups)) > 0.8 * min(guesses, 256)
+    assert len(set(groups)) == min(guesses, 256)
 
 
 @pytest.mark.parametrize(
