@@ -3,13 +3,15 @@
 import math
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import InputError, unknown_name
 from study.traces.arrays import Arrays, StoredArray
-from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
+from study.traces.source import FIELD_NAMES, GROUP, TraceGroup, TraceSource
+from study.words import counted
 
 _USUAL_NAMES = {
     "traces": ("traces", "trace", "samples", "waves", "wave"),
@@ -20,6 +22,12 @@ _USUAL_NAMES = {
     "labels": ("labels", "label"),
     "data": ("data", "legacydata"),
 }
+_GROUP_NAMES = (
+    *("group", "groups", "set", "sets", "tvla", "fixed", "isfixed", "fvr"),
+    *("tvlagroup", "tvlaset", "tvlasetindex"),
+)
+"""Such an array counts only if it has two values, and never makes a file ambiguous."""
+_ROLES = {**_USUAL_NAMES, GROUP: _GROUP_NAMES}
 _SIDES = {"profiling": {"profiling", "profile", "train", "training"}, "attack": {"attack", "test"}}
 _NEUTRAL = {"aes", "all", "array", "em", "features", "power", "raw"}.union(*_SIDES.values())
 """Words that may stand beside a usual name. `round_key` is no key."""
@@ -35,21 +43,21 @@ def assemble(name: str, arrays: Arrays, choices: Mapping[str, str]) -> TraceSour
     NAME:START:STOP for some of its bytes, or to none.
     """
     for role in choices:
-        if role not in _USUAL_NAMES:
-            raise InputError(f"--field: {unknown_name('role', role, _USUAL_NAMES)}")
+        if role not in _ROLES:
+            raise InputError(f"--field: {unknown_name('role', role, _ROLES)}")
     inventory = ", ".join(
         f"{key} ({' × '.join(map(str, array.shape)) or 1} {array.dtype.name})"
         for key, array in list(arrays.items())[:30]
     )
-    numeric = {key: array for key, array in arrays.items() if array.dtype.kind in "iuf"}
     try:
-        sides = {_side(key) for key in _candidates("traces", numeric, choices)}
+        sides = {_side(key) for key in _candidates("traces", arrays, choices)}
         if "attack" not in sides or len(sides) == 1:
-            return TraceSource(name, _group(numeric, choices), None, inventory)
+            return TraceSource(name, _group(arrays, choices), None, inventory)
         # Nothing is shared: an array that does not say "attack" belongs to the profiling traces.
-        attacking = {key: array for key, array in numeric.items() if _side(key) == "attack"}
-        profiling = _group({key: numeric[key] for key in numeric if key not in attacking}, choices)
-        attack = _group(attacking, choices)
+        attacking = {key: array for key, array in arrays.items() if _side(key) == "attack"}
+        profiling = _group({key: arrays[key] for key in arrays if key not in attacking}, choices)
+        # Only profiling traces get a t-test, so the attack traces need no groups.
+        attack = _group(attacking, {**choices, GROUP: _NOT_READ})
     except _NeedsChoiceError as error:
         raise InputError(f"{error} It holds: {inventory or 'no array'}.") from error
     return TraceSource(name, profiling, attack, inventory)
@@ -78,7 +86,7 @@ def _is_usual(role: str, key: str) -> bool:
     if role == "key" and re.search(r"\d", name):
         return False  # key10 is a round key
     words = [word for word in _words(name) if word not in _NEUTRAL]
-    return "".join(words) in _USUAL_NAMES[role]
+    return "".join(words) in _ROLES[role]
 
 
 def _side(key: str) -> str | None:
@@ -87,6 +95,8 @@ def _side(key: str) -> str | None:
 
 def _candidates(role: str, arrays: Arrays, choices: Mapping[str, str]) -> list[str]:
     """The names of the arrays that could have this role."""
+    kinds = "biuf" if role == GROUP else "iuf"
+    arrays = {key: array for key, array in arrays.items() if array.dtype.kind in kinds}
     if role in choices:
         wanted = _parse_choice(choices[role])[0].lower()
         found = [key for key in arrays if f"/{key.lower()}".endswith(f"/{wanted}")]
@@ -135,7 +145,9 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
         raise InputError(
             f"its traces have {samples:,} samples, and the limit is {_MOST_SAMPLES:,}."
         )
-    fields = {}
+    fields = _group_field(arrays, choices, traces.shape)
+    if GROUP in choices and names.get("labels") in _candidates(GROUP, arrays, choices):
+        del names["labels"]  # they label the groups, and no value of the cipher
     for role, key in names.items():
         try:
             values = _as_bytes(role, key, arrays[key], traces.shape)
@@ -144,13 +156,49 @@ def _group(arrays: Arrays, choices: Mapping[str, str]) -> TraceGroup:
             if role in FIELD_NAMES or role in choices:
                 raise
         else:
-            wanted = _parse_choice(choices.get(role, ""))[1]
-            if wanted.stop is not None and not wanted.start < wanted.stop <= values.shape[1]:
-                raise InputError(
-                    f"--field {role}={choices[role]} is not within its {values.shape[1]} bytes."
-                )
-            fields[role] = values[:, wanted]
+            fields[role] = _chosen_bytes(role, values, choices)
     return TraceGroup(count, samples, traces.dtype, fields, traces.blocks)
+
+
+def _chosen_bytes(role: str, values: NDArray[Any], choices: Mapping[str, str]) -> NDArray[Any]:
+    wanted = _parse_choice(choices.get(role, ""))[1]
+    if wanted.stop is not None and not wanted.start < wanted.stop <= values.shape[1]:
+        raise InputError(
+            f"--field {role}={choices[role]} is not within its {values.shape[1]} bytes."
+        )
+    return values[:, wanted]
+
+
+def _group_field(
+    arrays: Arrays, choices: Mapping[str, str], traces_shape: tuple[int, ...]
+) -> dict[str, NDArray[np.uint8]]:
+    """The field `group`, from the array that --field names, or the first usual one that suits."""
+    for name in _candidates(GROUP, arrays, choices):
+        try:
+            return {GROUP: _as_groups(name, arrays[name], choices, traces_shape)}
+        except InputError:
+            if GROUP in choices:
+                raise
+    return {}
+
+
+def _as_groups(
+    name: str, array: StoredArray, choices: Mapping[str, str], traces_shape: tuple[int, ...]
+) -> NDArray[np.uint8]:
+    """0 for the lower of two values and 1 for the higher, shaped (traces, 1)."""
+    if math.prod(array.shape) == traces_shape[0]:
+        values = array.load().reshape(-1, 1)
+    else:
+        values = _as_bytes(GROUP, name, array, traces_shape)
+    values = _chosen_bytes(GROUP, values, choices)
+    # A wide field, such as a 16-bit number stored as bytes, has a value per row.
+    distinct, which = np.unique(values, axis=0, return_inverse=True)
+    if len(distinct) != 2 or not np.isfinite(distinct).all():
+        raise InputError(
+            f"{name!r} must hold two different numbers, one for each group of the t-test, and"
+            f" holds {counted(len(distinct), 'value')}."
+        )
+    return which.reshape(-1, 1).astype(np.uint8)
 
 
 def _oriented(traces: StoredArray, field_shapes: list[tuple[int, ...]]) -> StoredArray:

@@ -13,6 +13,8 @@ BLOCK_BYTES = 1 << 25
 """Traces are read, and shared with workers, in blocks of about this size."""
 
 FIELD_NAMES = ("plaintext", "ciphertext", "key")
+GROUP = "group"
+"""The field that puts each trace into one of the two groups of a t-test: 0 or 1."""
 
 BlockReader = Callable[[int, int, int, slice], Iterator[NDArray[Any]]]
 """(first row, end row, most rows per block, samples) to blocks shaped (rows, samples)."""
@@ -29,7 +31,7 @@ class TraceGroup:
     samples: int
     dtype: np.dtype[Any]
     fields: Mapping[str, NDArray[np.uint8]]
-    """Each shaped (count, bytes): `FIELD_NAMES`, `masks`, `labels` and `data`, where present."""
+    """Each shaped (count, bytes): `FIELD_NAMES`, and any `masks`, `labels`, `data` and `group`."""
     read: BlockReader
     values_per_sample: int = 1
     """How many stored values are read for each."""

@@ -8,15 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import InputError
-from study.sca.intake.inputs import TEXTS, hashed
+from study.sca.intake.inputs import TEXTS, hashed, is_recorded
 from study.sca.intake.metadata import is_proven, satisfies_aes
 from study.sca.intake.notes import Note, Topic
+from study.sca.intake.tvla_groups import FEWEST_PER_GROUP, Members, is_interleaved
+from study.sca.leakage import Fields
 from study.traces.checks import scan
-from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
+from study.traces.source import FIELD_NAMES, GROUP, TraceGroup, TraceSource
 from study.words import counted
 
 _MOST_STRAY = 0.01
 """More rows than this that fail AES are no accident: the others may be out of step too."""
+_LEAST_FIXED_SHARE = 0.2
+"""Without proof, fewer all-zero rows than this are likelier lost records than a fixed value."""
 
 
 @dataclass(frozen=True)
@@ -79,12 +83,37 @@ def cleaned(source: TraceSource) -> Cleaned:
 
 
 def _has_blank_metadata(group: TraceGroup) -> NDArray[np.bool_]:
-    """A text or key that is all zero in some rows only was not recorded there."""
+    """A text or key that is all zero in some rows only was not recorded there.
+
+    The exception is the fixed value of a t-test's capture, which is often zero.
+    """
     is_blank = np.zeros(group.count, bool)
     for name in group.fields.keys() & FIELD_NAMES:
-        if (is_set := group.fields[name].any(axis=1)).any():
-            is_blank |= ~is_set
+        is_zero = np.asarray(~group.fields[name].any(axis=1))
+        if not is_zero.all():
+            is_blank |= is_zero & ~_is_fixed_zero(group.fields, name, is_zero)
     return is_blank
+
+
+def _is_fixed_zero(fields: Fields, name: str, is_zero: Members) -> Members:
+    """Per trace, whether zero in this field is the value that the device was really given."""
+    none = np.zeros_like(is_zero)
+    if is_zero.sum() < max(FEWEST_PER_GROUP, _MOST_STRAY * len(is_zero)):
+        return none
+    if is_proven(fields):
+        return is_zero & satisfies_aes(fields)
+    if GROUP in fields and any((is_zero == (fields[GROUP][:, 0] == each)).all() for each in (0, 1)):
+        return is_zero
+    recorded = (each for each in FIELD_NAMES if each != name and is_recorded(fields, each))
+    beside = [fields[each][is_zero] for each in recorded]
+    if name == "key":  # beside just one other key, zeros are gaps in its record
+        is_plausible = bool(np.ptp(fields[name][~is_zero], axis=0).any())
+    else:  # one text under one key has one reply
+        is_plausible = all((values == values[0]).all() for values in beside)
+    is_plausible &= all(values.any() for values in beside)
+    is_common = is_zero.mean() >= _LEAST_FIXED_SHARE
+    # Padding comes in a block, and a t-test's groups are mixed.
+    return is_zero if is_plausible and is_common and is_interleaved(is_zero) else none
 
 
 def _stray_rows(group: TraceGroup, usable: NDArray[np.bool_], where: str) -> NDArray[np.bool_]:
