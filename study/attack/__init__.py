@@ -1,4 +1,4 @@
-"""Attacks outside a study: with a run's saved models, or on another framework's outputs."""
+"""Attacks outside a study: by saved models or by correlation, or on another framework's outputs."""
 
 from study.attack.saved import SavedModel, load_model
 

@@ -1,4 +1,4 @@
-"""A saved model against traces whose key is unknown."""
+"""What may be said of one byte of an unknown key, and a saved model's guess at it."""
 
 import math
 from collections.abc import Callable
@@ -14,8 +14,7 @@ from study.errors import InputError
 from study.records.rows import Status
 from study.sca.aes import BLOCK
 from study.sca.custom_target import CustomTarget
-from study.sca.intake.inputs import is_recorded
-from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, AesTarget, Fields, Leakage, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Fields, Leakage, Target
 from study.sca.metrics.evaluation import output_status
 from study.sca.metrics.lead import key_lead
 from study.sca.metrics.ranking import guess_scores
@@ -29,6 +28,7 @@ FEWEST_TO_RESCALE = 30
 
 _CLEAR_MARGIN = math.log2(1 / FALSE_CLAIM_RATE)
 _ENOUGH_TEXTS = 64
+"""Or three quarters of all, for a smaller part of a key."""
 _SHIFTED_BY = 0.5
 """In the profiling traces' deviations, or as the logarithm of a gain."""
 
@@ -36,7 +36,7 @@ _SHIFTED_BY = 0.5
 class GuessStatus(StrEnum):
     CLEAR = "clear"
     UNCONFIRMED = "unconfirmed"
-    """It leads clearly, but the model may only be repeating a key that it was profiled under."""
+    """It leads clearly, but may be a key that the model was profiled under, or another byte's."""
     CLOSE = "too close"
     """The traces leak, but the runner-up could be right."""
     FEW_TEXTS = "few texts"
@@ -47,17 +47,25 @@ class GuessStatus(StrEnum):
 @dataclass(frozen=True)
 class ByteGuess:
     totals: NDArray[np.float64]
-    """The calibrated log-likelihood of each value of the key byte, shaped (256,)."""
+    """The calibrated log-likelihood of each value of the key byte, shaped (guesses,)."""
     lead: float
-    """The likeliest value's `key_lead`."""
+    """The likeliest value's, as `claim` takes it."""
     chances: int
     """How many tries luck had at such a lead: every value of every attacked byte."""
     is_trusted: bool
     """Leakage of the text alone cannot explain the lead."""
     texts: int
     """Distinct values of the text byte."""
-    is_shifted: bool
+    is_shifted: bool = False
     """The traces' gain or offset is not that of the profiling traces."""
+    rival_lead: float = 0.0
+    """The second value's, if it comes near the first's. A device may leak a neighbouring value."""
+    model: str = ""
+    """The saved model's file name, or `cpa`."""
+    method: str = ""
+    """How the guess was made, in words."""
+    sample: int | None = None
+    """Where a correlation found the first value, in the stored trace."""
 
     @property
     def order(self) -> NDArray[np.int64]:
@@ -73,57 +81,61 @@ class ByteGuess:
     @property
     def claim(self) -> Claim:
         """As in a study. The first value has no rival if it is 100 times likelier than the next."""
-        is_clear = self.margin >= _CLEAR_MARGIN
+        is_alone = claim(self.rival_lead, self.chances, True).finding is Finding.NO_EVIDENCE
+        is_clear = is_alone and self.margin >= _CLEAR_MARGIN
         return claim(self.lead, self.chances, is_clear, control_luck=0 if self.is_trusted else 1)
 
     @property
+    def has_lead(self) -> bool:
+        return self.claim.finding is not Finding.NO_EVIDENCE
+
+    @property
     def status(self) -> GuessStatus:
-        if self.claim.finding is Finding.NO_EVIDENCE:
-            return GuessStatus.FEW_TEXTS if self.texts < _ENOUGH_TEXTS else GuessStatus.NOTHING
+        if not self.has_lead:
+            are_few = self.texts < min(_ENOUGH_TEXTS, 0.75 * len(self.totals))
+            return GuessStatus.FEW_TEXTS if are_few else GuessStatus.NOTHING
         if self.claim.finding is Finding.LEAKS:
             return GuessStatus.CLOSE
         return GuessStatus.UNCONFIRMED if self.claim.unconfirmed else GuessStatus.CLEAR
 
 
 def guess_byte(
-    model: SavedModel, traces: TraceGroup, labels: LabelFunction, min_rate: float, bytes_tried: int
+    model: SavedModel, target: Target, traces: TraceGroup, min_rate: float, bytes_tried: int
 ) -> ByteGuess:
-    """Scores the 256 values of one key byte. `traces` have every stored sample, and one key.
+    """Scores all values of one key byte. `traces` have every stored sample, and one key.
 
     A value's total is β × its summed log-likelihood, and the lead z is `key_lead` with the first
     value in the key's place. That value's rate is (its total − the mean total) / traces. It is
     trusted if rate × (1 + 2 / max(z, 1)) ≥ `min_rate`, which allows two standard errors.
     """
-    description, target = model.description, _target(model, traces.fields, labels)
+    description, guesses = model.description, target.guesses
     text, inputs = target.text_bytes(traces.fields), model.inputs(traces)
-    hypotheses = target.hypotheses_around(traces.fields, np.zeros_like(text))
+    hypotheses = target.hypotheses_around(traces.fields, target.shifted(np.zeros_like(text), 0))
     own, texts = Scaler.fit(inputs, len(inputs)), len(np.unique(text))
     is_shifted = description["second_device"] or _is_shifted(model.scaler, own, len(inputs))
     can_rescale = is_shifted and len(inputs) >= FEWEST_TO_RESCALE
     log_probs = model.predict_scaled(inputs, own if can_rescale else model.scaler)
     if output_status(log_probs) is not Status.OK:
-        return ByteGuess(np.zeros(GUESSES), 0.0, GUESSES, False, texts, is_shifted)
+        return ByteGuess(np.zeros(guesses), 0.0, guesses, False, texts, is_shifted)
     scores = guess_scores(log_probs - model.log_prior, hypotheses)
     # A model that showed nothing on the selection sets has no calibration.
     totals = (description["beta"] or 1.0) * scores.sum(axis=0, dtype=np.float64)
-    first_at_zero = hypotheses.take(np.arange(GUESSES) ^ totals.argmax(), axis=1)
+    first_at_zero = np.roll(hypotheses, -totals.argmax(), axis=1)
     lead = max(key_lead(log_probs, first_at_zero, text), 0.0)
     rate = (totals.max() - totals.mean()) / len(text)
     # The rate is known to within 1 / lead of itself.
     is_trusted = bool(rate * (1 + 2 / max(lead, 1)) >= min_rate)
-    return ByteGuess(totals, lead, GUESSES * bytes_tried, is_trusted, texts, is_shifted)
+    return ByteGuess(totals, lead, guesses * bytes_tried, is_trusted, texts, is_shifted)
 
 
-def _target(model: SavedModel, fields: Fields, function: LabelFunction) -> Target:
-    """The labels that the model was trained on, if the new traces have the text for them."""
+def model_target(model: SavedModel, fields: Fields, function: LabelFunction) -> Target:
+    """The labels that the model was trained on. `fields` must have their text."""
     leakage, byte, text = (model.description[key] for key in ("leakage", "byte", "text"))
-    if not is_recorded(fields, name := text[0]):
-        raise InputError(f"the attack needs their {name}. Name its array with --field {name}=NAME.")
     if leakage == CUSTOM_LEAKAGE:
         if not function:
             raise InputError("the run has labels of your own. Name their function with --labels.")
         return CustomTarget(function, byte, model.description["classes"], text)
-    if fields[name].shape[1] != BLOCK:
+    if fields[name := text[0]].shape[1] != BLOCK:
         raise InputError(f"their {name} has {fields[name].shape[1]} bytes, and AES has {BLOCK}.")
     return AesTarget(Leakage(leakage), byte)
 

@@ -2,110 +2,87 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from enum import StrEnum
-from pathlib import Path
-
-import numpy as np
+from dataclasses import replace
 
 from study.analysis.whole_key import strongest_saved
-from study.attack.one_byte import ByteGuess, GuessStatus, LabelFunction, guess_byte
+from study.attack.one_byte import ByteGuess, LabelFunction, guess_byte, model_target
 from study.attack.saved import SavedModel, run_verdicts
+from study.attack.whole_secret import Pair, Recovery, assembled, pairs_to_try
 from study.errors import InputError, reading
 from study.records.rows import StoredModel
-from study.sca.aes import BLOCK, Bytes, encrypt
-from study.sca.intake.cleaning import cleaned
-from study.sca.intake.inputs import TEXTS, is_recorded
-from study.sca.intake.loading import open_data
-from study.sca.intake.notes import Topic
-from study.sca.leakage import secret_of
-from study.sca.metrics.key_rank import likeliest_keys
+from study.sca.explanation import describe_attack
+from study.sca.intake.inputs import is_recorded
+from study.sca.leakage import OTHER_TEXT, Secret, secret_of, swap_texts
 from study.sca.networks.blueprints import CustomNetwork
 from study.sca.records import SideChannelRun
-from study.sca.rows import Control, Row
+from study.sca.rows import Control, Row, RowKey
 from study.sca.verdict import Verdict
-from study.traces.options import ReadOptions
-from study.traces.source import TraceGroup, TraceSource
+from study.traces.source import TraceGroup
+from study.words import listed
 
-SEARCHED_KEYS = 1 << 16
-
-_PAIRS = 3
-"""How many pairs of plaintext and ciphertext are tried, in case one was recorded wrongly."""
-
-Pairs = tuple[Bytes, Bytes]
-"""Plaintexts and their ciphertexts."""
-
-
-class Proof(StrEnum):
-    VERIFIED = "verified"
-    REFUTED = "refuted"
-    UNVERIFIED = "unverified"
-    """There was no pair of texts to try it on."""
-
-
-@dataclass(frozen=True)
-class Recovery:
-    """What was found of one secret: the key, or the last round key."""
-
-    secret: str
-    guesses: Mapping[int, ByteGuess]
-    attacks: Mapping[int, Row]
-    """Per byte, the row of the model that made the guess."""
-    proof: Proof = Proof.UNVERIFIED
-    value: bytes | None = None
-    """The secret, if it is verified, or if nothing refutes it and every byte leads clearly."""
-    key: bytes | None = None
-    """The AES master key that follows from `value`."""
-    place: int | None = None
-    """The rank of a verified key among the candidates, from 1."""
-
-
-def open_unknown(data: Path, options: ReadOptions) -> tuple[TraceGroup, list[str]]:
-    """A file's attack traces, or else all of them, without any key; and notes on them."""
-    source = open_data(data, options).source
-    group = source.groups[-1]
-    keys = group.fields.get("key", np.zeros((0, 1), np.uint8))
-    if len(np.unique(keys[keys.any(axis=1)], axis=0)) > 1:
-        raise InputError(f"{source.name} stores several keys. An attack needs traces of one.")
-    fields = {name: values for name, values in group.fields.items() if name != "key"}
-    with reading(source.name):
-        content = cleaned(TraceSource(source.name, replace(group, fields=fields)))
-    left_out = [note.text for note in content.notes if note.topic is Topic.LEFT_OUT]
-    simulated = ["They are simulated."] if group.is_simulated else []
-    return content.source.profiling, [*simulated, *left_out]
+_WITHOUT_RUN = "Leave out the run to attack by correlation."
 
 
 def recover(
     run: SideChannelRun,
     traces: TraceGroup,
-    pairs: Pairs | None = None,
+    pair: Pair | None = None,
     network: CustomNetwork = None,
     labels: LabelFunction = None,
     is_aligned: bool = False,
-) -> list[Recovery]:
+) -> tuple[list[Recovery], list[str]]:
     """Guesses each byte with the run's strongest saved model, and puts each secret together.
 
-    `pairs` verify a key, and default to the traces' own texts. `is_aligned` says that traces of
-    another length start where the study's did.
+    `pair` verifies a key, and defaults to the traces' own texts. `is_aligned` says that traces of
+    another length start where the study's did. Notes on the run and the traces come second.
     """
-    saved = [(each, pair) for each in run_verdicts(run) if (pair := strongest_saved(run, each))]
-    if not saved:
-        raise InputError(
-            f"{run.folder} has no saved model. Its study has not begun, or models/ is damaged:"
-            " repeat the study's command."
-        )
-    guesses: dict[str, dict[int, ByteGuess]] = defaultdict(dict)
-    attacks: dict[str, dict[int, Row]] = defaultdict(dict)
-    for verdict, (row, stored) in saved:
-        model = SavedModel.of(stored, network)
+    studied = run.manifest().get("data", {})
+    key_bits, decrypts = studied.get("key_bits") or 128, bool(studied.get("decrypts"))
+    if decrypts:
+        traces = replace(traces, fields=swap_texts(traces.fields))
+    models, notes = _usable_models(run, traces, decrypts)
+    guesses: dict[Secret, dict[int, ByteGuess]] = defaultdict(dict)
+    parts = {}
+    for verdict, row, stored in models:
+        model, secret = SavedModel.of(stored, network), secret_of(row["leakage"])
         with reading("The new traces"):
             if not is_aligned:
                 model.check_length(traces.samples)
-            guess = guess_byte(model, traces, labels, _min_rate(verdict, row, stored), len(saved))
-        guesses[verdict.secret][row["byte"]], attacks[verdict.secret][row["byte"]] = guess, row
-    pairs = pairs or _stored_pairs(traces)
-    return [_assemble(Recovery(name, guesses[name], attacks[name]), pairs) for name in guesses]
+            target = model_target(model, traces.fields, labels)
+            guess = guess_byte(model, target, traces, _min_rate(verdict, row, stored), len(models))
+        named = replace(guess, model=RowKey.of(row).file_stem, method=describe_attack(row))
+        guesses[secret][row["byte"]], parts[secret] = named, target.key_parts
+    if any(row.get("simulated") for _, row, _ in models):
+        notes.append("The models were profiled on simulated traces.")
+    pairs = pairs_to_try(traces.fields, pair)
+    found = (Recovery(each, guesses[each], parts[each], key_bits, decrypts) for each in guesses)
+    return [assembled(each, pairs) for each in found], notes
+
+
+def _usable_models(
+    run: SideChannelRun, traces: TraceGroup, decrypts: bool
+) -> tuple[list[tuple[Verdict, Row, StoredModel]], list[str]]:
+    """Each byte's strongest saved model whose text the traces have, and notes on the others."""
+    usable, unsaved, missing = [], [], None
+    for verdict in run_verdicts(run):
+        if not (saved := strongest_saved(run, verdict)):
+            unsaved.append(verdict.target)
+        elif is_recorded(traces.fields, text := saved[1].description["text"][0]):
+            usable.append((verdict, *saved))
+        else:
+            missing = OTHER_TEXT[text] if decrypts else text
+    naming = f"Name its array with --field {missing}=NAME."
+    if missing and not usable:
+        raise InputError(f"The new traces: the attack needs their {missing}. {naming}")
+    if not usable:
+        raise InputError(
+            f"{run.folder} has no saved model. Its study has not begun or had too few traces to"
+            f" profile, or models/ is damaged: repeat the study's command. {_WITHOUT_RUN}"
+        )
+    notes = [f"The run has no saved model for {listed(unsaved)}. {_WITHOUT_RUN}"] if unsaved else []
+    if missing:
+        notes.append(f"The models that need the {missing} were left out. {naming}")
+    return usable, notes
 
 
 def _min_rate(verdict: Verdict, row: Row, model: StoredModel) -> float:
@@ -119,38 +96,3 @@ def _min_rate(verdict: Verdict, row: Row, model: StoredModel) -> float:
     if Control.of(row) is Control.NO:
         return 0.0
     return float(-model.arrays["totals.scores"][-1].mean() / model.arrays["totals.traces"][-1] / 2)
-
-
-def _stored_pairs(traces: TraceGroup) -> Pairs | None:
-    fields = traces.fields
-    if not all(is_recorded(fields, name) and fields[name].shape[1] == BLOCK for name in TEXTS):
-        return None
-    rows = np.unique(np.linspace(0, traces.count - 1, _PAIRS).astype(int))
-    return fields["plaintext"][rows], fields["ciphertext"][rows]
-
-
-def _assemble(recovery: Recovery, pairs: Pairs | None) -> Recovery:
-    """Adds the whole key, if all 16 bytes have a guess.
-
-    With `pairs`, the likeliest keys are enumerated until one encrypts correctly. Without, the
-    first is given only if every byte is clear.
-    """
-    if len(recovery.guesses) < BLOCK:
-        return recovery
-    guesses = [recovery.guesses[byte] for byte in range(BLOCK)]
-    to_master = secret_of(recovery.attacks[0]["leakage"]).to_master
-    totals = np.stack([guess.totals for guess in guesses])
-    if not pairs or not to_master:
-        if any(guess.status is not GuessStatus.CLEAR for guess in guesses):
-            return recovery
-        best = likeliest_keys(totals, 1)
-        key = to_master(best).tobytes() if to_master else None
-        return replace(recovery, value=best.tobytes(), key=key)
-    values = likeliest_keys(totals, SEARCHED_KEYS)
-    keys = to_master(values)
-    for plaintext, ciphertext in zip(*pairs, strict=True):
-        if len(found := np.flatnonzero((encrypt(plaintext, keys) == ciphertext).all(axis=1))):
-            index = int(found[0])
-            value, key = values[index].tobytes(), keys[index].tobytes()
-            return replace(recovery, proof=Proof.VERIFIED, value=value, key=key, place=index + 1)
-    return replace(recovery, proof=Proof.REFUTED)

@@ -10,14 +10,14 @@ from study.cli.simulate import simulate
 from study.errors import InputError
 from study.sca.leakage import Leakage
 from study.sca.metrics.scores import Score
-from study.traces.options import ReadOptions
+from study.traces.options import PreparationOptions, ReadOptions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 
 
 @app.callback()
 def _commands() -> None:
-    """Report on saved runs, attack with their models, and look into or simulate traces."""
+    """Report on saved runs, attack unknown keys, and look into or simulate traces."""
 
 
 _JSON = Option(False, "--json", help="Print JSON instead.")
@@ -71,27 +71,44 @@ def traces(
 @app.command()
 @reporting_errors()
 def attack(
-    run: Path = Argument(help="A run's folder."),
+    run: Path | None = Argument(None, help="A run's folder. Without one: a correlation attack."),
     data: Path = Option(help="Traces of one key, which need not be known."),
     plaintext: str | None = Option(
         None, metavar="HEX", help="To verify the key, if the file lacks a text."
     ),
     ciphertext: str | None = Option(None, metavar="HEX", help="That plaintext's ciphertext."),
     network: str | None = Option(None, help="As given to the study."),
-    labels: str | None = Option(None, help="As given to the study."),
+    labels: str | None = Option(None, help="Your own labels. With a run, as given to its study."),
     window: str | None = Option(
-        None, metavar="START:", help="For traces of another length: where the study's would start."
+        None,
+        metavar="START:STOP,…",
+        help="Read only these samples. With a run, START: says where the study's traces would"
+        " start in traces of another length.",
     ),
+    average: str | None = typer_option("average"),
+    align: str | None = typer_option("align"),
+    level: str | None = typer_option("level"),
+    band: str | None = typer_option("filter"),
     field: list[str] | None = typer_option("field"),
     as_json: bool = _JSON,
 ) -> None:
-    """Attack new traces with a run's best models, without knowing their key."""
+    """Find an unknown key: by correlation, or with a run's best models."""
     from study.attack.new_traces import attack_file
+    from study.attack.unknown_file import given_pair
+    from study.attack.without_run import attack_by_correlation
     from study.cli.attack_view import show_attack
 
-    options = ReadOptions.of(window=window, field=field)
-    texts = plaintext, ciphertext
-    found = attack_file(run.expanduser(), data.expanduser(), options, texts, network, labels)
+    steps = {"average": average, "align": align, "level": level, "filter": band}
+    options = PreparationOptions.of(window=window, field=field, **steps)
+    data, pair = data.expanduser(), given_pair(plaintext, ciphertext)
+    if run is None:
+        if network:
+            raise InputError("--network needs a run. Name its folder, or leave --network out.")
+        found = attack_by_correlation(data, options, pair, labels)
+    elif given := [name for name, value in steps.items() if value is not None]:
+        raise InputError(f"A run's models prepare traces as its study did: leave out --{given[0]}.")
+    else:
+        found = attack_file(run.expanduser(), data, options, pair, network, labels)
     show_attack(found, data.name, as_json)
 
 

@@ -1,16 +1,15 @@
-"""`analyze.py attack`: what a run's models make of traces whose key is unknown."""
+"""`analyze.py attack`: what was found in traces whose key is unknown."""
 
 from typing import Any
 
 from rich.console import Console
 
 from study.attack.one_byte import ByteGuess, GuessStatus
-from study.attack.recovery import SEARCHED_KEYS, Proof, Recovery
+from study.attack.unknown_file import Attacked
+from study.attack.whole_secret import SEARCHED_KEYS, Proof, Recovery
 from study.cli.messages import make_console, print_titled
 from study.records.files import to_json
-from study.sca.aes import BLOCK
-from study.sca.explanation import describe_attack
-from study.sca.rows import RowKey
+from study.sca.leakage import CUSTOM_KEY, MASTER_KEY
 from study.words import counted, listed
 
 _SHOWN_VALUES = 5
@@ -26,76 +25,154 @@ _MEANINGS = {
         " then give a profiling key, or one near it, for any traces."
     ),
 }
+_MEANINGS_WITHOUT_RUN = _MEANINGS | {
+    GuessStatus.CLOSE: "The traces leak, but a runner-up could be right.",
+    GuessStatus.UNCONFIRMED: (
+        "A value leads, but these text bytes move together, so the leak may be another byte's."
+        " Measure with random texts."
+    ),
+}
+_NOT_TRIED = (
+    "That does not show that the device is safe. Not tried: masked values, inner rounds, values"
+    " before an S-box, and leakage that takes several samples or a profiled model to see. More"
+    " traces, a narrower --window or a study with a known key may show those."
+)
 
 
-def show_attack(attacked: tuple[int, list[str], list[Recovery]], name: str, as_json: bool) -> None:
-    count, notes, recoveries = attacked
+def show_attack(attacked: Attacked, name: str, as_json: bool) -> None:
+    has_run = attacked.tried is None
     if as_json:
-        content = {"traces": count, "notes": notes, "secrets": list(map(_plain, recoveries))}
-        print(to_json(content, indent=2).decode(), end="")
+        secrets = [_plain(each, has_run) for each in attacked.recoveries]
+        content = {"traces": attacked.traces, "notes": attacked.notes, "tried": attacked.tried}
+        print(to_json({**content, "secrets": secrets}, indent=2).decode(), end="")
         return
     console = make_console()
-    console.print(" ".join([f"Attacking {counted(count, 'trace')} of {name}.", *notes]))
-    for recovery in recoveries:
-        _print_bytes(console, recovery)
-        console.print(f"\n{_conclusion(recovery)}", style="bold")
+    opening = f"Attacking {counted(attacked.traces, 'trace')} of {name}."
+    console.print(" ".join([opening, *attacked.notes]))
+    if attacked.tried:
+        console.print(attacked.tried)
+    for recovery in attacked.recoveries:
+        _print_bytes(console, recovery, has_run)
+        console.print(f"\n{_conclusion(recovery, has_run)}", style="bold")
 
 
-def _print_bytes(console: Console, recovery: Recovery) -> None:
-    lines = [["Byte", "First", "GuessStatus", "Lead (bits)", "Luck", "Next likeliest"]]
+def _print_bytes(console: Console, recovery: Recovery, has_run: bool) -> None:
+    lines = [["Byte", "First", "Standing", "Lead (bits)", "Luck", "Next likeliest"]]
+    lines[0] += [] if has_run else ["Sample"]
     for byte, guess in recovery.guesses.items():
-        first, *others = (f"{value:02x}" for value in guess.order[:_SHOWN_VALUES])
+        first, *others = (_hex(value, recovery) for value in guess.order[:_SHOWN_VALUES])
         luck = "<1e-06" if guess.claim.luck < 1e-6 else f"{guess.claim.luck:.1g}"
-        lines.append(
-            [str(byte), first, guess.status, f"{guess.margin:,.1f}", luck, " ".join(others)]
-        )
-    print_titled(console, f"The likeliest values of the {recovery.secret}, in hexadecimal", lines)
-    if len(recovery.attacks) == 1:
-        console.print(f"By {describe_attack(*recovery.attacks.values())}.", style="dim")
+        cells = [str(byte), first, guess.status, f"{guess.margin:,.1f}", luck, " ".join(others)]
+        lines.append(cells if has_run else [*cells, str(guess.sample)])
+    title = f"The likeliest values of the {recovery.secret.name}, in hexadecimal"
+    print_titled(console, title, lines)
+    if has_run and len(recovery.guesses) == 1:
+        console.print(f"By {next(iter(recovery.guesses.values())).method}.", style="dim")
     console.print(
         "Lead: log2 of the odds against the second value. Luck: at most this chance of such a lead"
         " without leakage.",
         style="dim",
     )
-    for standing, meaning in _MEANINGS.items():
-        affected = [str(byte) for byte, g in recovery.guesses.items() if g.status is standing]
-        if affected and recovery.proof is not Proof.VERIFIED:
-            console.print(
-                f"{'Bytes' if len(affected) > 1 else 'Byte'} {listed(affected)}: {meaning}"
-            )
-
-
-def _conclusion(recovery: Recovery) -> str:
-    clear = {b: g.order[0] for b, g in recovery.guesses.items() if g.status is GuessStatus.CLEAR}
-    if recovery.value:
-        found = f"{recovery.secret.capitalize()}: {recovery.value.hex()}\n"
-        if recovery.key and recovery.key != recovery.value:
-            found += f"Key: {recovery.key.hex()}\n"
-        if recovery.proof is Proof.VERIFIED:
-            place = "" if recovery.place == 1 else f" It was candidate {recovery.place:,}."
-            return f"{found}Verified: it encrypts a plaintext to its ciphertext.{place}"
-        proof = " Give --plaintext and --ciphertext to prove it." if recovery.key else ""
-        return f"{found}Every byte leads clearly, but the key is not verified.{proof}"
-    if recovery.proof is Proof.REFUTED:
-        doubt = " Check that pair of texts." if len(clear) == BLOCK else ""
-        return (
-            f"The key was not found: none of the likeliest {SEARCHED_KEYS:,} encrypts the plaintext"
-            f" to the ciphertext. {len(clear)} of {BLOCK} bytes lead clearly.{doubt}"
+    leaks = {byte: g.method for byte, g in recovery.guesses.items() if g.has_lead and not has_run}
+    for method in dict.fromkeys(leaks.values()):
+        _print_about(
+            console, [byte for byte in leaks if leaks[byte] == method], f"By the {method}."
         )
-    rest = (
-        " The run has no models for the other bytes: they come with --byte all."
-        if len(recovery.guesses) < BLOCK
-        else " With --plaintext and --ciphertext, the likeliest keys are tried, which settles it."
+    if recovery.decrypts and (has_run or leaks or recovery.value):
+        console.print(
+            "The device decrypts: its input is AES's ciphertext, so the texts are swapped."
+        )
+    if recovery.proof is not Proof.VERIFIED:
+        for standing, meaning in (_MEANINGS if has_run else _MEANINGS_WITHOUT_RUN).items():
+            affected = [byte for byte, g in recovery.guesses.items() if g.status is standing]
+            _print_about(console, affected, meaning)
+
+
+def _print_about(console: Console, affected: list[int], text: str) -> None:
+    if affected:
+        noun = "Bytes" if len(affected) > 1 else "Byte"
+        console.print(f"{noun} {listed(map(str, affected))}: {text}")
+
+
+def _conclusion(recovery: Recovery, has_run: bool) -> str:
+    if recovery.proof is Proof.VERIFIED:
+        place = "" if recovery.place == 1 else f" It was candidate {recovery.place:,}."
+        length = "" if recovery.key_bits == 128 else f" The cipher is AES-{recovery.key_bits}."
+        proof = "Verified: it encrypts a plaintext to its ciphertext."
+        return f"{_values(recovery)}\n{proof}{place}{length}"
+    searched = f"none of the likeliest {SEARCHED_KEYS:,} encrypts the plaintext to the ciphertext"
+    clear = f"{len(recovery.clear)} of {recovery.parts} bytes lead clearly."
+    if not (has_run or recovery.leading):
+        proof = f" Of AES-128 keys, {searched}." if recovery.proof is Proof.REFUTED else ""
+        return f"{_nothing_claimed(recovery)}{proof}\n{_NOT_TRIED}"
+    if recovery.proof is Proof.REFUTED:
+        doubt = (
+            " Check that pair of texts, and that the key has 128 bits as in the study: a longer one"
+            " would fail in the same way."
+        )
+        is_whole = len(recovery.clear) == recovery.parts
+        return f"The key was not found: {searched}. {clear}{doubt if is_whole else ''}"
+    if recovery.proof is Proof.INCOMPLETE:
+        return (
+            f"{_values(recovery)}\n{clear} It is not verified: as AES-128 keys, {searched}. Wrong"
+            f" bytes or texts would do that, and so would a longer key. {_longer_key(recovery)}"
+        )
+    can_verify = recovery.secret is not CUSTOM_KEY and recovery.key_bits in (None, 128)
+    if recovery.value:
+        advice = " Give --plaintext and --ciphertext to prove it." if can_verify else ""
+    elif len(recovery.guesses) < recovery.parts:
+        advice = " The run has no models for the other bytes: they come with --byte all."
+    else:
+        advice = (
+            " With --plaintext and --ciphertext, the likeliest keys are tried, which settles it."
+        )
+        advice = advice if can_verify else ""
+    if not recovery.clear:
+        is_whole = len(recovery.guesses) == recovery.parts
+        return f"{_nothing_claimed(recovery)}{advice if is_whole else ''}"
+    standing = "Every byte leads clearly, but the key is" if recovery.value else "It is"
+    return f"{_values(recovery)}\n{standing} not verified.{advice} {_longer_key(recovery)}".rstrip()
+
+
+def _nothing_claimed(recovery: Recovery) -> str:
+    leads = any(guess.status is GuessStatus.UNCONFIRMED for guess in recovery.guesses.values())
+    return (
+        f"{'No lead is confirmed' if leads else 'Nothing leads clearly'}, so no value is claimed."
     )
-    if not clear:
-        leads = any(guess.status is GuessStatus.UNCONFIRMED for guess in recovery.guesses.values())
-        cause = "No lead is confirmed" if leads else "Nothing leads clearly"
-        return f"{cause}, so no value is claimed.{rest if len(recovery.guesses) == BLOCK else ''}"
-    values = " ".join(f"{clear[byte]:02x}" if byte in clear else "??" for byte in range(BLOCK))
-    return f"Part of the {recovery.secret}: {values}\nIt is not verified.{rest}"
 
 
-def _plain(recovery: Recovery) -> dict[str, Any]:
+def _values(recovery: Recovery) -> str:
+    name, clear = recovery.secret.name, recovery.clear
+    if not recovery.value:
+        parts = range(recovery.parts)
+        values = " ".join(_hex(clear[byte], recovery) if byte in clear else "??" for byte in parts)
+        return f"Part of the {name}: {values}"
+    if recovery.secret is MASTER_KEY:
+        whole = f"Key: {recovery.key.hex()}" if recovery.key else None
+        return whole or f"First 16 bytes of the key: {recovery.value.hex()}"
+    key = f"\nKey: {recovery.key.hex()}" if recovery.key else ""
+    return f"{name.capitalize()}: {recovery.value.hex()}{key}"
+
+
+def _longer_key(recovery: Recovery) -> str:
+    """Which part of an AES-192 or AES-256 key one round gives."""
+    if recovery.secret is CUSTOM_KEY or recovery.key_bits == 128:
+        return ""
+    is_first = recovery.secret is MASTER_KEY
+    part = "the first 128 bits of the key" if is_first else "the last 128 bits of the key schedule"
+    cipher = f"AES-{recovery.key_bits}" if recovery.key_bits else "AES-192 or AES-256"
+    return (
+        f"With {cipher}, this round gives only {part}, and the rest takes an attack on the"
+        f" {'second round' if is_first else 'round before'}."
+    )
+
+
+def _hex(value: int, recovery: Recovery) -> str:
+    is_wide = len(next(iter(recovery.guesses.values())).totals) > 256
+    return f"{value:04x}" if is_wide else f"{value:02x}"
+
+
+def _plain(recovery: Recovery, has_run: bool) -> dict[str, Any]:
     def of_byte(byte: int, guess: ByteGuess) -> dict[str, Any]:
         return {
             "byte": byte,
@@ -103,13 +180,18 @@ def _plain(recovery: Recovery) -> dict[str, Any]:
             "likeliest": guess.order[:_SHOWN_VALUES].tolist(),
             "lead_bits": guess.margin,
             "luck": guess.claim.luck,
-            "model": RowKey.of(recovery.attacks[byte]).file_stem,
+            "model": guess.model,
+            "method": guess.method,
+            "sample": guess.sample,
         }
 
     return {
-        "secret": recovery.secret,
+        "secret": recovery.secret.name,
         "value": recovery.value and recovery.value.hex(),
         "key": recovery.key and recovery.key.hex(),
         "proof": recovery.proof,
+        "key_bits": None if recovery.secret is CUSTOM_KEY else recovery.key_bits,
+        "decrypts": recovery.decrypts,
+        "conclusion": _conclusion(recovery, has_run),
         "bytes": [of_byte(*item) for item in recovery.guesses.items()],
     }

@@ -10,9 +10,9 @@ from study.cli.messages import make_console, reporting_errors
 from study.commands import command
 from study.errors import InputError, unknown_name
 from study.sca.imperfections import Imperfections
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import AesTarget, Leakage, swap_texts
 from study.sca.simulator import Device, Simulator
-from study.sca.unmasked_device import ALL_BYTES, Keys, UnmaskedDevice, swap_texts
+from study.sca.unmasked_device import ALL_BYTES, Keys, UnmaskedDevice
 
 _UNMASKED, _CAPTURE = "The unmasked device", "The capture"
 _NO_LEAK = "none"

@@ -44,42 +44,45 @@ def round_keys(key: Bytes) -> list[Bytes]:
     length = key.shape[-1] // 4
     words = list(np.moveaxis(key.reshape(*key.shape[:-1], length, 4), -2, 0))
     for index in range(length, 4 * (length + 7)):
-        word = words[-1]
-        if index % length == 0:
-            word = SBOX[np.roll(word, -1, axis=-1)]
-            word[..., 0] ^= _ROUND_CONSTANTS[index // length - 1]
-        elif length == 8 and index % length == 4:
-            word = SBOX[word]
-        words.append(words[index - length] ^ word)
+        words.append(words[index - length] ^ _scheduled(words[-1], index, length))
     return [np.concatenate(words[first : first + 4], axis=-1) for first in range(0, len(words), 4)]
 
 
-def master_key(last_round_key: Bytes) -> Bytes:
-    """The key schedule of AES-128, backwards.
+def _scheduled(previous: Bytes, index: int, length: int) -> Bytes:
+    """What word `index` of the key schedule takes from the word before it."""
+    if index % length == 0:
+        word: Bytes = SBOX[np.roll(previous, -1, axis=-1)]
+        word[..., 0] ^= _ROUND_CONSTANTS[index // length - 1]
+        return word
+    return SBOX[previous] if length == 8 and index % length == 4 else previous
+
+
+def master_key(schedule_end: Bytes) -> Bytes:
+    """The key schedule backwards, from its last 16, 24 or 32 bytes: as many as the key has.
 
     >>> last = np.frombuffer(bytes.fromhex("d014f9a8c9ee2589e13f0cc8b6630ca6"), np.uint8)
     >>> master_key(last).tobytes().hex()
     '2b7e151628aed2a6abf7158809cf4f3c'
     """
-    words = last_round_key.reshape(*last_round_key.shape[:-1], 4, 4).copy()
-    for constant in reversed(_ROUND_CONSTANTS):
-        words[..., 1:, :] ^= words[..., :-1, :].copy()
-        words[..., 0, :] ^= SBOX[np.roll(words[..., 3, :], -1, axis=-1)]
-        words[..., 0, 0] ^= constant
-    return words.reshape(last_round_key.shape)
+    length = schedule_end.shape[-1] // 4
+    words = np.split(schedule_end, length, axis=-1)
+    for index in reversed(range(length, 4 * (length + 7))):
+        last = words.pop()
+        words.insert(0, last ^ _scheduled(words[-1], index, length))
+    return np.concatenate(words, axis=-1)
 
 
 def encrypt(plaintext: Bytes, key: Bytes) -> Bytes:
     first, *middle, last = round_keys(key)
     state = plaintext ^ first
     for round_key in middle:
-        state = _mix_columns(SBOX[state[..., SHIFT_ROWS]]) ^ round_key
+        state = mix_columns(SBOX[state[..., SHIFT_ROWS]]) ^ round_key
     ciphertext: Bytes = SBOX[state[..., SHIFT_ROWS]] ^ last
     return ciphertext
 
 
-def _mix_columns(state: Bytes) -> Bytes:
-    columns = state.reshape(*state.shape[:-1], 4, 4)
+def mix_columns(state: Bytes) -> Bytes:
+    columns = state.reshape(*state.shape[:-1], -1, 4)
     total = np.bitwise_xor.reduce(columns, axis=-1, keepdims=True)
     mixed: Bytes = columns ^ total ^ _double(columns ^ np.roll(columns, -1, axis=-1))
     return mixed.reshape(state.shape)

@@ -21,6 +21,12 @@ GUESSES = 256
 """Of an AES key byte, and of any target, row or saved model that states no other number."""
 INPUT_GROUPS = 256
 """S-box inputs are numbered below this. Wider ones share numbers, which is the cautious side."""
+OTHER_TEXT = {"plaintext": "ciphertext", "ciphertext": "plaintext"}
+
+
+def swap_texts(fields: Fields) -> Fields:
+    """From the cipher's names for the texts to those in a decryption's file, or back."""
+    return {OTHER_TEXT.get(name, name): values for name, values in fields.items()}
 
 
 def is_power_of_two(guesses: int) -> bool:

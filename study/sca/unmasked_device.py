@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from study.errors import InputError
 from study.sca.aes import BLOCK, KEY_LENGTHS, Bytes, encrypt
 from study.sca.imperfections import Imperfections
-from study.sca.leakage import Fields, Leakage
+from study.sca.leakage import Fields, Leakage, swap_texts
 from study.sca.simulator import chunk_reader, flat_capture, half_fixed
 from study.seeds import stable_seed
 from study.traces.source import TraceGroup, TraceSource
@@ -156,8 +156,3 @@ class UnmaskedDevice:
 
     def _generator(self, *purpose: int | str) -> np.random.Generator:
         return np.random.default_rng(stable_seed("unmasked device", self.seed, *purpose))
-
-
-def swap_texts(fields: Fields) -> Fields:
-    """From the cipher's names for the texts to those in a decryption's file, or back."""
-    return {**fields, "plaintext": fields["ciphertext"], "ciphertext": fields["plaintext"]}

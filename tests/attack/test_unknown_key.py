@@ -12,7 +12,8 @@ from study.attack import load_model
 from study.attack.saved import run_verdicts
 from study.cli.analyze import app
 from study.sca.aes import round_keys
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import AesTarget, Leakage, swap_texts
+from study.sca.records import SideChannelRun
 from study.sca.report.build import build_report
 from study.traces.formats import open_traces
 from tests.attack.devices import KEY, OTHER_KEY, SPACING, acquisition, save
@@ -103,6 +104,40 @@ def test_a_short_search_finishes_what_few_traces_leave_open(run, tmp_path):
         if each["key"] and bytes(b["likeliest"][0] for b in each["bytes"]).hex() != each["key"]
     ]
     assert searched and {each["key"] for each in searched} == {OTHER_KEY.tobytes().hex()}
+
+
+def altered(run, folder, **data):
+    """A copy of the run, as if its study had found this out about the device."""
+    copy = SideChannelRun(shutil.copytree(run.folder, folder / "copy"))
+    manifest = copy.manifest()
+    manifest["data"] |= data
+    (copy.folder / "study.json").write_text(json.dumps(manifest))
+    return copy
+
+
+def test_a_run_on_a_decrypting_device_swaps_the_new_texts(run, tmp_path):
+    path = save(tmp_path / "new.npz", swap_texts(acquisition(300, "hw", OTHER_KEY, 1)), ["key"])
+    assert VERIFIED not in attack(run, path)
+    assert VERIFIED in attack(altered(run, tmp_path, decrypts=True), path)
+
+
+def test_a_run_on_a_longer_key_says_which_part_fell(run, tmp_path):
+    path = save(tmp_path / "new.npz", acquisition(300, "hw", np.r_[OTHER_KEY, KEY], 1), ["key"])
+    assert "a longer one would fail in the same way" in attack(run, path)
+    found = attack(altered(run, tmp_path, key_bits=256), path, "--json")
+    assert (found["proof"], found["key"]) == ("unverified", None)
+    assert found["value"] == OTHER_KEY.tobytes().hex()
+    assert "AES-256, this round gives only the first 128 bits" in found["conclusion"]
+
+
+def test_a_byte_without_a_saved_model_is_named_and_the_others_are_attacked(run, tmp_path):
+    copy = altered(run, tmp_path)
+    for key in copy.all_rows():
+        if key.byte == 5:
+            copy.weights_path(key).unlink(missing_ok=True)
+    output = attack(copy, new_traces(tmp_path))
+    assert "no saved model for key byte 5" in output
+    assert f"{OTHER_KEY[4]:02x} ?? {OTHER_KEY[6]:02x}" in output
 
 
 def test_another_gain_and_offset_do_not_matter(run, tmp_path):

@@ -137,6 +137,6 @@ def test_leads_without_leakage_are_as_rare_as_promised(count):
         text, key = rng.integers(256, size=count, dtype=np.uint8), rng.integers(256)
         predictions = np.bitwise_count(SBOX[(text ^ key)[:, None] ^ np.arange(256)]).astype(float)
         sample = rng.standard_cauchy(count) if trial % 2 else np.bitwise_count(text).astype(float)
-        leads.append(correlation_lead(sample, predictions, text, tries=1))
+        leads.append(correlation_lead(sample, predictions.__getitem__, text, tries=1))
     for lead in (1, 2):
         assert np.mean(np.array(leads) >= lead) <= math.exp(-(lead**2) / 2)

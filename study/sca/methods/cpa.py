@@ -82,7 +82,7 @@ def _lead(pool: Pool, correlations: Floats, unprofiled: Unprofiled) -> float:
     contrast = squares[:, 0] / np.maximum(squares.mean(axis=1), 1 / pool.count)
     points = np.unique([squares[:, 0].argmax(), contrast.argmax()])
     samples = np.concatenate([pool.traces(batch)[:, points] for batch in pool.batches(rows)])
-    predictions, tries = pool.predictions(rows), pool.samples * unprofiled.choices
+    predictions, tries = pool.predictions, pool.samples * unprofiled.choices
     return max(correlation_lead(each, predictions, unprofiled.inputs, tries) for each in samples.T)
 
 

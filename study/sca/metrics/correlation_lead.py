@@ -1,6 +1,7 @@
 """The lead of a guess that was found by correlation, with no profiling and no control."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
 from statistics import NormalDist
 
@@ -9,9 +10,14 @@ from numpy.typing import NDArray
 
 from study.sca.metrics.lead import bounded_lead
 
+Predictions = Callable[[NDArray[np.int64]], NDArray[np.floating]]
+"""The modelled leakage of these traces under each guess, shaped (traces, guesses)."""
+
+OVERDISPERSED_FROM = 1.5
+"""A mean z² of the wrong guesses that luck does not give."""
+
 _TESTS = 3
 """The grouped test for either sign, and the rank test, whose bound covers both."""
-_OVERDISPERSED_FROM = 1.5
 _FEWEST_INPUTS = 8
 _FEWEST_TO_REGRESS = 128
 """On fewer inputs, the regression would take a notable part of a real leak with it."""
@@ -19,15 +25,14 @@ _FEWEST_TO_REGRESS = 128
 
 def correlation_lead(
     sample: NDArray[np.floating],
-    predictions: NDArray[np.floating],
+    predictions: Predictions,
     inputs: NDArray[np.integer],
     tries: float,
 ) -> float:
     """Guess 0's lead, as a z whose chance without leakage of the key is at most exp(−z² / 2).
 
-    `sample` holds one sample of each trace, `predictions` the modelled leakage under each guess,
-    and `inputs` numbers the S-box inputs: shaped (traces,), (traces, guesses) and (traces,). The
-    sample was the best of `tries`, so the better of two tests gives
+    `sample` holds one sample of each trace, and `inputs` its S-box input: both shaped (traces,).
+    The sample was the best of `tries`, so the better of two tests gives
 
         z² = max(grouped², ranked²) − 2 ln(3 × tries)
 
@@ -40,7 +45,7 @@ def correlation_lead(
     if len(first) >= _FEWEST_TO_REGRESS:
         sample = _without_linear_part(sample, inputs)
     grouped = _grouped_square(sample, predictions, groups)
-    ranked = _ranked_square(sample[first], predictions[first])
+    ranked = _ranked_square(sample[first], predictions(first))
     return math.sqrt(max(max(grouped, ranked) - 2 * math.log(_TESTS * tries), 0))
 
 
@@ -57,12 +62,12 @@ def _without_linear_part(
 
 
 def _grouped_square(
-    sample: NDArray[np.floating], predictions: NDArray[np.floating], groups: NDArray[np.intp]
+    sample: NDArray[np.floating], predictions: Predictions, groups: NDArray[np.intp]
 ) -> float:
     """z² by `bounded_lead`, of T[v, g] = ± Σ (x[i] − mean x) h[i, g] over the traces of input v."""
     centred = sample - sample.mean(dtype=np.float64)
     members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
-    totals = np.array([centred[rows] @ predictions[rows] for rows in members], np.float64)
+    totals = np.array([centred[rows] @ predictions(rows) for rows in members], np.float64)
     totals -= totals.mean(axis=1, keepdims=True)
     by_guess, variance = totals.sum(axis=0), totals.var(axis=1).sum()
     if variance == 0:
@@ -95,7 +100,7 @@ def _overdispersion(wrong_squares: NDArray[np.float64]) -> float:
     then favours the same guesses at every input, and the inputs are not independent witnesses.
     """
     mean = float(wrong_squares.mean())
-    return mean if mean > _OVERDISPERSED_FROM else 1.0
+    return mean if mean > OVERDISPERSED_FROM else 1.0
 
 
 @lru_cache(maxsize=64)

@@ -1,0 +1,210 @@
+"""How much of each sample a label explains, under every guess, from sums that stream.
+
+Traces whose labels agree under all guesses are summed first, so the work per guess does not grow
+with the traces.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from study.compiled import kernel
+from study.sca.aes import Bytes
+from study.sca.intake.inputs import distinct_rows
+from study.sca.leakage import AesTarget, Fields, Leakage, Target
+from study.sca.methods.classical import modelled_leakage
+from study.sca.metrics.correlation import Floats, Rows
+from study.sca.metrics.correlation_lead import OVERDISPERSED_FROM
+from study.traces.source import TraceGroup
+
+_SUMMED_VALUES = 1 << 25
+"""A pass over the traces holds no more sums than this. Longer traces take several."""
+_SCORED_VALUES = 1 << 19
+_STANDS_OUT = 35
+"""As a χ² among the other guesses at the same sample. Each regressor adds 4 to it."""
+_RIDGE = 1e-6
+
+
+@dataclass(frozen=True)
+class GuessedLabels:
+    """A byte's labels under every guess: labels[i, g] = table[kinds[i], g] XOR flips[i]."""
+
+    classes: int
+    table: Bytes
+    kinds: NDArray[np.intp]
+    flips: Bytes | None
+    inputs: Bytes
+    """What the key byte meets of each trace's text."""
+
+    @classmethod
+    def of(cls, target: Target, fields: Fields) -> Self:
+        """An AES target must have the value itself as its label, not the weight."""
+        inputs = target.text_bytes(fields)
+        zeros = np.zeros(len(inputs), np.min_scalar_type(target.guesses - 1))
+        if not isinstance(target, AesTarget):
+            table, kinds = distinct_rows(target.hypotheses_around(fields, zeros))
+            return cls(target.classes, table, kinds, None, inputs)
+        assert not Leakage(target.leakage).is_weight
+        _, first, kinds = np.unique(inputs, return_index=True, return_inverse=True)
+        texts = fields[target.text_field][first].repeat(target.guesses, axis=0)
+        guesses = np.tile(np.arange(target.guesses, dtype=np.uint8), len(first))
+        table = target.labels({target.text_field: texts}, guesses).reshape(len(first), -1)
+        # A distance to another text byte differs between traces of one input, but not by guess.
+        flips = target.labels(fields, zeros) ^ table[kinds, 0]
+        return cls(target.classes, table, kinds, flips if flips.any() else None, inputs)
+
+    @property
+    def bits(self) -> int:
+        return max((self.classes - 1).bit_length(), 1)
+
+    def under_all(self, rows: Rows) -> Bytes:
+        """Shaped (rows, guesses)."""
+        labels = self.table[self.kinds[rows]]
+        return labels if self.flips is None else np.asarray(labels ^ self.flips[rows, None])
+
+    def under(self, guess: int) -> Bytes:
+        labels = self.table[self.kinds, guess]
+        return labels if self.flips is None else np.asarray(labels ^ self.flips)
+
+
+class Peaks(NamedTuple):
+    """Per guess, the sample that it explains best."""
+
+    evidence: NDArray[np.float64]
+    """About z² / 2, which orders the guesses as a log-likelihood would."""
+    samples: Rows
+
+
+def bit_signs(values: NDArray[np.integer], bits: int) -> Floats:
+    """1 for a bit that is clear and −1 for one that is set, along a new first axis."""
+    return np.stack([1 - 2 * (values >> bit & 1).astype(np.float32) for bit in range(bits)])
+
+
+def best_samples(
+    traces: TraceGroup, labels: Sequence[GuessedLabels], has_free_weights: bool
+) -> list[Peaks]:
+    """Regresses every sample on each guess's `modelled_leakage`, or on each bit of its label.
+
+    `traces` are roughly standardised float32. With n traces and K regressors, the share R² of a
+    sample's variance that a guess explains gives
+
+        χ² = −(n − K − 1) ln(1 − R²),  evidence = (χ² − K − K ln(χ² / K)) / 2
+
+    so that e^−evidence bounds the chance of such a χ², whatever K is. One regressor is CPA.
+    """
+    regressions = [_Regression(each, has_free_weights) for each in labels]
+    width = max(_SUMMED_VALUES // sum(each.sums_per_sample for each in regressions), 1)
+    for start in range(0, traces.samples, width):
+        span = slice(start, min(start + width, traces.samples))
+        sums = [each.empty_sums(span.stop - start) for each in regressions]
+        powers, done = np.zeros((2, span.stop - start)), 0
+        for block in traces.blocks(span):
+            for regression, own in zip(regressions, sums, strict=True):
+                regression.add(own, block, done)
+            powers += block.sum(axis=0, dtype=float), np.square(block).sum(axis=0, dtype=float)
+            done += len(block)
+        for regression, own in zip(regressions, sums, strict=True):
+            regression.score(own, powers, start)
+    return [each.peaks() for each in regressions]
+
+
+class _Regression:
+    """One byte. Trace i's k-th term under guess g is terms[k, kinds[i], g] × signs[k, i]."""
+
+    def __init__(self, labels: GuessedLabels, has_free_weights: bool) -> None:
+        self._kinds, self._count = labels.kinds, len(labels.kinds)
+        self._flips = np.zeros(self._count, np.uint8) if labels.flips is None else labels.flips
+        self._sign_count = 1 if labels.flips is None else labels.bits
+        if has_free_weights or labels.flips is not None:
+            self._terms = bit_signs(labels.table, labels.bits)
+        else:
+            levels = modelled_leakage(labels.classes).astype(np.float32)
+            self._terms = (levels - levels.mean())[labels.table][None]
+        self._regressors = len(self._terms) if has_free_weights else 1
+        self._totals, self._whitening = self._moments()
+        guesses = labels.table.shape[1]
+        self._best, self._best_at = np.zeros(guesses), np.zeros(guesses, np.int64)
+
+    @property
+    def sums_per_sample(self) -> int:
+        return int(self._sign_count * self._terms.shape[1])
+
+    def empty_sums(self, samples: int) -> Floats:
+        return np.zeros((self._sign_count, self._terms.shape[1], samples), np.float32)
+
+    def add(self, sums: Floats, block: Floats, first_row: int) -> None:
+        rows = slice(first_row, first_row + len(block))
+        _add_by_kind(sums, block, self._kinds[rows], self._flips[rows])
+
+    def score(self, sums: Floats, powers: NDArray[np.float64], first_sample: int) -> None:
+        """`powers` holds each sample's sum, and the sum of its squares."""
+        means = (powers[0] / self._count).astype(np.float32)
+        scatters = powers[1] - powers[0] ** 2 / self._count
+        inverses = (1 / np.where(scatters > _RIDGE * powers[1], scatters, np.inf)).astype("f4")
+        for part in _slices(len(means), max(_SCORED_VALUES // self._totals.size, 1)):
+            covariances = self._terms.transpose(0, 2, 1) @ sums[:, :, part]
+            covariances -= self._totals[:, :, None] * means[part]
+            if self._regressors == 1:
+                shares = np.square(covariances.sum(axis=0) * self._whitening[:, 0])
+            else:
+                whitened = self._whitening @ covariances.transpose(1, 0, 2)
+                shares = np.einsum("gks,gks->gs", whitened, whitened)
+            shares *= inverses[part]
+            self._discount_text(shares)
+            best, places = shares.max(axis=1), first_sample + part.start + shares.argmax(axis=1)
+            self._best_at = np.where(best > self._best, places, self._best_at)
+            self._best = np.maximum(best, self._best)
+
+    def peaks(self) -> Peaks:
+        count = self._regressors
+        squares = np.maximum(self._chi_squared(self._best), count)
+        return Peaks((squares - count - count * np.log(squares / count)) / 2, self._best_at)
+
+    def _chi_squared(self, shares: NDArray[np.floating]) -> NDArray[np.floating]:
+        freedom = max(self._count - self._regressors - 1, 0)
+        return np.asarray(-freedom * np.log1p(-np.minimum(shares, 1 - _RIDGE)))
+
+    def _discount_text(self, shares: Floats) -> None:
+        """Where the text leaks, all guesses explain much: only one that stands out keeps its R²."""
+        spreads = shares.mean(axis=0) * (self._count - 1) / self._regressors
+        lifted = np.flatnonzero(spreads > OVERDISPERSED_FROM)
+        own, spreads = shares[:, lifted], spreads[lifted]
+        stands_out = self._chi_squared(own) > spreads * (_STANDS_OUT + 4 * self._regressors)
+        shares[:, lifted] = np.where(stands_out, own, own / spreads)
+
+    def _moments(self) -> tuple[Floats, Floats]:
+        """Each term's sum, (terms, guesses), and what whitens the regressors, (guesses, K, K)."""
+        terms, kinds, guesses = self._terms.shape
+
+        def counts(mask: int) -> Floats:
+            """Per kind, the sum over its traces of the product of the signs in `mask`."""
+            signs = 1 - 2.0 * (np.bitwise_count(self._flips & mask) & 1)
+            return np.bincount(self._kinds, signs, kinds).astype(np.float32)
+
+        totals = np.stack([counts(1 << k) @ self._terms[k] for k in range(terms)])
+        scatter = np.empty((guesses, terms, terms))
+        for j, k in zip(*np.triu_indices(terms), strict=True):
+            products = counts(int(1 << j ^ 1 << k)) @ (self._terms[j] * self._terms[k])
+            scatter[:, j, k] = scatter[:, k, j] = products - totals[j] * totals[k] / self._count
+        if self._regressors == 1:
+            scatter = scatter.sum(axis=(1, 2), keepdims=True)
+        ridge = 100 * _RIDGE * self._count * np.eye(self._regressors)
+        return totals, np.linalg.inv(np.linalg.cholesky(scatter + ridge)).astype(np.float32)
+
+
+@kernel
+def _add_by_kind(sums: Floats, block: Floats, kinds: NDArray[np.intp], flips: Bytes) -> None:
+    """sums[k, kinds[i]] gains block[i], or loses it if bit k of flips[i] is set."""
+    for bit in range(len(sums)):
+        for row in range(len(block)):
+            total, trace = sums[bit, kinds[row]], block[row]
+            sign = np.float32(-1 if flips[row] >> bit & 1 else 1)
+            for sample in range(len(trace)):
+                total[sample] += sign * trace[sample]
+
+
+def _slices(length: int, step: int) -> Iterator[slice]:
+    return (slice(start, start + step) for start in range(0, length, step))
