@@ -25,6 +25,18 @@ def shipped_names() -> list[str]:
     return [name for name in _shipped_files() if not name.startswith("_")]
 
 
+def is_shipped(reference: str) -> bool:
+    return reference in shipped_names() or bool(_with_other_labels(reference))
+
+
+def _with_other_labels(reference: str) -> dict[str, str] | None:
+    """mlp_last_hw, say, is the paper's MLP space with the labels of that target."""
+    found = re.fullmatch(r"(mlp|cnn)_(\w+_(?:hw|hd|id))", reference)
+    if not found or Path(reference).is_file():
+        return None
+    return {"extends": f"{found[1]}_hw", "leakage": found[2]}
+
+
 def space_name(reference: str) -> str:
     """The file's, without its ending."""
     name = Path(reference).stem
@@ -84,6 +96,8 @@ def _shipped_files() -> dict[str, Any]:
 def _lineage(
     reference: str, folder: Path, children: tuple[str, ...]
 ) -> list[tuple[str, dict[str, Any]]]:
+    if derived := _with_other_labels(reference):
+        return [*_lineage(derived.pop("extends"), folder, children), (reference, derived)]
     file = _shipped_files().get(reference) or _user_file(reference, folder, children)
     if str(file) in children:
         raise InputError(f"{file} extends itself. Make `extends` name a shipped space.")

@@ -12,7 +12,7 @@ from study.sca.comparison import quoted_sets, strongest_by_size, tn_interval
 from study.sca.explanation import explain
 from study.sca.metrics.scores import Score, better_score, confirmation_sets
 from study.sca.rows import method_of
-from study.sca.verdict import VERDICT_COLUMNS, Verdict, decide_per_target
+from study.sca.verdict import VERDICT_COLUMNS, Verdict, decide_per_target, strongest_first
 
 NamedVerdicts = Sequence[tuple[str, Verdict]]
 
@@ -28,14 +28,16 @@ def verdict_table(*paths: str | Path) -> pd.DataFrame:
 
 
 def verdicts(sources: Sequence[Source]) -> NamedVerdicts:
-    """Each verdict with its source's name. A table of means alone supports none."""
+    """Each verdict with its source's name, the strongest of a source first.
+
+    A table of means alone supports none."""
     found = []
     for source in sources:
         rows: list[Any] = []
         if set(VERDICT_COLUMNS) <= set(source.trials):
             trials = source.trials.drop(columns=["method", "journal"], errors="ignore")
             rows = trials.dropna(subset=list(VERDICT_COLUMNS)).to_dict("records")
-        decided = decide_per_target([*rows, *source.auxiliary_rows])
+        decided = strongest_first(decide_per_target([*rows, *source.auxiliary_rows]))
         found += [(source.name, verdict) for verdict in decided]
     return found
 
@@ -67,6 +69,7 @@ def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
         row: dict[str, Any] = {"run": name, "target": verdict.target, "verdict": verdict.label}
         row |= {"score": verdict.score.value, "method": method_of(attack)}
         row |= picked(attack, "space", "model", "variant", "repeat", "profiling_size")
+        row |= picked(attack, "byte", "leakage") | {"studied": verdict.is_studied}
         row |= {"luck": verdict.luck, "bits_left": verdict.bits_left}
         row["tn_low"], row["tn_high"] = tn_interval(attack, verdict.score) or (None, None)
         for score in Score:
@@ -77,5 +80,5 @@ def tabulate(named: NamedVerdicts, sources: Sequence[Source]) -> pd.DataFrame:
             row[score.column("sets_broken")] = sets.broken
         row["sets"] = len(verdict.confirmation.set_tn)
         row |= {"simulated": by_name[name].is_simulated, "unfinished": by_name[name].is_unfinished}
-        rows.append(row | {"explanation": " ".join(explain(verdict))})
+        rows.append(row | {"explanation": " ".join(explain(verdict, by_name[name].manifest))})
     return pd.DataFrame(rows)

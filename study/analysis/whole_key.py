@@ -11,10 +11,12 @@ import pandas as pd
 from study.records.rows import StoredModel
 from study.sca.aes import BLOCK
 from study.sca.comparison import interval_text, method_name
+from study.sca.leakage import MASTER_KEY
 from study.sca.metrics.key_rank import rank_bounds
 from study.sca.records import SideChannelRun
 from study.sca.rows import Kind, Row, RowKey, method_of
 from study.sca.verdict import Finding, Verdict
+from study.words import counted
 
 _SEARCHABLE_BITS = 40
 
@@ -32,6 +34,16 @@ class WholeKey:
     """
     parts: int = BLOCK
     """How many bytes the key has."""
+    key_bits: int = 128
+    """Of an AES key. One round has only 128 of a longer one's."""
+
+    @property
+    def title(self) -> str:
+        if len(self.verdicts) < self.parts:
+            return f"{counted(len(self.verdicts), 'byte')} of the {self.secret}"
+        if self.key_bits > 128 and self.secret == MASTER_KEY.name:
+            return f"the first 128 of the key's {self.key_bits} bits"
+        return f"the whole {self.secret}"
 
     @property
     def bits(self) -> float:
@@ -42,7 +54,8 @@ class WholeKey:
         lines = [["Byte", "TN", "Verdict", "95% interval", "Strongest"]]
         for each in self.verdicts:
             byte, interval = str(each.attack["byte"]), interval_text(each.attack, each.score)
-            method = method_name(method_of(each.attack)).lower()
+            method = method_name(method_of(each.attack), False)
+            method = f"{each.attack['leakage']} {method}"
             strongest = "" if each.finding is Finding.NO_EVIDENCE else method
             lines.append([byte, each.confirmation.text(), each.label, interval, strongest])
         return lines
@@ -54,11 +67,12 @@ class WholeKey:
             needs = f"needs a saved model for each of {self.parts} bytes"
             return f"{text} The key's rank as a whole {needs}."
         last = self.ranks.iloc[-1]
+        name = "whole key" if self.key_bits == 128 else "round's key"
         if last["high"] == 0:
-            text += f" The whole key ranks first from {self._holds_from(0):,} attack traces on"
+            text += f" The {name} ranks first from {self._holds_from(0):,} attack traces on"
         else:
             text += (
-                f" After {last['traces']:,.0f} attack traces the whole key's rank lies between"
+                f" After {last['traces']:,.0f} attack traces the {name}'s rank lies between"
                 f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^{self.bits:.4g}"
             )
         if last["high"] <= _SEARCHABLE_BITS < self.bits:
@@ -78,7 +92,7 @@ class WholeKey:
 
 
 def whole_keys(run: SideChannelRun, verdicts: Sequence[Verdict]) -> list[WholeKey]:
-    """One for each key whose other bytes were attacked too, with --byte all."""
+    """One for each key with bytes that no space studied: the first look's, or --byte all's."""
     by_secret = defaultdict(list)
     for verdict in verdicts:
         by_secret[verdict.secret].append(verdict)
@@ -108,7 +122,8 @@ def _whole_key(run: SideChannelRun, secret: str, verdicts: Sequence[Verdict]) ->
     models = [pair[1] for each in verdicts if (pair := strongest_saved(run, each))]
     parts = models[0].description.get("key_parts", BLOCK) if models else BLOCK
     ranks = _ranks(models) if len(models) >= parts else pd.DataFrame()
-    return WholeKey(secret, verdicts, ranks, parts)
+    in_order = sorted(verdicts, key=lambda each: each.attack["byte"])
+    return WholeKey(secret, in_order, ranks, parts, run.manifest()["data"].get("key_bits", 128))
 
 
 def _ranks(models: Sequence[StoredModel]) -> pd.DataFrame:

@@ -20,20 +20,24 @@ from study.runner.execution import execute
 from study.runner.progress import Observer
 from study.studies import OPTIONS, make_request, plan_study
 
-Spaces = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+Spaces = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
 Data = str | os.PathLike[str] | Mapping[str, Any] | None
 
 
 @overload
-def run(space: Spaces, data: Data = None, *, dry_run: Literal[True], **options: Any) -> None: ...
+def run(
+    space: Spaces = None, data: Data = None, *, dry_run: Literal[True], **options: Any
+) -> None: ...
 
 
 @overload
-def run(space: Spaces, data: Data = None, *, verbose: bool = False, **options: Any) -> Results: ...
+def run(
+    space: Spaces = None, data: Data = None, *, verbose: bool = False, **options: Any
+) -> Results: ...
 
 
 def run(
-    space: Spaces, data: Data = None, *, verbose: bool = False, **options: Any
+    space: Spaces = None, data: Data = None, *, verbose: bool = False, **options: Any
 ) -> Results | None:
     """Runs a study, or continues it, and returns its results as `study.open` does.
 

@@ -49,7 +49,7 @@ def score_predictions(
     """
     with reading(str(predictions)):
         outputs = _read_outputs(predictions)
-    source = open_data(data, options).source
+    source = open_data(data, options, as_aes=True).source
     group = source.groups[-1]
     attacked = TraceSource(source.name, group, inventory=source.inventory)
     if not leakage and outputs.shape[1] != 256:

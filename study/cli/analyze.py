@@ -10,6 +10,7 @@ from study.cli.simulate import simulate
 from study.errors import InputError
 from study.sca.leakage import Leakage
 from study.sca.metrics.scores import Score
+from study.sca.planning.request import SideChannelRequest
 from study.traces.options import PreparationOptions, ReadOptions
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
@@ -54,6 +55,11 @@ def traces(
     key: str | None = typer_option("key"),
     attack_key: str | None = typer_option("attack_key"),
     field: list[str] | None = typer_option("field"),
+    align: str | None = typer_option("align"),
+    level: str | None = typer_option("level"),
+    filter: str | None = typer_option("filter"),
+    slips: str | None = typer_option("slips"),
+    labels: str | None = typer_option("labels"),
     plot: Path | None = Option(None, help="A .png or .pdf. Default: under runs/."),
     as_json: bool = _JSON,
 ) -> None:
@@ -62,10 +68,10 @@ def traces(
 
     if plot and (plot.suffix not in (".png", ".pdf") or plot.is_dir()):
         raise InputError(f"--plot takes a .png or .pdf file, and got {plot}.")
-    options = ReadOptions.of(
-        window=window, average=average, key=key, attack_key=attack_key, field=field
-    )
-    show_traces(file.expanduser(), options, plot, as_json)
+    reading = {"window": window, "average": average, "key": key, "attack_key": attack_key}
+    steps = {"align": align, "level": level, "filter": filter, "slips": slips}
+    request = SideChannelRequest.of(**reading, **steps, field=field, labels=labels)
+    show_traces(file.expanduser(), request, plot, as_json)
 
 
 @app.command()

@@ -40,7 +40,7 @@ def run(**values: Any) -> None:
 
 
 def _parameter(name: str) -> inspect.Parameter:
-    default, kind = typer_option(name, ... if name == "space" else None), OPTIONS[name].typed_as
+    default, kind = typer_option(name), OPTIONS[name].typed_as
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=kind)
 
 

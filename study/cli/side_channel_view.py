@@ -39,9 +39,9 @@ def print_conclusion(
             f"\nVerdict on {verdict.target}{known}{simulated}: {verdict.label}",
             style=_STYLES[verdict.finding],
         )
-        console.print(" ".join(explain(verdict)))
+        console.print(" ".join(explain(verdict, source.manifest)))
     for _, whole in findings.whole_keys:
-        print_titled(console, f"The whole {whole.secret}", whole.lines())
+        print_titled(console, whole.title.capitalize(), whole.lines())
         console.print(whole.summary())
     console.print()
     print_fields(console, [*_trends(report), *_commands(findings), *next_steps(findings)])
@@ -62,11 +62,17 @@ def _commands(findings: Findings) -> Iterator[tuple[str, str]]:
 def print_report(console: Console, built: Report) -> None:
     findings = built.findings
     lines = [("Note", notice) for notice in wording.notices(findings.sources)]
-    lines += [("Attacked", wording.attacked(findings))]
+    lines += [
+        ("Attacked", wording.attacked(findings)),
+        ("First look", wording.first_look(findings)),
+    ]
     for name, verdict in findings.verdicts:
-        evidence = " ".join(explain(verdict))
+        evidence = " ".join(explain(verdict, findings.source(name).manifest))
         lines.append(("Verdict", f"{name}, {verdict.target}: {verdict.label}. {evidence}"))
-    lines += [("Whole key", f"{name}: {whole.summary()}") for name, whole in findings.whole_keys]
+    lines += [
+        ("Key bytes", f"{name}, {whole.title}: {whole.summary()}")
+        for name, whole in findings.whole_keys
+    ]
     judged = {name for name, _ in findings.verdicts}
     unjudged = [source for source in findings.sources if source.name not in judged]
     lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]

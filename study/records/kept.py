@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from typing import Any, Generic
 
-from study.records.rows import K, R, Status
+from study.records.rows import K, R
 from study.records.run import Run
 
 KEPT_MODELS = 5
@@ -26,7 +26,7 @@ class Kept(Generic[K, R]):
         """Returns the row that this pushes out, which may be itself."""
         key = self._run.key.of(row)
         best = self._best[key.rivals]
-        if row["status"] != Status.OK or not self._run.leaves_files(row):
+        if not self._run.leaves_weights(row):
             best.pop(key, None)
             return None
         best[key] = self._run.merit(row)

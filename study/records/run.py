@@ -56,8 +56,11 @@ class Run(ABC, Generic[K, R]):
         return frame.astype({name: float for name in numbers if name in frame})
 
     def leaves_files(self, row: R) -> bool:
-        """Whether the row has curves and, if it ended well, weights."""
+        """Whether the row has curves."""
         return row["status"] != Status.FAILED
+
+    def leaves_weights(self, row: R) -> bool:
+        return row["status"] == Status.OK and self.leaves_files(row)
 
     def expects_tables(self, rows: Collection[R]) -> bool:
         return bool(rows)

@@ -19,7 +19,8 @@ SNAPSHOT_MINUTES = 3
 _RUNS = Path("runs")
 _SPACE_HELP = (
     "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
-    " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas."
+    " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas. With"
+    " traces in --data it may be left out, and follows what leaks."
 )
 
 NamePart = str | re.Pattern[str] | None

@@ -88,8 +88,8 @@ def side_by_side(verdict: Verdict) -> list[list[str]]:
         method, strongest = next(iter(best.items()))
         figures = [quoted_sets(best[each]).text() if each in best else "" for each in methods]
         interval = interval_text(strongest, better_score(strongest))
-        winner = method_name(method).lower() if interval else ""
-        lines.append([f"{size:,}", interval, winner, *figures])
+        winner = method_name(method, False) if interval else ""
+        lines.append([f"{size:,}" if size else "none", interval, winner, *figures])
     return lines
 
 
@@ -99,5 +99,6 @@ def methods_among(by_size: Mapping[int, Mapping[str, Row]]) -> list[str]:
     return sorted(kinds, key=lambda name: (list(Kind).index(kinds[name]), name))
 
 
-def method_name(method: str) -> str:
-    return method.replace("_", " ").capitalize()
+def method_name(method: str, is_title: bool = True) -> str:
+    words = method.replace("_", " ")
+    return method.upper() if method == "cpa" else words.capitalize() if is_title else words

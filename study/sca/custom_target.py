@@ -1,6 +1,7 @@
 """A target whose labels come from the user's own function."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from study.errors import InputError
 from study.memory import check_fits
 from study.sca.aes import BLOCK, Bytes
-from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, Fields, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, Fields, Leakage, Target
 from study.sca.met_text import TextReader, text_reader
 
 Labeller = Callable[..., Any]
@@ -120,6 +121,19 @@ class CustomTarget(Target):
                 f" returned {values.dtype} shaped {values.shape}, or values outside that range."
             )
         return values.astype(np.min_scalar_type(count - 1))
+
+
+def own_targets(function: Labeller, byte: int | None, groups: Sequence[Fields]) -> list[Target]:
+    """The user's labels for `byte` or a default, and then for each other part of the key."""
+    parts = _stated(function, "key_parts", BLOCK, 1, MOST_KEY_PARTS)
+    byte = min(Leakage.HW.default_byte, parts - 1) if byte is None else byte
+    first = CustomTarget.probed(function, byte, groups)
+    found = {first.probed_hypotheses.tobytes(): first}
+    for part in range(first.key_parts):
+        with suppress(InputError):
+            other = CustomTarget.probed(function, part, groups)
+            found.setdefault(other.probed_hypotheses.tobytes(), other)
+    return list(found.values())
 
 
 def _count(fields: Fields) -> int:

@@ -1,12 +1,25 @@
 """A verdict in words."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 from study.records.rows import Status
-from study.sca.comparison import classical_lead, interval_text, quoted_sets
-from study.sca.leakage import CUSTOM_LEAKAGE
+from study.sca.comparison import classical_lead, interval_text, method_name, quoted_sets
+from study.sca.first_look import FirstLook, key_part
+from study.sca.leakage import CUSTOM_LEAKAGE, is_linear, key_name
 from study.sca.metrics.scores import SetResults, selection_sets
-from study.sca.rows import BASELINE, NO_MODEL, Control, Kind, Row, RowKey, method_of
+from study.sca.rows import (
+    BASELINE,
+    NO_MODEL,
+    UNPROFILED,
+    Control,
+    Kind,
+    Row,
+    RowKey,
+    is_profiled,
+    method_of,
+)
 from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
 
@@ -15,13 +28,13 @@ _HINTING_SHARE = 10 / 256
 """A key among this share of the guesses is worth a mention."""
 
 
-def explain(verdict: Verdict) -> list[str]:
-    """The verdict's evidence and limits, a sentence or two per entry."""
-    attack = verdict.attack
-    role = "attack" if verdict.single_set else "confirmation"
+def explain(verdict: Verdict, manifest: Mapping[str, Any] | None = None) -> list[str]:
+    """The verdict's evidence and limits, a sentence or two per entry. `manifest` is its run's."""
+    attack, data = verdict.attack, (manifest or {}).get("data", {})
+    role = "confirmation" if attack["attack_sets"] > 1 else "attack"
     pooled = f"{int(attack['pooled_traces']):,} {role} traces"
     if verdict.finding is Finding.NO_EVIDENCE:
-        return _no_evidence(verdict, pooled)
+        return _no_evidence(verdict, pooled) + (_scope(verdict, manifest) if manifest else [])
     luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
     tried = counted(len(verdict.attacks), "attack")
     lines = [f"{_as_subject(attack)} {_outcome(verdict, pooled)}", *_classical_lead(verdict)]
@@ -33,7 +46,8 @@ def explain(verdict: Verdict) -> list[str]:
             "There is a single attack set, so the attack was chosen and quoted on the same traces "
             "and its figures flatter it."
         )
-    return lines + _control(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
+    lines += _control(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
+    return lines + ([part] if (part := key_part(data.get("key_bits", 128))) else [])
 
 
 def describe_attack(row: Row) -> str:
@@ -41,10 +55,12 @@ def describe_attack(row: Row) -> str:
     key, method = RowKey.of(row), Kind.of(row)
     origin = key.variant if method is Kind.NETWORK else key.origin.variant
     traces = f"on {key.profiling_size:,} traces"
+    if key.profiling_size == UNPROFILED:
+        return f"the {row['leakage']} correlation attack without profiling"
     if method is Kind.ENSEMBLE:
         name = f"the {key.space} ensemble"
     elif method is not Kind.NETWORK and key.model == NO_MODEL:
-        name = f"the {row['leakage']} {origin} attack"
+        name = f"the {row['leakage']} {origin.replace('_', ' ')} attack"
     else:
         variant = "" if origin == BASELINE else f" with {origin}"
         repeat = f" (repeat {key.repeat})" if key.repeat else ""
@@ -77,6 +93,8 @@ def _outcome(verdict: Verdict, pooled: str) -> str:
         )
     interval = f"95% interval {interval_text(verdict.attack, verdict.score)}"
     details = f"{interval}; {verdict.score} score; {broken}"
+    if not is_profiled(verdict.attack):
+        details = f"{interval}; from all {sets.budget:,} traces of the key, over all samples"
     return f"needs {sets.tn_text()} attack {_traces(sets)} ({details})."
 
 
@@ -93,8 +111,9 @@ def _classical_lead(verdict: Verdict) -> list[str]:
         return []
     classical, network = map(quoted_sets, pair)
     theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"
+    name = method_name(method_of(pair[0]), is_title=False)
     return [
-        f"The {method_of(pair[0])} attack beats the networks: it needs {classical.tn_text()} "
+        f"The {name} attack beats the networks: it needs {classical.tn_text()} "
         f"{_traces(classical)}, and the best network {theirs}."
     ]
 
@@ -127,6 +146,8 @@ def _control(verdict: Verdict) -> list[str]:
         return [f"{setting}; {passed}."]
     if verdict.witness:
         cause = f"{failed}. Profile"
+    elif is_linear(attack["leakage"]):
+        cause = "no control can tell them apart without an S-box between. Profile"
     elif not possible_control(attack):
         cause = "id labels have no control then. Run an hw space too, or profile"
     else:
@@ -158,7 +179,8 @@ def _lacking_classical(verdict: Verdict) -> list[str]:
 def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
     attacks = verdict.attacks
     largest = max(int(row["profiling_size"]) for row in attacks)
-    extent = f"{len(attacks):,} at up to {largest:,} profiling traces and {pooled}"
+    profiled = f"at up to {largest:,} profiling traces and" if largest else "without profiling, on"
+    extent = f"{len(attacks):,} {profiled} {pooled}"
     lines = [
         f"No attack favours the key beyond luck, out of {extent}.",
         "This does not show that the device is safe: only that these attacks found nothing here.",
@@ -170,9 +192,32 @@ def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
             f"{_as_subject(verdict.attack)} ranks the key {_rank(verdict)}. "
             "Luck can do that; more attack traces would settle it."
         )
-    elif not verdict.single_set and selection_sets(verdict.attack, verdict.score).tn is not None:
+    elif (
+        verdict.attack["attack_sets"] > 1
+        and selection_sets(verdict.attack, verdict.score).tn is not None
+    ):
         lines.append(
             f"{_as_subject(verdict.attack)} breaks the selection sets but not the later "
             "ones. That is luck, or the traces changed during the acquisition: check them."
         )
     return lines + _lacking_classical(verdict)
+
+
+def _scope(verdict: Verdict, manifest: Mapping[str, Any]) -> list[str]:
+    """How hard the study looked, beside the attacks on this byte."""
+    if not (look := FirstLook.stored_in(manifest)):
+        untried = "other bytes, other leakage models and alignment were not tried"
+        return (
+            [f"This run had no first look, so {untried}."] if manifest["data"]["from_file"] else []
+        )
+    own = [leak for leak in look.sure_leaks if key_name(leak.leakage, leak.byte) == verdict.target]
+    if own:
+        return [
+            f"The first look does see it leak: {own[0].describe()}. Measure more attack traces."
+        ]
+    if look.sure_leaks:
+        return [
+            f"The device does leak, most of all {look.sure_leaks[0].describe()}.",
+            *look.limits(),
+        ]
+    return look.limits()

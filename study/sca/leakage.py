@@ -167,6 +167,11 @@ def is_linear(leakage: str) -> bool:
     return leakage in list(Leakage) and Leakage(leakage).intermediate.is_linear
 
 
+def value_name(leakage: str) -> str:
+    """Of the intermediate value, which a weight and the value itself share."""
+    return Leakage(leakage).intermediate.name if leakage in list(Leakage) else leakage
+
+
 def secret_name(leakage: str) -> str:
     return secret_of(leakage).name
 

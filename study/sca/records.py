@@ -12,7 +12,7 @@ from study.records.run import Run, read_figures
 from study.records.writer import write_manifest
 from study.sca.metrics.scores import selection_merit
 from study.sca.migration import MIGRATIONS
-from study.sca.rows import ATTACKS, Kind, Row, RowKey, columns_of_type, is_auxiliary
+from study.sca.rows import ATTACKS, Kind, Row, RowKey, columns_of_type, is_auxiliary, is_profiled
 
 
 class SideChannelRun(Run[RowKey, Row]):
@@ -34,6 +34,9 @@ class SideChannelRun(Run[RowKey, Row]):
 
     def leaves_files(self, row: Row) -> bool:
         return super().leaves_files(row) and not Kind.of(row).is_control
+
+    def leaves_weights(self, row: Row) -> bool:
+        return super().leaves_weights(row) and is_profiled(row)
 
     def expects_tables(self, rows: Collection[Row]) -> bool:
         return bool(self._finished_rows())

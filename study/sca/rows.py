@@ -12,6 +12,8 @@ BASELINE = "baseline"
 """The variant of a model without any remedy."""
 NO_MODEL = -1
 """The `model` of an attack that is not one of the space's networks."""
+UNPROFILED = 0
+"""The `profiling_size` of an attack that profiles nothing."""
 ATTACKS = "attacks"
 """The journal, and the table, of the auxiliary attacks."""
 
@@ -88,6 +90,15 @@ def guesses_of(row: Columns) -> int:
     """How many values the key byte can have. A table has NaN where a row does not say."""
     guesses = row.get("guesses")
     return GUESSES if guesses is None or math.isnan(guesses) else int(guesses)
+
+
+def is_profiled(row: Row) -> bool:
+    return row["profiling_size"] != UNPROFILED
+
+
+def look_space(leakage: str) -> str:
+    """The `space` of the first look's attacks with these labels. No file's name has a tilde."""
+    return f"look~{leakage}"
 
 
 def is_auxiliary(row: Row) -> bool:

@@ -30,8 +30,9 @@ from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Search
 from study.sca.records import SideChannelRun
 from study.sca.report.build import Report, build_report
-from study.sca.rows import ATTACKS, Kind, Row, RowKey
+from study.sca.rows import ATTACKS, UNPROFILED, Control, Kind, Row, RowKey
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
+from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.executor import WorkerSetup, trace_arrays
 from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.queue import JobQueue
@@ -46,7 +47,7 @@ class SideChannelStudy(Study[RowKey, Row]):
     def __init__(self, request: SideChannelRequest) -> None:
         self.plan = plan = make_plan(request)
         self.run, self.manifest, self.previous = plan.run, plan.manifest, plan.previous
-        self.spaces = [experiment.space.name for experiment in plan.experiments]
+        self.spaces = list(dict.fromkeys(each.space.name for each in plan.all_experiments))
         self._experiments = {each.name: each for each in plan.all_experiments}
         self._cuda_graphs = bool(request.cuda_graphs)
 
@@ -70,8 +71,10 @@ class SideChannelStudy(Study[RowKey, Row]):
         lost = (key for key in best_epochs - rows.keys() if self.run.curves_path(key).exists())
         redo = {*self.damage.redo, *(key.origin for key in lost)}
         begun = [cast(Row, each) for each in self.snapshots.unfinished()] if guides else []
-        settings = plan.settings
-        return JobQueue(plan.experiments, settings, rows.values(), guides, auxiliary, redo, begun)
+        found = ClassicalSchedule.of_first_look(plan)
+        return JobQueue(
+            plan.experiments, plan.settings, rows.values(), guides, auxiliary, redo, begun, found
+        )
 
     def _settled(self, rows: Mapping[RowKey, Row]) -> dict[RowKey, Row]:
         """The rows of format 1 that lack `needs_control`, with it. Only the traces can tell."""
@@ -83,6 +86,8 @@ class SideChannelStudy(Study[RowKey, Row]):
         }
 
     def _needs_control(self, key: RowKey) -> str:
+        if key.profiling_size == UNPROFILED:
+            return Control.NO.value
         return self._labelled(key).needs_control(key.profiling_size).value
 
     def _labelled(self, key: RowKey) -> Labelled:
@@ -108,13 +113,13 @@ class SideChannelStudy(Study[RowKey, Row]):
 
     def complete(self, job: Job, results: Sequence[Result]) -> list[Result]:
         data, experiment = self.plan.data, self._experiments[job.key.space, job.key.byte]
-        target, sets = experiment.target, data.stored.sets
+        target, sets, largest = experiment.target, data.stored.sets, data.stored.profiling.count
         shared: Row = {
             "simulated": data.simulated,
             "leakage": str(target.leakage),
             "classes": target.classes,
             "guesses": target.guesses,
-            "shared_key": self._labelled(job.key).shares_key(job.key.profiling_size),
+            "shared_key": self._labelled(job.key).shares_key(job.key.profiling_size or largest),
         }
         known: Row = {
             "search": self.plan.settings.search.value,
@@ -150,7 +155,11 @@ class SideChannelStudy(Study[RowKey, Row]):
 
     def describe(self, row: Row) -> str:
         is_other = (row["space"], row["byte"]) not in (each.name for each in self.plan.experiments)
-        return f"byte {row['byte']}, {describe_attack(row)}" if is_other else describe_attack(row)
+        return (
+            f"{key_name(row['leakage'], row['byte'])}, {describe_attack(row)}"
+            if is_other
+            else describe_attack(row)
+        )
 
     def outcome(self, row: Row) -> str:
         """On the selection sets, like everything that is shown before the verdict."""
@@ -160,7 +169,7 @@ class SideChannelStudy(Study[RowKey, Row]):
         return figure if score is Score.LIKELIHOOD else f"{figure} ({score})"
 
     def merit(self, row: Row) -> Any:
-        is_studied = any(row["byte"] == each.target.byte for each in self.plan.experiments)
+        is_studied = (row["space"], row["byte"]) in (each.name for each in self.plan.experiments)
         return not is_studied, selection_merit(row)
 
     def timing(self, outlook: Outlook) -> Timing:
@@ -181,11 +190,11 @@ class SideChannelStudy(Study[RowKey, Row]):
         return [*super().identity(job), job.control and self.plan.settings.sizes]
 
     def conclude(self, rows: Mapping[RowKey, Row]) -> Report:
-        self.run.mark_finished(self.spaces, rows)
+        self.run.mark_finished([each.space.name for each in self.plan.experiments], rows)
         return build_report([self.run.folder])
 
     def key_byte(self, verdict: Verdict) -> int | None:
         """Its true value. None if it varies, or if no space of this command attacks it."""
-        targets = (each.target for each in self.plan.experiments)
+        targets = (each.target for each in self.plan.all_experiments)
         own = (each for each in targets if key_name(each.leakage, each.byte) == verdict.target)
         return next(map(self.plan.data.stored.attack_key_byte, own), None)

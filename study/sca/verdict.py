@@ -10,14 +10,14 @@ from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from study.sca.leakage import is_identity, key_name, secret_name
+from study.sca.leakage import is_identity, is_linear, key_name, secret_name
 from study.sca.metrics.scores import (
     Score,
     SetResults,
     better_score,
     confirmation_sets,
     is_attacked,
-    selection_merit,
+    selection_sets,
 )
 from study.sca.rows import (
     Control,
@@ -26,6 +26,7 @@ from study.sca.rows import (
     RowKey,
     guesses_of,
     is_auxiliary,
+    is_profiled,
     lacks_control_column,
     method_of,
 )
@@ -37,6 +38,7 @@ SMALLEST_LEAD = 2.0
 """A smaller lead shows nothing."""
 
 _ONE_SIDED_95 = 1.645
+_LINEAR_IN_BITS = ("correlation", "regression", "shared_filter")
 
 
 class Finding(StrEnum):
@@ -109,7 +111,7 @@ class Verdict:
 
     @property
     def is_studied(self) -> bool:
-        """False for a byte that only got another byte's best configuration."""
+        """False for a byte that got only classical attacks, or another byte's best network."""
         return not all(map(is_auxiliary, self.attacks))
 
     @property
@@ -135,7 +137,8 @@ class Verdict:
 
     @property
     def single_set(self) -> bool:
-        return bool(self.attack["attack_sets"] == 1)
+        """Whether the attack was chosen on the traces that it is quoted on."""
+        return bool(self.attack["attack_sets"] == 1) and is_profiled(self.attack)
 
     @property
     def is_recovered(self) -> bool:
@@ -144,6 +147,29 @@ class Verdict:
     @property
     def label(self) -> str:
         return "unconfirmed" if self.unconfirmed else str(self.finding)
+
+
+def strength(row: Row) -> tuple[float, bool, float]:
+    """Sorts first the best attack on the selection sets, even among attacks of several lengths."""
+    sets = selection_sets(row, better_score(row))
+    return (
+        (sets.censored_tn, False, sets.ge)
+        if sets.broken
+        else (math.inf, not is_profiled(row), sets.ge)
+    )
+
+
+def strongest_first(verdicts: Sequence[Verdict]) -> list[Verdict]:
+    """The one that speaks for the device, and then the others in their order."""
+
+    def weakness(verdict: Verdict) -> tuple[bool, bool, int, float, bool]:
+        found = verdict.finding is not Finding.NO_EVIDENCE
+        needed = strength(verdict.attack)[0] if verdict.is_recovered else 0
+        order = list(Finding).index(verdict.finding)
+        return not found, verdict.unconfirmed, order, needed, not verdict.is_studied
+
+    leading = min(verdicts, key=weakness, default=None)
+    return sorted(verdicts, key=lambda verdict: verdict is not leading)
 
 
 def decide_per_target(rows: Iterable[Row]) -> list[Verdict]:
@@ -157,12 +183,13 @@ def decide_per_target(rows: Iterable[Row]) -> list[Verdict]:
 def possible_control(row: Row) -> Kind | None:
     """The control that an attack needs, if it can have one.
 
-    Under a wrong key, `id` labels are the same classes with other names. Only the correlation
-    attack, which goes by their Hamming weights, tells the two apart.
+    Under a wrong key, `id` labels are the same classes with other names, and only the methods that
+    go by their bits tell the two apart. Before an S-box, even those cannot.
     """
     needed = Control.of(row)
-    is_renaming = is_identity(row["leakage"]) and method_of(row) != "correlation"
-    if needed is Control.HELD_OUT or (needed is Control.WRONG_KEY and not is_renaming):
+    is_renaming = is_identity(row["leakage"]) and method_of(row) not in _LINEAR_IN_BITS
+    is_blind = is_renaming or is_linear(row["leakage"])
+    if needed is Control.HELD_OUT or (needed is Control.WRONG_KEY and not is_blind):
         return Kind(needed)
     return None
 
@@ -187,13 +214,14 @@ def decide(rows: Iterable[Row], targets: int = 1) -> Verdict:
     controls = {RowKey.of(row).origin: row for row in attacked if Kind.of(row).is_control}
     ranked = sorted(
         (row for row in attacked if not Kind.of(row).is_control),
-        key=lambda row: (selection_merit(row), RowKey.of(row)),
+        key=lambda row: (strength(row), RowKey.of(row)),
     )
 
-    places = {RowKey.of(row): place for place, row in enumerate(ranked)}
+    # An attack that profiles nothing has seen the confirmation traces, so it takes no one's place.
+    places = {RowKey.of(row): place for place, row in enumerate(filter(is_profiled, ranked))}
 
     def chances(row: Row) -> float:
-        return targets / _share(places[RowKey.of(row)], row, len(ranked))
+        return targets / _share(places.get(RowKey.of(row)), row, len(ranked))
 
     def judge(row: Row, control_luck: float = 0.0) -> Verdict:
         score = better_score(row)
@@ -255,7 +283,7 @@ def _ignores_text(verdict: Verdict) -> bool:
     return Kind.of(control) is Kind.WRONG_KEY or bool(control["text_pull"] < 1)
 
 
-def _share(place: int, row: Row, tried: int) -> float:
+def _share(place: int | None, row: Row, tried: int) -> float:
     """The attack that the selection sets put first gets half, and all share the other half.
 
     With a single set nothing is independent of a choice. All last epochs then share one half, and

@@ -1,19 +1,22 @@
 """Where the labels of given targets leak at first order, and what follows from that."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from study.sca.aes import BLOCK
 from study.sca.intake.inputs import input_numbers
-from study.sca.intake.repeats import Labelling, Measured, measure
+from study.sca.intake.leaks import FALSE_ALARM_RATE, Form, Span, windows
+from study.sca.intake.repeats import Labelling
 from study.sca.intake.snr import signal_to_noise
-from study.sca.intake.survey import FALSE_ALARM_RATE, SnrTest, survey
-from study.sca.leakage import AesTarget, Target, is_identity
+from study.sca.intake.survey import survey
+from study.sca.leakage import AesTarget, Target, is_identity, value_name
 from study.traces.source import TraceGroup
 
 LABELS = "labels"
 
-_MOST_TRACES = 50_000
+MOST_TRACES = 50_000
 _DECOY_SAMPLES = 32
 _TABLE_NEIGHBOURS = 7
 """This many wrong keys are passed over. A processor that fetches a whole word of its S-box table
@@ -25,22 +28,31 @@ _GUESSES_PER_NEIGHBOUR = 32
 def leak_map(group: TraceGroup, target: Target) -> dict[str, list[float]]:
     """The SNR per sample of the labels and, if stored masks show them, of the two shares."""
     group = _first_traces(group)
-    ratios = {LABELS: _measure(group, [target])[0].snr}
+    fields = group.fields
+    labels, inputs = target.true_labels(fields), input_numbers([fields])
+    units = Labelling(labels, target.keyed_bytes(fields), inputs).units()
+    ratios = {LABELS: signal_to_noise(group, [labels], units)[0]}
     if "masks" in group.fields and isinstance(target, AesTarget):
         shares = survey(group, key_bytes=[target.byte]).shares or ()
         ratios |= {share.leakage: share.snr for share in shares}
     return {name: [float(f"{v:.4g}") for v in snr.values] for name, snr in ratios.items()}
 
 
-def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[tuple[int, int]]:
-    """For each target, the (start, stop) of the samples around its SNR's peak, or else of all."""
-    group = _first_traces(group)
-    chance = FALSE_ALARM_RATE / (len(targets) * group.samples)
-    tests = [
-        SnrTest(target.leakage, target.byte, None, snr, snr.threshold(chance), follows_time)
-        for target, (snr, follows_time) in zip(targets, _measure(group, targets), strict=True)
-    ]
-    return [test.span if test.is_significant else (0, group.samples) for test in tests]
+def leak_windows(group: TraceGroup, targets: Sequence[Target]) -> list[list[Span]]:
+    """For each target, the spans in which its value leaks, or else all samples."""
+    group, own = _first_traces(group), [t for t in targets if not isinstance(t, AesTarget)]
+    found = survey(group, key_bytes=[] if own else range(BLOCK), own=own, with_shares=False)
+    chance = FALSE_ALARM_RATE / (len(targets) * len(Form) * group.samples)
+
+    def spans(target: Target) -> list[Span]:
+        name = value_name(target.leakage), target.byte
+        tests = [each for each in found.tests if (each.intermediate, each.byte) == name]
+        tests = [replace(each, threshold=each.snr.threshold(chance)) for each in tests]
+        leaking = [each for each in tests if each.is_significant]
+        leaking = [each for each in leaking if not each.may_be_text] or leaking
+        return windows(leaking) if leaking else [(0, group.samples)]
+
+    return list(map(spans, targets))
 
 
 def hard_wrong_key(group: TraceGroup, target: Target) -> int:
@@ -62,10 +74,5 @@ def hard_wrong_key(group: TraceGroup, target: Target) -> int:
     return 1 + int(np.argsort([-snr.values.max() for snr in ratios])[passed_over])
 
 
-def _measure(group: TraceGroup, targets: Sequence[Target]) -> list[Measured]:
-    inputs = input_numbers([group.fields])
-    return measure(group, [Labelling.of(target, group.fields, inputs) for target in targets])
-
-
 def _first_traces(group: TraceGroup) -> TraceGroup:
-    return group.part(0, min(group.count, _MOST_TRACES))
+    return group.part(0, min(group.count, MOST_TRACES))

@@ -1,5 +1,6 @@
 """Opens what --data names, and cuts its window."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -7,8 +8,9 @@ from study.commands import command
 from study.errors import InputError, reading, unknown_name
 from study.memory import check_fits
 from study.options import InMemory
-from study.sca.intake.metadata import completed, with_key_of
+from study.sca.intake.metadata import completed, is_decryption, swapped, with_key_of
 from study.sca.intake.published_key import with_published_key
+from study.sca.intake.stretches import Stretch, repaired
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
 from study.traces.formats import open_arrays, open_traces
 from study.traces.options import ReadOptions
@@ -27,14 +29,28 @@ class Opened:
     """The same traces, with every stored sample."""
     public: PublicDataset | None
     """Its entry in the catalogue, if --data named one."""
+    decrypts: bool = False
+    """The device decrypts, so the file's input is now `ciphertext` and its output `plaintext`."""
 
     @property
     def stored_samples(self) -> int:
         return self.uncut.profiling.samples
 
+    def repaired(self, slips: Sequence[Sequence[Stretch]]) -> "Opened":
+        """With each group's traces paired with their own texts."""
 
-def open_data(data: Path | InMemory, options: ReadOptions) -> Opened:
-    """Opens a file, a folder, a public data set or arrays, with the options' keys and window."""
+        def of(source: TraceSource) -> TraceSource:
+            return source.with_groups(list(map(repaired, source.groups, slips)))
+
+        with reading(self.source.name):
+            return replace(self, source=of(self.source), uncut=of(self.uncut)) if slips else self
+
+
+def open_data(data: Path | InMemory, options: ReadOptions, as_aes: bool = False) -> Opened:
+    """Opens a file, a folder, a public data set or arrays, with the options' keys and window.
+
+    With `as_aes`, texts that the key proves to be a decryption's get AES's names for them.
+    """
     source, public = _open(data, options)
     if options.attack_data:
         second, _ = _open(options.attack_data, options)
@@ -45,12 +61,15 @@ def open_data(data: Path | InMemory, options: ReadOptions) -> Opened:
         raise InputError("--attack-key needs --attack-data, or a file with an attack group.")
     with reading(source.name):
         groups = [completed(source.profiling, options.key, "--key")]
+        decrypts = as_aes and is_decryption(groups[0].fields)
+        named = swapped if decrypts else lambda group: group
+        groups = [named(groups[0])]
         if source.attack:
-            attack = completed(source.attack, options.attack_key, "--attack-key")
+            attack = completed(named(source.attack), options.attack_key, "--attack-key")
             groups.append(with_key_of(groups[0], attack))
         cutting = Preprocessing.cutting(_windows(groups, options), options.average or 1)
     cut = source.with_groups(list(map(cutting.apply, groups)))
-    return Opened(cut, cutting, source.with_groups(groups), public)
+    return Opened(cut, cutting, source.with_groups(groups), public, decrypts)
 
 
 def check_fits_in_memory(source: TraceSource) -> None:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first
-from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, GUESSES, Target, is_linear
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.rows import Control
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -49,7 +49,8 @@ class Measurements:
             profiling_keys,
             np.bincount(attack_keys, minlength=target.guesses) / len(attack_keys),
             None if is_first(inputs).all() else inputs,
-            target.leakage == CUSTOM_LEAKAGE and _is_nearly_linear(hypotheses, keyed),
+            is_linear(target.leakage)
+            or (target.leakage == CUSTOM_LEAKAGE and _is_nearly_linear(hypotheses, keyed)),
         )
 
 

@@ -67,6 +67,31 @@ def is_proven(fields: Fields) -> bool:
     return _can_prove(fields) and bool(satisfies_aes(_some_rows(fields)).any())
 
 
+def is_decryption(fields: Fields) -> bool:
+    """Whether AES holds only with the texts the other way round: files name the input plaintext."""
+    return not is_proven(fields) and is_proven(_with_texts_swapped(fields))
+
+
+def swapped(group: TraceGroup) -> TraceGroup:
+    return replace(group, fields=_with_texts_swapped(group.fields))
+
+
+def _with_texts_swapped(fields: Fields) -> Fields:
+    other = dict(zip(TEXTS, reversed(TEXTS), strict=True))
+    return {other.get(name, name): values for name, values in fields.items()}
+
+
+def any_target(fields: Fields) -> AesTarget:
+    """A target that these fields should allow, for `check_aes_fields` where none was named."""
+    only_ciphertext = "ciphertext" in fields and not is_recorded(fields, "plaintext")
+    return AesTarget(Leakage.HD if only_ciphertext else Leakage.HW, 0)
+
+
+def key_bits(fields: Fields) -> int | None:
+    """Of an AES key."""
+    return 8 * fields["key"].shape[1] if _has_aes_length(fields, "key") else None
+
+
 def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
     """Refuses a file that lacks the target's text or the key, or whose key cannot be right."""
     for group, option in zip(source.groups, ("--key", "--attack-key"), strict=False):
@@ -91,8 +116,8 @@ def check_aes_fields(source: TraceSource, target: AesTarget) -> None:
         if _can_prove(group.fields):
             raise InputError(
                 f"{whose} ciphertexts are not AES of the plaintexts under the key, so the"
-                " labels would be wrong. Check that the key is the master key, and that the texts"
-                " are not swapped."
+                " labels would be wrong. Check that the key is the master key, and that each row's"
+                " two texts belong together."
             )
         if not group.fields["key"].any():
             raise InputError(

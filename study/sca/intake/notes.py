@@ -15,3 +15,10 @@ class Topic(Enum):
 class Note(NamedTuple):
     topic: Topic
     text: str
+
+
+DECRYPTION = Note(
+    Topic.KEY,
+    "The device decrypts: its input is the ciphertext. It begins with the last round, whose key is"
+    " the one that leaks first.",
+)

@@ -6,31 +6,26 @@ leak, and traces in a run share the drift of their moment, so each such group co
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
 from study.sca.aes import Bytes
 from study.sca.intake.inputs import Numbers, follows_time
-from study.sca.intake.snr import Snr, signal_to_noise
-from study.sca.leakage import Fields, Target
+from study.sca.intake.snr import Model, Snr, modelled_ratios
 from study.traces.source import TraceGroup
 
 
 @dataclass(frozen=True)
 class Labelling:
-    """One way to put traces into classes for an SNR. Each array has a value per trace."""
+    """One way to put traces into classes, and the models to fit to those. Arrays are per trace."""
 
     labels: Bytes
     values: Bytes
-    """The byte that the label is made from."""
+    """What the label is made from: the S-box's input, or a share."""
     inputs: Numbers
-
-    @classmethod
-    def of(cls, target: Target, fields: Fields, inputs: Numbers) -> "Labelling":
-        keys = target.key_bytes(fields)
-        return cls(target.labels(fields, keys), target.text_bytes(fields) ^ keys, inputs)
+    models: list[Model] = field(default_factory=list)
 
     def units(self) -> Numbers | None:
         """Numbers the traces so that those that count as one share a number. None if none do.
@@ -49,15 +44,16 @@ class Labelling:
 class Measured(NamedTuple):
     snr: Snr
     follows_time: bool
-    """Even with each run counted once, its labels come in a fixed order."""
+    """Even with each run counted once, the levels of its model come in a fixed order."""
 
 
 def measure(
     group: TraceGroup,
     labellings: Sequence[Labelling],
+    chance: float,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> list[Measured]:
-    """The SNR of each labelling, with its `units` averaged and counted once.
+) -> list[list[Measured]]:
+    """The `modelled_ratios` of each labelling, with its `units` averaged and counted once.
 
     It takes a pass over the traces for each way in which they repeat: usually one.
     """
@@ -72,8 +68,18 @@ def measure(
             on_progress((before + done) / len(passes))
 
         units = np.frombuffer(packed_units, np.int64) if packed_units else None
-        labels = [labellings[index].labels for index in indices]
-        ratios = signal_to_noise(group, labels, on_pass, units)
-        for index, each, snr in zip(indices, labels, ratios, strict=True):
-            found[index] = Measured(snr, units is not None and follows_time(each[np.unique(units)]))
+        own = [labellings[index] for index in indices]
+        labels, models = [each.labels for each in own], [each.models for each in own]
+        ratios = modelled_ratios(group, labels, models, chance, on_pass, units)
+        for index, each, snrs in zip(indices, own, ratios, strict=True):
+            order = None if units is None else each.labels[np.unique(units)]
+            found[index] = [
+                Measured(snr, order is not None and _is_ordered(order, model))
+                for model, snr in zip(each.models, snrs, strict=True)
+            ]
     return [found[index] for index in range(len(labellings))]
+
+
+def _is_ordered(classes: Bytes, model: Model) -> bool:
+    """A model that sets the text's bits aside lies behind an S-box, which shuffles a counter."""
+    return model.beside is None and follows_time(classes)

@@ -1,164 +1,156 @@
-"""Signal-to-noise ratios of many labellings at once, streamed over traces of any size."""
+"""Signal-to-noise ratios under models of the leakage, from the sums per class."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse, stats
+from scipy.special import betaincinv
 
 from study.sca.aes import Bytes
+from study.sca.intake.class_sums import Matrix, class_sums
 from study.sca.intake.inputs import Numbers
 from study.traces.source import TraceGroup
 
-Matrix = NDArray[np.float64]
-
-_SAMPLES_PER_PASS = 4096
-_VALUES_PER_STEP = 1 << 22
-_RANGE_PARTS = 20
-_RANGE_ROWS = 100
-_FEWEST_CLIPPED = 5
-_FEWEST_PER_CLASS = 2.5
-_DRIFT_ROWS = 16
-"""A level that holds for about this many rows is drift. Taking it out adds 3% of noise."""
+_FEWEST_PER_LEVEL = 2.5
+_FEWEST_TRACES = 12
+_FEWEST_TO_SPARE_BITS = 64
+_ECHO_LENIENCY = 10
+"""The test for an echo is only put to the few samples that are significant."""
 
 
 @dataclass(frozen=True)
 class Snr:
-    """The signal-to-noise ratio (SNR) of one labelling, per sample.
+    """The signal-to-noise ratio (SNR) of one model, per sample.
 
-    It is the variance between the classes over that within them. For N traces in C classes, let B
-    and W be the sums of squares between and within the classes, and F their F-ratio:
+    It is the variance that the model explains over that which it leaves. For N traces and a model
+    with C levels, let B and W be those two sums of squares, and F their F-ratio:
 
         noise = W / (N − C)
         SNR = (B − (C − 1) × noise) / (N × noise) = (F − 1)(C − 1) / N
 
-    What noise alone adds to B is subtracted, so 256 classes compare fairly with 9, and a sample
-    without leakage averages about 0.
+    What noise alone adds to B is subtracted, so 256 classes compare fairly with a straight line,
+    and a sample without leakage averages about 0.
     """
 
     values: NDArray[np.float32]
     """Shaped (samples,)."""
     traces: int
-    classes: int
-    class_size: float
-    """The size of a typical trace's class: Σ size² / N."""
+    levels: int
+    """The model's free values, its constant included: one per class, or 2 for a straight line."""
 
     def threshold(self, chance: float) -> float:
-        """The SNR that a sample without leakage exceeds with this chance, by a one-way F-test.
+        """The SNR that a sample without leakage exceeds with this chance, by an F-test.
 
         It is (F − 1)(C − 1) / N at the critical F for C − 1 and N − C degrees of freedom.
 
-        >>> round(Snr(np.zeros(1), traces=1000, classes=9, class_size=200).threshold(0.01), 3)
+        >>> round(Snr(np.zeros(1), traces=1000, levels=9).threshold(0.01), 3)
         0.012
         """
         # With hardly two traces per class, equal quantised values pass for perfect leakage.
-        if self.classes < 2 or self.traces < _FEWEST_PER_CLASS * self.classes:
+        if self.levels < 2 or self.traces < max(_FEWEST_PER_LEVEL * self.levels, _FEWEST_TRACES):
             return np.inf
-        ratio = stats.f.isf(chance, self.classes - 1, self.traces - self.classes)
-        return float((ratio - 1) * (self.classes - 1) / self.traces)
+        ratio = _critical_ratio(chance, self.levels - 1, self.traces - self.levels)
+        return (ratio - 1) * (self.levels - 1) / self.traces
+
+
+class Model(NamedTuple):
+    """How the mean of a sample may depend on the class."""
+
+    terms: Matrix | None = None
+    """It is linear in these, shaped (classes, terms). None gives each class a mean of its own."""
+    beside: Matrix | None = None
+    """Terms that are known to explain some of the classes' means too, such as the text's bits."""
 
 
 def signal_to_noise(
+    group: TraceGroup, labellings: Sequence[Bytes], units: Numbers | None = None
+) -> list[Snr]:
+    """An `Snr` per labelling, with a free mean for each class."""
+    models = [[Model()]] * len(labellings)
+    return [snr for (snr,) in modelled_ratios(group, labellings, models, 0.0, units=units)]
+
+
+def modelled_ratios(
     group: TraceGroup,
     labellings: Sequence[Bytes],
+    models: Sequence[Sequence[Model]],
+    chance: float,
     on_progress: Callable[[float], None] = lambda _: None,
     units: Numbers | None = None,
-) -> list[Snr]:
-    """An `Snr` per labelling, each a class per trace. `on_progress` gets the share that is done.
+) -> list[list[Snr]]:
+    """An `Snr` for each labelling's `models`, from one pass of `class_sums`.
 
-    Outliers are clipped first. With `units`, the traces that share a number are averaged and count
-    as one, and slow drift is taken out of these means.
+    A sample that is significant at this `chance`, but only as an echo (`_is_echo`), gets 0.
     """
-    classes = np.stack(labellings, axis=1)
-    if units is not None:
-        _, first, sizes = np.unique(units, return_index=True, return_counts=True)
-        group, classes = group.taken(np.argsort(units, kind="stable")), classes[first]
-    counts, traces = [np.bincount(labels) for labels in classes.T], len(classes)
-    starts = np.cumsum([0, *map(len, counts)])
-    values = np.zeros((len(labellings), group.samples), np.float32)
-    for left in range(0, group.samples, _SAMPLES_PER_PASS):
-        samples = slice(left, min(left + _SAMPLES_PER_PASS, group.samples))
-        parts = _clipped(group, samples)
-        if units is not None:
-            parts = _without_drift(_averaged(parts, sizes))
-        sums, squares = _class_sums(parts, classes, starts)
-        for index, count in enumerate(counts):
-            own = sums[starts[index] : starts[index + 1]][count > 0]
-            total = squares - own.sum(axis=0) ** 2 / traces
-            within = squares - (own**2 / count[count > 0, None]).sum(axis=0)
-            noise = np.maximum(within, 1e-9 * total) / max(traces - len(own), 1)
-            signal = (total - within - (len(own) - 1) * noise) / traces
-            np.divide(signal, noise, out=values[index, samples], where=total > 0, casting="unsafe")
-        on_progress(samples.stop / group.samples)
-    return [
-        Snr(row, traces, int((count > 0).sum()), float(count @ count / traces))
-        for row, count in zip(values, counts, strict=True)
-    ]
+    ratios: list[list[Snr]] = []
+    bases: list[list[Matrix | None]] = []
+    for samples, all_counts, all_sums, squares in class_sums(group, labellings, on_progress, units):
+        for index, (counts, sums) in enumerate(zip(all_counts, all_sums, strict=True)):
+            seen, traces = np.flatnonzero(counts), int(counts.sum())
+            roots = np.sqrt(counts[seen], dtype=np.float32)[:, None]
+            if not samples.start:
+                own = (each.terms for each in models[index])
+                bases.append([None if t is None else _basis(roots, t[seen]) for t in own])
+                levels = (len(seen) if each is None else each.shape[1] + 1 for each in bases[index])
+                ratios.append([Snr(np.zeros(group.samples, "f4"), traces, n) for n in levels])
+            mean = sums.sum(axis=0) / np.float32(traces)
+            # Each class's mean less the overall one, scaled so that its noise is one trace's.
+            means = sums[seen] / roots - roots * mean
+            total = squares - traces * mean.astype(np.float64) ** 2
+            for model, basis, snr in zip(models[index], bases[index], ratios[index], strict=True):
+                explained = _squared(means if basis is None else basis.T @ means)
+                noise = np.maximum(total - explained, 1e-6 * total) / max(traces - snr.levels, 1)
+                signal, values = (
+                    (explained - (snr.levels - 1) * noise) / traces,
+                    snr.values[samples],
+                )
+                np.divide(signal, noise, out=values, where=total > 0, casting="unsafe")
+                if model.terms is None:
+                    continue
+                if len(peaks := np.flatnonzero(values > snr.threshold(chance))):
+                    values[peaks[_is_echo(means[:, peaks], roots, seen, model, chance)]] = 0
+    return ratios
 
 
-def _clipped(group: TraceGroup, samples: slice) -> Iterator[Matrix]:
-    """The samples around their median, with their outer 1% clipped each way.
+def _is_echo(
+    means: Matrix, roots: Matrix, seen: NDArray[np.int64], model: Model, chance: float
+) -> NDArray[np.bool_]:
+    """Per sample, whether the model does no better on the class means than any would by chance.
 
-    Unclipped, one spike in a rare class would pass the test as leakage.
+    If something else of a byte leaks, such as its text, every model explains a little of that, and
+    enough traces make it significant. So the F-test is repeated with each class as one observation,
+    after taking out what `beside` explains.
     """
-    # From all over the acquisition: the level may drift.
-    edges = np.linspace(0, group.count, _RANGE_PARTS + 1).astype(int).tolist()
-    spans = [(start, stop) for start, stop in pairwise(edges) if start < stop]
-    parts = [group.part(start, min(stop, start + _RANGE_ROWS)) for start, stop in spans]
-    some = np.concatenate([block for part in parts for block in part.blocks(samples)])
-    tail = min(max(0.01, _FEWEST_CLIPPED / len(some)), 0.25)
-    levels = [tail, 0.5, 1 - tail]
-    low, middle, high = np.quantile(some.astype(np.float64), levels, axis=0, method="nearest")
-    step = max(_VALUES_PER_STEP // len(middle), 1)
-    for block in group.blocks(samples):
-        for part in np.array_split(block, -(-len(block) // step)):
-            yield part.clip(low, high) - middle
+    assert model.terms is not None
+    spared = model.beside is not None and len(seen) >= _FEWEST_TO_SPARE_BITS
+    known = model.beside[seen] if model.beside is not None and spared else np.zeros((len(seen), 0))
+    without, basis = _basis(roots, known), _basis(roots, np.hstack([known, model.terms[seen]]))
+    own, spare = basis.shape[1] - without.shape[1], len(seen) - 1 - basis.shape[1]
+    if min(own, spare) < 1:
+        return np.full(means.shape[1], own < 1)
+    fitted = basis.T @ means
+    gain, left = _squared(fitted) - _squared(without.T @ means), _squared(means - basis @ fitted)
+    critical = _critical_ratio(_ECHO_LENIENCY * chance, own, spare)
+    return np.asarray(gain / own <= critical * left / spare)
 
 
-def _averaged(parts: Iterable[Matrix], sizes: NDArray[np.int64]) -> Iterator[Matrix]:
-    """The means of consecutive runs of rows, which have these sizes."""
-    ends, position, done = np.cumsum(sizes), 0, 0
-    carried: Matrix | float = 0.0
-    for part in parts:
-        totals = carried + part.cumsum(axis=0)
-        whole = int(np.searchsorted(ends, position + len(part), side="right"))
-        at_ends = totals[ends[done:whole] - position - 1]
-        carried = totals[-1] - (at_ends[-1] if whole > done else 0)
-        if whole > done:
-            yield np.diff(at_ends, axis=0, prepend=0) / sizes[done:whole, None]
-        position, done = position + len(part), whole
+def _basis(roots: Matrix, terms: Matrix) -> Matrix:
+    """Orthonormal columns that span the terms less their means, with a class weighing its size."""
+    weighted = roots * (terms - np.average(terms, axis=0, weights=roots[:, 0] ** 2.0))
+    sizes, axes = np.linalg.eigh(weighted.T @ weighted)
+    varies = sizes > 1e-6 * sizes.max(initial=1.0)
+    return np.asarray(weighted @ axes[:, varies] / np.sqrt(sizes[varies]), np.float32)
 
 
-def _without_drift(parts: Iterable[Matrix]) -> Iterator[Matrix]:
-    """Each row less an exponential moving average of the rows before it."""
-    from scipy.signal import lfilter  # half a second to import, and seldom needed
-
-    state = None
-    for part in parts:
-        state = -part[:1] if state is None else state
-        steady, state = lfilter([1, -1], [1, 1 / _DRIFT_ROWS - 1], part, axis=0, zi=state)
-        yield steady
+def _squared(columns: Matrix) -> Matrix:
+    return np.asarray(np.einsum("ij,ij->j", columns, columns), np.float64)
 
 
-def _class_sums(
-    parts: Iterable[Matrix], classes: Bytes, starts: NDArray[np.int64]
-) -> tuple[Matrix, Matrix]:
-    """The sums per class, shaped (all classes, samples), and the sum of squares per sample.
-
-    `classes` is shaped (traces, labellings). The classes of labelling j begin at row `starts[j]`.
-    """
-    sums: Any = 0
-    squares: Any = 0
-    position = 0
-    for part in parts:
-        places = classes[position : position + len(part)] + starts[:-1]
-        pointers = np.arange(len(part) + 1) * places.shape[1]
-        entries = np.ones(places.size), places.ravel(), pointers
-        members = sparse.csc_array(entries, shape=(starts[-1], len(part)))
-        sums += members @ part
-        squares += np.einsum("ij,ij->j", part, part)
-        position += len(part)
-    return sums, squares
+@cache
+def _critical_ratio(chance: float, between: int, within: int) -> float:
+    """The F-ratio that noise exceeds with this chance, for these degrees of freedom."""
+    share = float(betaincinv(within / 2, between / 2, min(chance, 1.0)))
+    return within * (1 - share) / (between * share) if share else np.inf

@@ -1,158 +1,149 @@
-"""Where traces leak at first order, and what to attack."""
+"""Tests every intermediate value of every key byte for first-order leakage, in one pass."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.sca.aes import BLOCK, SHIFT_ROWS, Bytes
-from study.sca.intake.inputs import are_few, input_numbers, is_first, is_fixed, is_recorded
+from study.sca.aes import BLOCK, Bytes
+from study.sca.intake.inputs import Numbers, are_few, input_numbers, is_first, is_fixed, is_recorded
+from study.sca.intake.leaks import FALSE_ALARM_RATE, MASK, MASKED, Form, SnrTest, Survey
 from study.sca.intake.metadata import has_aes_fields
 from study.sca.intake.repeats import Labelling, measure
-from study.sca.intake.snr import Snr
-from study.sca.leakage import AesTarget, Leakage, is_identity
+from study.sca.intake.snr import Model
+from study.sca.leakage import AesTarget, Fields, Leakage, Target
 from study.traces.source import TraceGroup
 
-FALSE_ALARM_RATE = 0.01
-"""The chance of any false peak in a file. Its samples, bytes and models share it (Bonferroni)."""
-
-MASK, MASKED = "mask", "masked"
-"""The two shares, tested by their Hamming weights."""
-
-_ID_HANDICAP = 1.5
-"""`id` sees all that `hw` does, and must do this much better to earn its 256 classes."""
-_WINDOW_REACH = 250
-_WINDOW_MARGIN = 10
-
-_Name = tuple[str, int | None, int | None]
-"""A test's leakage, byte and mask."""
+_VALUES = np.arange(256, dtype=np.uint8)
+_BITS = np.unpackbits(_VALUES[:, None], axis=1).astype(np.float64)
 
 
-@dataclass(frozen=True)
-class SnrTest:
-    """The SNR of one leakage model and byte, and the threshold above which it is significant."""
+class _Name(NamedTuple):
+    """What one model tests."""
 
     leakage: str
-    """A leakage model, or a share."""
     byte: int | None
     mask: int | None
-    """The column of the stored masks."""
-    snr: Snr
-    threshold: float
-    follows_time: bool = False
-    """Its classes come in a fixed order, so that no leakage could be told from drift."""
-
-    @property
-    def sample(self) -> int:
-        """Where the SNR peaks."""
-        return int(self.snr.values.argmax())
-
-    @property
-    def peak(self) -> float:
-        return float(self.snr.values.max())
-
-    @property
-    def merit(self) -> float:
-        """The peak, on a scale on which leakage models compare."""
-        return self.peak / (_ID_HANDICAP if is_identity(self.leakage) else 1)
-
-    @property
-    def is_significant(self) -> bool:
-        return self.peak > self.threshold and not self.follows_time
-
-    @property
-    def span(self) -> tuple[int, int]:
-        """The strong, significant samples near the peak, with a margin."""
-        strong = np.flatnonzero(self.snr.values > max(self.threshold, self.peak / 10))
-        near = strong[abs(strong - self.sample) <= _WINDOW_REACH]
-        start, stop = int(near[0]) - _WINDOW_MARGIN, int(near[-1]) + 1 + _WINDOW_MARGIN
-        return max(start, 0), min(stop, len(self.snr.values))
+    form: Form
+    may_be_text: bool = False
 
 
-@dataclass(frozen=True)
-class Survey:
-    tests: Sequence[SnrTest]
-    key_is_fixed: bool
-    few_keys: Collection[int]
-    """The bytes whose key has one value or a few."""
+class _Tests:
+    """The labellings to sum, and the names of their models. Targets share one where they can."""
 
-    @property
-    def best(self) -> SnrTest | None:
-        """The strongest significant first-order leakage."""
-        significant = [test for test in self.tests if test.is_significant and test.mask is None]
-        candidates = [test for test in significant if not self._may_be_text(test)] or significant
-        return max(candidates, key=lambda test: test.merit, default=None)
+    def __init__(self, fields: Fields) -> None:
+        self.fields, self.inputs = fields, input_numbers([fields])
+        self.labellings: dict[Hashable, Labelling] = {}
+        self.names: dict[Hashable, list[_Name]] = {}
+        self._first = is_first(self.inputs)
 
-    @property
-    def may_be_plaintext(self) -> bool:
-        return self.best is not None and self._may_be_text(self.best)
+    def add_aes(self, key_bytes: Sequence[int]) -> None:
+        secret_of = cache(lambda secret: secret.of(self.fields["key"]))
+        is_few = cache(lambda secret, byte: are_few(secret_of(secret)[self._first, byte]))
+        for leakage in aes_targets(self.fields):
+            value = leakage.intermediate
+            texts = self.fields[value.text]
+            for byte in key_bytes:
+                keyed = texts[:, byte] ^ secret_of(value.secret)[:, byte]
+                table = _table(leakage, byte)
+                key = (value.name if table is None else value.secret.name), byte
+                if key not in self.labellings:
+                    classes = value.compute(keyed, texts, byte) if table is None else keyed
+                    self._start(key, classes, keyed, self.inputs)
+                beside = None if table is None or value.is_linear else _BITS
+                few, name = is_few(value.secret, byte), _Name(leakage.value, byte, None, Form.LINE)
+                name = name._replace(may_be_text=few and value.is_linear)
+                bits = _BITS if table is None else _BITS[table]
+                if leakage.is_weight:
+                    weights = bits.sum(axis=1, keepdims=True)
+                    self._add(key, name, Model(weights, beside))
+                    if not value.is_linear:
+                        model = Model(1.0 * (weights == np.arange(9)), beside)
+                        self._add(key, name._replace(form=Form.CLASSES), model)
+                    continue
+                self._add(key, name._replace(form=Form.BITS), Model(bits, beside))
+                # A free mean per class covers every function of the byte, so once is enough.
+                if all(each.terms is not None for each in self.labellings[key].models):
+                    self._add(key, name._replace(form=Form.CLASSES, may_be_text=few), Model())
 
-    def _may_be_text(self, test: SnrTest) -> bool:
-        """Under few keys, `id` cannot tell the S-box from the plaintext."""
-        return is_identity(test.leakage) and test.byte in self.few_keys
+    def add_own(self, target: Target) -> None:
+        """Labels of any kind. Where they follow from the S-box's input, echoes can be told."""
+        labels, keyed = target.true_labels(self.fields), target.keyed_bytes(self.fields)
+        few = are_few(target.key_bytes(self.fields)[self._first], target.guesses)
+        table = np.zeros_like(_VALUES)
+        table[keyed] = labels
+        is_table = bool((table[keyed] == labels).all())
+        key, table = (target.leakage, target.byte), table if is_table else _VALUES
+        self._start(key, keyed if is_table else labels, keyed, self.inputs)
+        name = _Name(target.leakage, target.byte, None, Form.LINE, few and not is_table)
+        self._add(key, name, Model(table[:, None] * 1.0))
+        if target.classes > 2:
+            self._add(key, name._replace(form=Form.BITS), Model(_BITS[table]))
+        self._add(key, name._replace(form=Form.CLASSES, may_be_text=few), Model())
 
-    @property
-    def shares(self) -> tuple[SnrTest, SnrTest] | None:
-        """The masked value and its mask that leak most, if both of a pair do."""
-        leaking = [test for test in self.tests if test.is_significant]
-        masks = {test.mask: test for test in leaking if test.leakage == MASK}
-        masked = [test for test in leaking if test.leakage == MASKED]
-        pairs = [(test, masks[test.mask]) for test in masked if test.mask in masks]
-        return max(pairs, key=lambda pair: pair[0].peak * pair[1].peak, default=None)
+    def add_shares(self, key_bytes: Sequence[int]) -> None:
+        masks, inputs = self.fields["masks"], input_numbers([self.fields], ("key", "masks"))
+
+        def add(name: _Name, share: Bytes) -> None:
+            self._start(name, np.bitwise_count(share), share, inputs)
+            self._add(name, name, Model())
+
+        for column in range(masks.shape[1]):
+            add(_Name(MASK, None, column, Form.CLASSES), masks[:, column])
+        for byte in key_bytes:
+            outputs = AesTarget(Leakage.ID, byte).true_labels(self.fields)
+            # ASCAD's files start at byte 0 or at byte 2, and end with a mask for all S-box outputs.
+            for column in sorted({byte, byte - 2, masks.shape[1] - 1} & set(range(masks.shape[1]))):
+                if np.ptp(masks[:, column]):
+                    add(_Name(MASKED, byte, column, Form.CLASSES), outputs ^ masks[:, column])
+
+    def _start(self, key: Hashable, labels: Bytes, values: Bytes, inputs: Numbers) -> None:
+        self.labellings[key], self.names[key] = Labelling(labels, values, inputs), []
+
+    def _add(self, key: Hashable, name: _Name, model: Model) -> None:
+        self.labellings[key].models.append(model)
+        self.names[key].append(name)
+
+
+def aes_targets(fields: Fields) -> list[Leakage]:
+    """Those for which the traces have a key and the text."""
+    return [
+        leakage
+        for leakage in Leakage
+        if has_aes_fields(fields, target := AesTarget(leakage, 0))
+        and is_recorded(fields, target.text_field)
+    ]
 
 
 def survey(
     group: TraceGroup,
     on_progress: Callable[[float], None] = lambda _: None,
     key_bytes: Sequence[int] = range(BLOCK),
+    own: Sequence[Target] = (),
+    with_shares: bool = True,
 ) -> Survey:
-    """Tests the SNR of every leakage model and key byte and, with stored masks, of both shares.
-
-    The traces must have a key and a text.
-    """
-    fields, inputs = group.fields, input_numbers([group.fields])
-    labellings: dict[_Name, Labelling] = {
-        (leakage.value, byte, None): Labelling.of(target, fields, inputs)
-        for leakage in (Leakage.HW, Leakage.ID, Leakage.HD)
-        for byte in key_bytes
-        if has_aes_fields(fields, target := AesTarget(leakage, byte))
-        and is_recorded(fields, target.text_field)
-    }
-    if "masks" in fields and (Leakage.ID, key_bytes[0], None) in labellings:
-        masks, masked_inputs = fields["masks"], input_numbers([fields], ("key", "masks"))
-
-        def share(values: Bytes) -> Labelling:
-            return Labelling(np.bitwise_count(values), values, masked_inputs)
-
-        for column in range(masks.shape[1]):
-            labellings[MASK, None, column] = share(masks[:, column])
-        for byte in key_bytes:
-            # ASCAD's files start at byte 0 or at byte 2, and end with a mask for all S-box outputs.
-            for column in sorted({byte, byte - 2, masks.shape[1] - 1} & set(range(masks.shape[1]))):
-                if np.ptp(masks[:, column]):
-                    outputs = labellings[Leakage.ID, byte, None].labels
-                    labellings[MASKED, byte, column] = share(outputs ^ masks[:, column])
-    chance = FALSE_ALARM_RATE / (len(labellings) * group.samples)
-    keys = fields["key"][is_first(inputs)]
-    few_keys = {byte for byte in key_bytes if are_few(keys[:, byte])}
-    # Labels that are a function of one text byte are set beside all of that byte's values.
-    finer: dict[_Name, _Name] = {(Leakage.HW, b, None): (Leakage.ID, b, None) for b in few_keys}
-    shown = list(labellings)
-    for byte in (each for each in few_keys if SHIFT_ROWS[each] == each):
-        if distance := labellings.get((Leakage.HD, byte, None)):
-            name = finer[Leakage.HD, byte, None] = "last round input", byte, None
-            labellings[name] = replace(distance, labels=distance.values)
-    measured = measure(group, list(labellings.values()), on_progress)
-    tests = {
-        name: SnrTest(*name, snr, snr.threshold(chance), follows_time)
-        for name, (snr, follows_time) in zip(labellings, measured, strict=True)
-    }
-    sound = [
-        _without_text_leakage(tests[name], tests[finer[name]]) if name in finer else tests[name]
-        for name in shown
-    ]
-    return Survey(sound, bool((keys == keys[0]).all()), few_keys)
+    """Tests all `aes_targets`, the user's `own` and, with stored masks, both shares."""
+    fields, tests = group.fields, _Tests(group.fields)
+    tests.add_aes(key_bytes)
+    for target in own:
+        tests.add_own(target)
+    if with_shares and key_bytes and "masks" in fields and Leakage.ID in aes_targets(fields):
+        tests.add_shares(key_bytes)
+    is_one_key = "key" in fields and bool((fields["key"] == fields["key"][0]).all())
+    if not (names := [name for each in tests.names.values() for name in each]):
+        return Survey([], is_one_key)
+    chance = FALSE_ALARM_RATE / (len(names) * group.samples)
+    measured = measure(group, list(tests.labellings.values()), chance, on_progress)
+    results = zip(names, (result for each in measured for result in each), strict=True)
+    return Survey(
+        [
+            SnrTest(*name[:4], snr, snr.threshold(chance), follows_time, name.may_be_text)
+            for name, (snr, follows_time) in results
+        ],
+        is_one_key,
+    )
 
 
 def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDArray[np.bool_]:
@@ -160,22 +151,9 @@ def independent_traces(group: TraceGroup, identities: NDArray[np.uint64]) -> NDA
     return is_first(identities.view(np.int64)) & ~is_fixed(input_numbers([group.fields]))
 
 
-def _without_text_leakage(weight: SnrTest, value: SnrTest) -> SnrTest:
-    """The test of a Hamming weight, with 0 at the samples that the text's leakage could explain.
-
-    Under few keys, any grouping of a text byte explains some of that byte's leakage. `value` tests
-    all of the byte's values, with n traces each. Those traces move together, and so chance alone
-    makes the weight's F-ratio larger by Kish's design effect:
-
-        r = max(SNR of value − SNR of weight, 0) / (1 + SNR of value)
-        design effect = 1 + (n − 1) r
-
-    r is the share that the value explains of what the weight leaves, with negative SNRs taken as 0.
-    A significant sample stands only if its F-ratio reaches the critical one times that effect.
-    """
-    own, finer = np.maximum(weight.snr.values, 0), np.maximum(value.snr.values, 0)
-    design_effect = 1 + (value.snr.class_size - 1) * np.maximum(finer - own, 0) / (1 + finer)
-    by_chance = (weight.snr.classes - 1) / weight.snr.traces
-    raised_threshold = (weight.threshold + by_chance) * design_effect
-    is_echo = (own > weight.threshold) & (own + by_chance < raised_threshold)
-    return replace(weight, snr=replace(weight.snr, values=np.where(is_echo, 0, weight.snr.values)))
+@cache
+def _table(leakage: Leakage, byte: int) -> Bytes | None:
+    """The intermediate value for each text byte XOR key byte. None if it reads the text too."""
+    texts = np.zeros((256, BLOCK), np.uint8)
+    table, other = (leakage.intermediate.compute(_VALUES, each, byte) for each in (texts, ~texts))
+    return table if (table == other).all() else None

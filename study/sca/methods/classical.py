@@ -56,6 +56,14 @@ class ProfilingTraces:
     classes: int
     rows: Indices
     """Those of `examples` to use. Traces that repeat an input lie side by side."""
+    siblings: NDArray[np.uint8] | None = None
+    """For all of `examples`: see `Dataset.siblings`."""
+
+    def split(self) -> tuple["ProfilingTraces", "ProfilingTraces"]:
+        """Those to fit, and the last fifth (at most 10,000), on which to choose among fits."""
+        held_out = min(max(round(len(self.rows) * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
+        first, last = np.split(self.rows, [len(self.rows) - held_out])
+        return replace(self, rows=first), replace(self, rows=last)
 
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """One pass over `rows`: float32 traces shaped (batch, samples), and their labels."""
@@ -74,6 +82,8 @@ class ClassMoments:
     """The mean of all traces, shaped (samples,)."""
     variance: Matrix
     """Over all traces, shaped (samples,)."""
+    terms: int | None = None
+    """How many terms the means are linear in. None if each class has its own."""
 
     @classmethod
     def of(cls, traces: ProfilingTraces) -> "ClassMoments":
@@ -88,6 +98,13 @@ class ClassMoments:
         means = (sums.numpy() - counts[:, None] * centre) / np.maximum(counts, 1)[:, None]
         return cls(counts, means, centre, squares.numpy() / counts.sum() - centre**2)
 
+    def linear_in(self, terms: Matrix) -> "ClassMoments":
+        """With the means fitted to `terms`, shaped (classes, terms), by least squares."""
+        centred = terms - self.counts @ terms / self.counts.sum()
+        weighted = centred.T * self.counts
+        slopes = np.linalg.pinv(weighted @ centred) @ weighted @ self.means
+        return replace(self, means=centred @ slopes, terms=terms.shape[1])
+
     @property
     def leakiest(self) -> NDArray[np.int64]:
         """The samples' positions, the one that leaks most first.
@@ -95,12 +112,12 @@ class ClassMoments:
         Each sample takes the better of two tests, since among many classes a linear leak stands out
         only in the second. With N traces in C classes:
 
-            any difference of means:  χ² = Σ counts × means² / variance,  with f = C − 1
+            any difference of means:  χ² = Σ counts × means² / variance,  with f = C − 1 or `terms`
             a line in `modelled_leakage`:  χ² = N × correlation²,  with f = 1
 
         The two are compared as z = √(2χ²) − √(2f), where f is the degrees of freedom.
         """
-        total, freedom = self.counts.sum(), max((self.counts > 0).sum() - 1, 1)
+        total, freedom = self.counts.sum(), self.terms or max((self.counts > 0).sum() - 1, 1)
         explained = self.counts @ self.means**2 / np.maximum(self.variance, _RIDGE)
         # Two chi-squared statistics, each turned into a z-score.
         by_class = np.sqrt(2 * explained) - np.sqrt(2 * freedom)
@@ -139,7 +156,9 @@ class LinearMethod(Method):
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
         evaluator = Evaluator(data, size, host.device, max(_BATCH_VALUES // data.samples, 2))
-        traces = ProfilingTraces(evaluator.profiling, data.samples, data.classes, np.arange(size))
+        traces = ProfilingTraces(
+            evaluator.profiling, data.samples, data.classes, np.arange(size), data.siblings
+        )
         if data.profiling_inputs is not None:
             # So that the last traces, on which a template is chosen, have inputs of their own.
             traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
@@ -156,6 +175,9 @@ class LinearMethod(Method):
 class Template(LinearMethod):
     name = "template"
 
+    def moments(self, traces: ProfilingTraces) -> ClassMoments:
+        return ClassMoments.of(traces)
+
     def fit(self, traces: ProfilingTraces) -> LinearFit:
         """A Gaussian template with one pooled covariance, after linear discriminant analysis.
 
@@ -163,10 +185,8 @@ class Template(LinearMethod):
         fifth of the traces (at most 10,000). The choice with the most perceived information on
         those is fitted again to all. `_Discriminant` gives the formulas.
         """
-        size = len(traces.rows)
-        split = size - min(max(round(size * _HELD_OUT_SHARE), 2), _MOST_HELD_OUT)
-        trial = _Discriminant(replace(traces, rows=traces.rows[:split]))
-        last = replace(traces, rows=traces.rows[split:])
+        first, last = traces.split()
+        trial = _Discriminant(first, self.moments(first))
         held_out = [(inputs[:, trial.points], labels) for inputs, labels in last.batches()]
         inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
         log_prior = class_log_prior(labels, traces.classes)
@@ -177,7 +197,7 @@ class Template(LinearMethod):
                 information = perceived_information(scores + log_prior, labels, log_prior)
                 gains[count, choice] = information.bits
         count, choice = max(gains, key=gains.__getitem__)
-        final = _Discriminant(traces, trial.points[:count])
+        final = _Discriminant(traces, self.moments(traces), trial.points[:count])
         return final.points, *final.templates(count)[choice]
 
 
@@ -220,8 +240,13 @@ class _Discriminant:
         log-likelihood = m·z − |m|² / 2 + a term that all classes share
     """
 
-    def __init__(self, traces: ProfilingTraces, points: NDArray[np.int64] | None = None) -> None:
-        moments, total = ClassMoments.of(traces), len(traces.rows)
+    def __init__(
+        self,
+        traces: ProfilingTraces,
+        moments: ClassMoments,
+        points: NDArray[np.int64] | None = None,
+    ) -> None:
+        total, self._terms = len(traces.rows), moments.terms
         most = min(_POINT_COUNTS[-1], max(total // 2, 1))
         self.points = moments.leakiest[:most] if points is None else points
         self._counts, self._centre = moments.counts, moments.centre[self.points]
@@ -231,7 +256,8 @@ class _Discriminant:
         for inputs, labels in traces.batches():
             noise = inputs[:, self.points] - class_means[labels]
             scatter += noise.T @ noise
-        self._covariance = scatter.numpy() / max(total - (moments.counts > 0).sum(), 1)
+        levels = moments.terms + 1 if moments.terms else (moments.counts > 0).sum()
+        self._covariance = scatter.numpy() / max(total - levels, 1)
 
     def templates(self, count: int) -> dict[tuple[float, int], tuple[Matrix, Matrix]]:
         """On the first `count` points: weight and bias, by shrinkage and number of dimensions."""
@@ -242,7 +268,7 @@ class _Discriminant:
             whitening = axes / np.sqrt(variances + shrinkage)
             means, counts = self._means[:, :count] @ whitening, self._counts[:, None]
             _, _, directions = np.linalg.svd(np.sqrt(counts) * means, full_matrices=False)
-            projected = _shrunk_means(means @ directions.T, counts)
+            projected = _shrunk_means(means @ directions.T, counts, self._terms)
             for dimensions in {min(each, len(directions)) for each in _DIMENSIONS}:
                 kept = projected[:, :dimensions]
                 weight = kept @ directions[:dimensions] @ whitening.T
@@ -251,7 +277,7 @@ class _Discriminant:
         return templates
 
 
-def _shrunk_means(means: Matrix, counts: Matrix) -> Matrix:
+def _shrunk_means(means: Matrix, counts: Matrix, terms: int | None) -> Matrix:
     """The class means, drawn towards a line through all: a rare class's mean is mostly noise.
 
     `means` is shaped (classes, directions) and `counts` (classes, 1). The noise is whitened, so the
@@ -260,10 +286,13 @@ def _shrunk_means(means: Matrix, counts: Matrix) -> Matrix:
 
         τ² = max(Σ n (m − line)² − C, 0) / N,  the variance of the true means around the line
         shrunk mean = line + (m − line) × nτ² / (nτ² + 1)
+
+    Means that are linear in d `terms` are all as well known: C becomes d, and each n is N / d.
     """
     leaked = modelled_leakage(len(means))[:, None]
     leaked = leaked - (counts * leaked).sum() / counts.sum()
     on_line = leaked * (counts * leaked * means).sum(0) / max((counts * leaked**2).sum(), 1)
-    scatter_beyond_noise = (counts * (means - on_line) ** 2).sum(axis=0) - (counts > 0).sum()
-    residual_snr = counts * np.maximum(scatter_beyond_noise, 0) / counts.sum()
+    beyond_noise = (counts * (means - on_line) ** 2).sum(axis=0) - (terms or (counts > 0).sum())
+    sizes = counts.sum() / terms if terms else counts
+    residual_snr = sizes * np.maximum(beyond_noise, 0) / counts.sum()
     return np.asarray(on_line + (means - on_line) * residual_snr / (residual_snr + 1))

@@ -34,6 +34,7 @@ class Cpa(Method):
 
     name = "cpa"
     is_for_cpu = True
+    is_profiled = False
 
     def cost(self, samples: int, classes: int, size: int) -> float:
         return 0.05 + _SECONDS_PER_VALUE * samples * min(size, Unprofiled.MOST_TRACES)

@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import ClassVar, Self
 
@@ -77,6 +77,8 @@ class Dataset:
     """The `input_numbers` of the profiling traces. None if no input repeats."""
     unprofiled: Unprofiled | None = None
     """What the non-profiled attack needs."""
+    siblings: NDArray[np.uint8] | None = None
+    """Per profiling trace, the summed Hamming weights of the same value in the other 15 bytes."""
     _scalers: dict[tuple[BlockArray, int], Scaler] = field(
         default_factory=dict, init=False, repr=False
     )
@@ -84,6 +86,17 @@ class Dataset:
     @property
     def samples(self) -> int:
         return self.profiling.row_shape[0]
+
+    def narrowed(self, columns: NDArray[np.int64]) -> "Dataset":
+        """With a copy of only these samples."""
+        if len(columns) == self.samples:
+            return self
+        with aside():
+            profiling, attacked = (
+                BlockArray([block.take(columns, axis=1) for block in each.blocks])
+                for each in (self.profiling, self.attack_inputs)
+            )
+        return replace(self, profiling=profiling, attack_inputs=attacked)
 
     def scaler(self, size: int) -> Scaler:
         """The standardisation that is fitted to the first `size` profiling traces."""

@@ -19,6 +19,8 @@ class Method(ABC):
     """In the column `method`."""
     is_for_cpu: ClassVar[bool] = False
     """It then runs on a spare core, or beside the trainings, and must not use torch's generator."""
+    is_profiled: ClassVar[bool] = True
+    """Otherwise it has no profiling size, no saved model and no control."""
 
     def run(self, data: Dataset, size: int, host: Host) -> list[Result]:
         """From the first `size` profiling traces. Its own row comes last."""

@@ -1,15 +1,20 @@
 """The traces of a study, from a file or the simulator, and their split."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
+from study.commands import command
 from study.errors import InputError, reading
-from study.options import InMemory
+from study.options import InMemory, flag
 from study.records.continuation import check_same_data, incomparable, unchanged
 from study.records.fingerprints import fingerprint
 from study.records.migration import Manifest
+from study.sca.first_look import FirstLook
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.division import Division, as_acquired, by_input
 from study.sca.intake.inputs import input_numbers, is_first
@@ -17,7 +22,8 @@ from study.sca.intake.loading import Opened, check_fits_in_memory, open_data
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.notes import Note
 from study.sca.intake.soundness import check_split
-from study.sca.leakage import AesTarget
+from study.sca.intake.survey import independent_traces
+from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.planning import defaults
 from study.sca.planning.request import SideChannelRequest
@@ -50,21 +56,24 @@ class StudyData:
     """Whether repeated inputs were kept to one side, and not split in the order of acquisition."""
     starts_again: bool = False
     """Whether the stored rows come from another split, which had inputs on both sides."""
-
-    def fitted(self, stored: Manifest, options: PreparationOptions) -> Self:
-        """A new run fits its further preprocessing. One that goes on replays what it stored."""
-        if stored and not self.starts_again:
-            return replace(
-                self, preprocessing=Preprocessing.from_plain(stored["data"]["preprocessing"])
-            )
-        return replace(
-            self,
-            preprocessing=self.preprocessing.fitted(self.stored.profiling, None, options, None),
-        )
+    first_look: FirstLook | None = None
+    handling: Mapping[str, Any] = field(default_factory=dict)
+    """For study.json: the options on the first look, and what it found of the texts and key."""
 
     @property
     def measurements(self) -> Measurements:
         return self.stored.preprocessed(self.preprocessing)
+
+
+class Measured(NamedTuple):
+    """A file, checked and split."""
+
+    data: StudyData
+    settings: Settings
+    to_look_at: TraceSource
+    """Uncut: the attack sets, and all independent traces that may profile, whatever --sizes is."""
+    kept: Sequence[NDArray[np.bool_]]
+    """Per group of the file, the rows that passed the checks."""
 
 
 def simulated_data(
@@ -73,9 +82,13 @@ def simulated_data(
     before = stored["data"]["simulator"] if stored else None
     if stored and not before:
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
-    if any(getattr(request, name) for name in ReadOptions.options()):
-        raise InputError("--attack-data, --window, --average, --key and --field need --data.")
+    for name in (*PreparationOptions.options(), "first_look", "slips"):
+        if getattr(request, name):
+            raise InputError(f"{flag(name)} is for your own traces, and needs --data.")
     settings = defaults.resolve_settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
+    if unknown := {each.leakage for each in targets} - {Leakage.HW, Leakage.ID, Leakage.HD}:
+        simulate = command("analyze.py", "simulate", "FILE", "--device", "unmasked")
+        raise InputError(f"{min(unknown)} labels need --data. `{simulate}` makes such traces.")
     devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
     if len(devices) > 1:
         raise InputError("hd spaces need another simulated device than hw and id. Run them apart.")
@@ -100,7 +113,9 @@ def simulated_data(
     return StudyData(simulator.name, True, identity, split, steps, largest, simulator=own), settings
 
 
-def open_study_data(data: Path | InMemory, options: ReadOptions, stored: Manifest) -> Opened:
+def open_study_data(
+    data: Path | InMemory, options: ReadOptions, stored: Manifest, as_aes: bool
+) -> Opened:
     """A run that goes on keeps its window."""
     before = stored["data"] if stored and stored["data"]["from_file"] else {}
     if before and before["second_device"] != (options.attack_data is not None):
@@ -108,16 +123,14 @@ def open_study_data(data: Path | InMemory, options: ReadOptions, stored: Manifes
     average = unchanged("--average", options.average, before.get("average"), 1)
     windows = tuple(map(tuple, before.get("windows", [before["window"]]))) if before else None
     window = options.window or windows
-    opened = open_data(data, replace(options, window=window, average=average))
+    opened = open_data(data, replace(options, window=window, average=average), as_aes)
     if windows and opened.preprocessing.windows != windows:
         was, now = map(spans_in_words, (windows, opened.preprocessing.windows))
         raise incomparable(f"--window is {was} in this run, and is now {now}")
     return opened
 
 
-def measured_data(
-    request: SideChannelRequest, stored: Manifest, opened: Opened
-) -> tuple[StudyData, Settings]:
+def measured_data(request: SideChannelRequest, stored: Manifest, opened: Opened) -> Measured:
     with reading(opened.source.name):
         check_fits_in_memory(opened.source)
         content = cleaned(opened.source)
@@ -150,8 +163,11 @@ def measured_data(
         # Copies of traces are a fault of the export, even where a split by input would part them.
         for each in [acquired] if division is acquired else [acquired, division]:
             check_split(content, each, settings.sizes[-1])
-    split = division.measurements(content.same_rows_of(opened.uncut), settings.sizes[-1])
-    return StudyData(
+    uncut = content.same_rows_of(opened.uncut)
+    split, pool = (division.measurements(uncut, size) for size in (settings.sizes[-1], available))
+    independent = independent_traces(pool.profiling, content.identities[division.profiling])
+    to_look_at = TraceSource(source.name, pool.profiling.only(independent), pool.attack)
+    data = StudyData(
         source.name,
         source.is_simulated,
         content.fingerprint,
@@ -163,7 +179,8 @@ def measured_data(
         second_device=request.attack_data is not None,
         by_input=division.is_by_input,
         starts_again=starts_again,
-    ), settings
+    )
+    return Measured(data, settings, to_look_at, content.kept)
 
 
 def _divisions(

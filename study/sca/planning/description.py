@@ -4,6 +4,7 @@ from study.commands import command
 from study.records.writer import SUPERSEDED
 from study.runner.contract import PlanLines
 from study.runner.estimate import Outlook
+from study.sca.comparison import method_name
 from study.sca.leakage import key_name
 from study.sca.methods.classical import CLASSICAL
 from study.sca.planning.experiment import Experiment
@@ -24,12 +25,14 @@ def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
         ("Data", f"{data.name}, {data.preprocessing.describe()}, as {dtype}"),
         ("", origin),
         *(("", note.text) for note in data.notes),
+        ("First look", data.first_look.describe() if data.first_look else ""),
         ("Profiling", f"{', '.join(f'{size:,}' for size in settings.sizes)} traces"),
         ("Attack", _attack(plan)),
         *(("Target", _target(plan, experiment)) for experiment in plan.experiments),
         ("Screen", _screen(plan)),
         ("Sweep", _sweep(plan)),
         ("Beside", _auxiliary(plan)),
+        ("", _found(plan)),
         ("Trainings", _trainings(plan, outlook)),
     ]
 
@@ -89,6 +92,14 @@ def _auxiliary(plan: Plan) -> str:
         f"{text}; then the other key bytes, {len(plan.others) - whole} on windows of their own and"
         f" {whole} on the whole trace"
     )
+
+
+def _found(plan: Plan) -> str:
+    if not plan.found:
+        return ""
+    methods = dict.fromkeys(method_name(m.name, False) for e in plan.found for m in e.methods)
+    count = len({key_name(each.target.leakage, each.target.byte) for each in plan.found})
+    return f"after the first look, on {counted(count, 'key byte')}: {listed(methods)}"
 
 
 def _trainings(plan: Plan, outlook: Outlook) -> str:

@@ -1,12 +1,15 @@
 """An experiment: a space of networks, the target that they attack, and the traces that they see."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import nn
 
 from study.sca.leakage import Target
+from study.sca.methods.method import Method
 from study.sca.networks.configuration import Configuration
 from study.sca.planning.space import Space
 from study.sca.rows import Row, RowKey
@@ -32,6 +35,11 @@ class Experiment:
         """A network's inputs and outputs."""
         return self.samples, self.target.classes
 
+    @property
+    def source(self) -> Preprocessing:
+        """Of the traces that workers hold for it."""
+        return self.preprocessing
+
     def configuration(self, drawn: Mapping[str, Any], epochs: int) -> Configuration:
         return Configuration({**drawn, "epochs": epochs}, custom_network=self.custom_network)
 
@@ -49,3 +57,22 @@ class Experiment:
     def regularizer(self, name: str) -> Regularizer:
         kind, strengths = REGULARIZERS[name], self.space.strengths
         return kind(strengths[name]) if name in strengths else kind()
+
+
+@dataclass(frozen=True, kw_only=True)
+class LookExperiment(Experiment):
+    """A target of the first look. It has no networks, and its space is only a name."""
+
+    whole: Preprocessing
+    """The first look's. Its targets share these traces, and the correlation attack reads all."""
+    spans: Sequence[Sequence[int]]
+    """The samples of `whole` that `preprocessing` keeps, for the profiled attacks."""
+    methods: tuple[Method, ...]
+
+    @property
+    def source(self) -> Preprocessing:
+        return self.whole
+
+    @property
+    def columns(self) -> NDArray[np.int64]:
+        return np.concatenate([np.arange(start, stop) for start, stop in self.spans])

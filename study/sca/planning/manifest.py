@@ -72,7 +72,8 @@ def data_sections(data: StudyData) -> dict[str, Any]:
     own |= {**_steps(data.preprocessing), "average": data.preprocessing.average}
     own |= {"samples": traces.samples, "dtype": traces.dtype.name}
     split = picked(vars(data), "attack_start", "by_input", "profiling_available")
-    return {"data": own, "split": split | asdict(sets)}
+    sections = {"data": own | dict(data.handling), "split": split | asdict(sets)}
+    return sections | ({"first_look": data.first_look.plain()} if data.first_look else {})
 
 
 def _steps(preprocessing: Preprocessing) -> dict[str, Any]:

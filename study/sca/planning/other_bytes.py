@@ -1,54 +1,56 @@
 """The rest of the key, for --byte all: each byte's target and window."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from typing import Any
 
 from study.errors import reading
 from study.sca.intake.leak_maps import leak_windows
 from study.sca.intake.loading import check_fits_in_memory
+from study.sca.intake.looking import prepared
 from study.sca.intake.soundness import check_texts
-from study.sca.planning.data import StudyData
+from study.sca.leakage import AesTarget, Target
+from study.sca.planning.capture import Capture
 from study.sca.planning.experiment import Experiment
 from study.traces.checks import scan
-from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceSource
 
 
 def other_experiments(
-    experiment: Experiment, data: StudyData, stored: Mapping[str, Any], options: PreparationOptions
+    experiment: Experiment, capture: Capture, stored: Mapping[str, Any]
 ) -> list[Experiment]:
     """They are sought in the whole trace, whatever --window is. `stored` keeps them in place."""
-    traces, average = data.stored, data.preprocessing.average
+    data, traces, target = capture.data, capture.data.stored, experiment.target
     fields = [traces.profiling.fields, traces.attack.fields]
-    bytes_ = [byte for byte in range(experiment.target.key_parts) if byte != experiment.target.byte]
-    targets = [experiment.target.for_byte(byte, fields) for byte in bytes_]
-
-    @cache
-    def fitted(start: int, stop: int) -> Preprocessing:
-        cutting = Preprocessing.cutting((start, stop), average)
-        return cutting.fitted(traces.profiling, None, options, None)
-
+    bytes_ = [byte for byte in range(target.key_parts) if byte != target.byte]
+    targets = [target.for_byte(byte, fields) for byte in bytes_]
     with reading(f"{data.name}, with --byte all"):
         if stored:
-            steps = [
-                Preprocessing.from_plain(stored[str(byte)]["preprocessing"]) for byte in bytes_
-            ]
+            steps = [Preprocessing.from_plain(stored[str(b)]["preprocessing"]) for b in bytes_]
         else:
-            uncut = fitted(0, min(traces.profiling.samples, traces.attack.samples))
-            whole = traces.preprocessed(uncut)
-            for group in (whole.profiling, whole.attack):
-                scan(group)
-            for target in targets:
-                check_texts(whole, target)
-            spans = leak_windows(whole.profiling, targets)
-            steps = [fitted(*map(uncut.position, span)) for span in spans]
+            for each in targets:
+                check_texts(traces, each)
+            uncut = _whole_trace(capture, targets)
+            spans = leak_windows(uncut.apply(traces.profiling), targets)
+            steps = list(map(uncut.narrowed, spans))
         cuts = list(map(traces.preprocessed, steps))
         for cut in cuts:
             check_fits_in_memory(TraceSource(data.name, cut.profiling, cut.attack))
     return [
-        replace(experiment, target=target, preprocessing=own, samples=cut.profiling.samples)
-        for target, own, cut in zip(targets, steps, cuts, strict=True)
+        replace(experiment, target=each, preprocessing=own, samples=cut.profiling.samples)
+        for each, own, cut in zip(targets, steps, cuts, strict=True)
     ]
+
+
+def _whole_trace(capture: Capture, targets: Sequence[Target]) -> Preprocessing:
+    steps, traces = capture.data.preprocessing, capture.data.stored
+    whole = 0, min(traces.profiling.samples, traces.attack.samples)
+    if steps.windows == (whole,):
+        return steps
+    cutting = Preprocessing.cutting(whole, steps.average)
+    for group in (traces.profiling, traces.attack):
+        scan(cutting.apply(group))
+    own = [each for each in targets if not isinstance(each, AesTarget)]
+    source = TraceSource(capture.data.name, traces.profiling, traces.attack)
+    return prepared(source, cutting, capture.steps, own)

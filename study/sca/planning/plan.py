@@ -1,8 +1,9 @@
 """From a request to everything that a study needs, with every mistake found before Ray starts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from types import ModuleType
+from typing import NamedTuple
 
 import torch
 
@@ -11,14 +12,15 @@ from study.records.continuation import unchanged
 from study.records.fingerprints import fingerprint
 from study.records.migration import Manifest
 from study.records.writer import check_folder
-from study.sca.custom_target import CustomTarget
-from study.sca.intake.metadata import check_aes_fields, key_notes, labelled_byte
+from study.sca.custom_target import CustomTarget, own_targets
+from study.sca.intake.metadata import any_target, check_aes_fields, key_notes, labelled_byte
 from study.sca.intake.notes import Note, Topic
 from study.sca.intake.soundness import check_texts
-from study.sca.leakage import AesTarget, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Target
 from study.sca.networks.families import CUSTOM
-from study.sca.planning.data import StudyData, measured_data, open_study_data, simulated_data
-from study.sca.planning.experiment import Experiment
+from study.sca.planning.capture import AS_THEY_ARE, Capture, ready_capture
+from study.sca.planning.data import StudyData, open_study_data, simulated_data
+from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.manifest import continued, data_sections, space_entry
 from study.sca.planning.other_bytes import other_experiments
 from study.sca.planning.plugins import Plugin, load_plugin
@@ -26,7 +28,9 @@ from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Settings
 from study.sca.planning.space import Space
 from study.sca.planning.space_file import load_space
+from study.sca.planning.targets import leakiest_byte, look_experiments, suggested_space
 from study.sca.records import SideChannelRun
+from study.space_files import is_shipped
 from study.training.weights import stored_weights
 
 
@@ -40,6 +44,8 @@ class Plan:
     experiments: tuple[Experiment, ...]
     others: tuple[Experiment, ...]
     """With --byte all, each space with each of the other key bytes."""
+    found: tuple[LookExperiment, ...]
+    """What the first look found, for the classical attacks."""
     manifest: Manifest
     """The content of study.json."""
     previous: Manifest
@@ -49,17 +55,23 @@ class Plan:
 
     @property
     def all_experiments(self) -> tuple[Experiment, ...]:
-        return *self.experiments, *self.others
+        return *self.experiments, *self.others, *self.found
 
 
 def make_plan(request: SideChannelRequest) -> Plan:
     run = SideChannelRun(request.folder)
     check_folder(run)
     stored = run.manifest()
-    spaces = _load_spaces(request)
+    references = request.space or _stored_spaces(stored)
+    given = _load_spaces(request, references) if references else ()
     stored_spaces = stored.get("spaces", {})
     labels = load_plugin("--labels", request.labels) if request.labels else None
-    data, settings, targets = _data_and_targets(request, stored, spaces, labels)
+    subject = _simulated if request.data is None else _measured
+    capture, spaces, targets, own_labels = subject(request, stored, given, labels)
+    data, settings = capture.data, capture.settings
+    with reading(data.name):
+        for each in targets:
+            check_texts(data.stored, each)
     network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(asdict(settings)) != fingerprint(stored.get("settings"))
@@ -77,18 +89,20 @@ def make_plan(request: SideChannelRequest) -> Plan:
         if own:
             _try_network(experiment, settings)
         placed = before["other_bytes"] if before else {}
-        rest = other_experiments(experiment, data, placed, request) if settings.whole_key else []
+        rest = other_experiments(experiment, capture, placed) if settings.whole_key else []
         entry = space_entry(experiment, rest, settings, own, labels)
         entries[space.name] = continued(space.name, before, entry)
         experiments.append(experiment)
         others += rest
     manifest = run.new_manifest(settings, "optuna", **data_sections(data), spaces=entries)
     modules = network.modules if network else ()
-    return Plan(run, settings, data, tuple(experiments), tuple(others), manifest, stored, modules)
+    found = tuple(look_experiments(data, experiments, own_labels))
+    own_work = tuple(experiments), tuple(others), found
+    return Plan(run, settings, data, *own_work, manifest, stored, modules)
 
 
-def _load_spaces(request: SideChannelRequest) -> Sequence[Space]:
-    spaces = [load_space(reference) for reference in request.space]
+def _load_spaces(request: SideChannelRequest, references: Sequence[str]) -> Sequence[Space]:
+    spaces = [load_space(reference) for reference in references]
     custom = [space.name for space in spaces if space.network == CUSTOM]
     if custom and not request.network:
         raise InputError(f"Space {custom[0]} has a custom network. Give --network module:function.")
@@ -97,43 +111,78 @@ def _load_spaces(request: SideChannelRequest) -> Sequence[Space]:
     return spaces
 
 
-def _data_and_targets(
-    request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
-) -> tuple[StudyData, Settings, Sequence[Target]]:
-    def aes_targets(default_byte: int | None) -> Iterator[AesTarget]:
-        for space in spaces:
-            before = stored.get("spaces", {}).get(space.name, {}).get("byte")
-            usual = space.leakage.default_byte if default_byte is None else default_byte
-            yield AesTarget(space.leakage, unchanged("--byte", request.studied_byte, before, usual))
+def _stored_spaces(stored: Manifest) -> list[str]:
+    """Without --space, a run goes on with its own."""
+    names = list(stored.get("spaces", ()))
+    if own := [name for name in names if not is_shipped(name)]:
+        raise InputError(f"This run has the space {own[0]}. Give its file with --space.")
+    return names
 
+
+def _byte(request: SideChannelRequest, stored: Manifest, space: Space, usual: int | None) -> int:
+    before = stored.get("spaces", {}).get(space.name, {}).get("byte")
+    usual = space.leakage.default_byte if usual is None else usual
+    return unchanged("--byte", request.studied_byte, before, usual)
+
+
+class _Subject(NamedTuple):
+    """The traces, and what each space attacks in them."""
+
+    capture: Capture
+    spaces: Sequence[Space]
     targets: Sequence[Target]
-    if request.data is None:
-        targets = simulated = list(aes_targets(None))
-        data, settings = simulated_data(request, stored, simulated)
-        groups = [data.stored.profiling, data.stored.attack]
-    else:
-        opened = open_study_data(request.data, request, stored)
-        groups, default_byte = opened.source.groups, opened.public.byte if opened.public else None
-        if not labels:
-            with reading(opened.source.name):
-                for target in list(aes_targets(None)):
-                    check_aes_fields(opened.source, target)
-                stored_byte, *_ = [labelled_byte(group) for group in groups]
-            default_byte = stored_byte if default_byte is None else default_byte
-        targets = list(aes_targets(default_byte))
-        data, settings = measured_data(request, stored, opened)
-        notes = [] if labels else key_notes(opened.source)
-        if default_byte is not None and any(target.byte != default_byte for target in targets):
-            text = f"These traces were prepared for byte {default_byte}, and may not cover another."
-            notes.append(Note(Topic.KEY, text))
-        data = replace(data, notes=(*data.notes, *notes))
+    own: Sequence[Target] = ()
+    """The user's labels, for each part of the key."""
+
+
+def _simulated(
+    request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
+) -> _Subject:
+    known = [AesTarget(space.leakage, _byte(request, stored, space, None)) for space in spaces]
+    data, settings = simulated_data(request, stored, known)
+    targets: Sequence[Target] = known
     if labels:
-        fields = [group.fields for group in groups]
-        targets = [CustomTarget.probed(labels.function, target.byte, fields) for target in targets]
-    with reading(data.name):
-        for each in targets:
-            check_texts(data.stored, each)
-    return data.fitted(stored, request), settings, targets
+        fields = [data.stored.profiling.fields, data.stored.attack.fields]
+        targets = [CustomTarget.probed(labels.function, each.byte, fields) for each in known]
+    return _Subject(Capture(data, settings, AS_THEY_ARE), spaces, targets)
+
+
+def _measured(
+    request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
+) -> _Subject:
+    """Without `spaces`, the first look chooses one."""
+    assert request.data is not None
+    opened = open_study_data(request.data, request, stored, as_aes=not labels)
+    fields = [group.fields for group in opened.source.groups]
+    prepared_for, own = opened.public.byte if opened.public else None, []
+    if labels:
+        before = (each["byte"] for each in stored.get("spaces", {}).values())
+        asked = request.studied_byte
+        own = own_targets(labels.function, next(before, None) if asked is None else asked, fields)
+    else:
+        with reading(opened.source.name):
+            for each in [AesTarget(s.leakage, 0) for s in spaces] or [any_target(fields[0])]:
+                check_aes_fields(opened.source, each)
+            stored_byte, *_ = [labelled_byte(group) for group in opened.source.groups]
+        prepared_for = stored_byte if prepared_for is None else prepared_for
+    capture = ready_capture(request, stored, opened, own)
+    look = capture.data.first_look
+    spaces = spaces or _load_spaces(request, [suggested_space(look, fields[0], bool(labels))])
+
+    def target(space: Space) -> Target:
+        found = leakiest_byte(CUSTOM_LEAKAGE if labels else space.leakage, look)
+        usual = (each for each in (prepared_for, found, *(o.byte for o in own)) if each is not None)
+        byte = _byte(request, stored, space, next(usual, None))
+        if labels:
+            return CustomTarget.probed(labels.function, byte, fields)
+        return AesTarget(space.leakage, byte)
+
+    targets, notes = list(map(target, spaces)), [] if labels else key_notes(opened.source)
+    if prepared_for is not None and any(each.byte != prepared_for for each in targets):
+        text = f"These traces were prepared for byte {prepared_for}, and may not cover another."
+        notes.append(Note(Topic.KEY, text))
+    data = replace(capture.data, notes=(*capture.data.notes, *notes))
+    return _Subject(replace(capture, data=data), spaces, targets, own)
 
 
 def _try_network(experiment: Experiment, settings: Settings) -> None:

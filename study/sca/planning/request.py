@@ -7,7 +7,7 @@ from study.errors import InputError
 from study.options import Panel, as_text, items
 from study.runner.request import NamePart, Request, choice_part, data_stem, name_part
 from study.sca.planning.plugins import Plugin
-from study.sca.planning.settings import ProtocolName, Search
+from study.sca.planning.settings import FirstLookMode, ProtocolName, Search, Slips
 from study.sca.tweaks import TWEAKS
 from study.traces.options import TRACES, PreparationOptions
 from study.training.regularizers import REGULARIZERS
@@ -19,8 +19,8 @@ _OWN = Panel("Side channels: your own code")
 
 
 _BYTE_HELP = (
-    "The key byte, from 0. Default: that of the stored labels, else 2, or 11 for hd. With all, or"
-    " 5,all, its best network goes on to the other bytes."
+    "The key byte, from 0. Default: that of the stored labels, else the one that leaks most. With"
+    " all, or 5,all, its best network goes on to the other bytes."
 )
 
 
@@ -37,6 +37,13 @@ def _key_bytes(flag: str, value: Any) -> tuple[int | None, bool]:
     return int(numbers[0]) if numbers else None, "all" in words
 
 
+def option_text(value: object) -> str | None:
+    """A choice or a band, as it is typed."""
+    if isinstance(value, tuple):
+        return ":".join(f"{each:g}" for each in value)
+    return None if value is None else str(value)
+
+
 def _code(flag: str, value: Any) -> str | Plugin:
     return value if isinstance(value, Plugin) else str(value)
 
@@ -46,6 +53,13 @@ class SideChannelRequest(PreparationOptions, Request):
     kind = "side-channel"
 
     byte: tuple[int | None, bool] | None = TRACES.option(_key_bytes, "N|all", _BYTE_HELP)
+    first_look: FirstLookMode | None = TRACES.choice(
+        FirstLookMode,
+        "off: attack only the space's target, on the traces as they are. Default: on.",
+    )
+    slips: Slips | None = TRACES.choice(
+        Slips, "keep: pair each trace with its own row's texts, whatever they show. Default: mend."
+    )
     models: int | None = _PROTOCOL.number("Models to screen per space. Default: 500.", 1, 100_000)
     sizes: tuple[int, ...] | None = _PROTOCOL.numbers(
         "Traces to profile with. Default: the quarters of those that there are.", "5000,10000"
@@ -60,7 +74,7 @@ class SideChannelRequest(PreparationOptions, Request):
         "With optuna: give up the weaker half of the models halfway."
     )
     protocol: ProtocolName | None = _PROTOCOL.choice(
-        ProtocolName, "paper: its score and gate, and no promotion. Default: standard."
+        ProtocolName, "paper: its score, gate and raw traces, and no promotion. Default: standard."
     )
     attack_sets: int | None = _ATTACKS.number("Disjoint. Default: 10, or fewer.", 1, 1000)
     attack_traces: int | None = _ATTACKS.number(

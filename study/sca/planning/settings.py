@@ -7,7 +7,17 @@ from enum import StrEnum
 class ProtocolName(StrEnum):
     STANDARD = "standard"
     PAPER = "paper"
-    """The paper's score and gate, and no promotion."""
+    """The paper's score, gate and raw traces, and no promotion."""
+
+
+class FirstLookMode(StrEnum):
+    ON = "on"
+    OFF = "off"
+
+
+class Slips(StrEnum):
+    MEND = "mend"
+    KEEP = "keep"
 
 
 class Search(StrEnum):

@@ -4,8 +4,12 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from study.analysis.trends import Trend
+from study.commands import command
+from study.sca.first_look import FirstLook
+from study.sca.leakage import CUSTOM_LEAKAGE
 from study.sca.report.findings import Findings
-from study.sca.verdict import Finding
+from study.sca.verdict import Finding, Verdict
+from study.words import listed
 
 
 class Advice(NamedTuple):
@@ -25,14 +29,19 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
     if recovered and not any(source.is_simulated for source in findings.sources):
         text = "Treat the recovered byte as broken: a better attack may need fewer traces still."
         yield Advice("Broken", text)
-        if manifest and not manifest["settings"]["whole_key"]:
-            byte = f"{recovered[0].attack['byte']:g},all" if len(verdicts) == 1 else "all"
+        studied = [verdict for verdict in recovered if verdict.is_studied]
+        if manifest and studied and not manifest["settings"]["whole_key"]:
+            is_only = sum(verdict.is_studied for verdict in verdicts) == 1
+            byte = f"{studied[0].attack['byte']:g},all" if is_only else "all"
             yield Advice("All bytes", f"For the whole key, repeat the command with --byte {byte}.")
     if any(verdict.label == Finding.LEAKS for verdict in verdicts):
         text = "Do not call the device safe. More attack traces may finish the recovery."
         yield Advice("Leaks", text)
-    if any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
-        yield from _searching_further(manifest)
+    if recovered and not any(verdict.is_studied for verdict in recovered):
+        yield _networks_on(recovered[0])
+    elif any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
+        look = FirstLook.stored_in(manifest)
+        yield from _after_look(look, manifest) if look else _searching_further(manifest)
     has_trends = (findings.tables["trends"]["trend"] != Trend.NEVER_RECOVERED).any()
     if has_trends and findings.trials["repeat"].nunique() == 1:
         yield Advice("Next", "Add --repeats 3 to tell real effects from seed noise.")
@@ -54,9 +63,61 @@ def _searching_further(manifest: Mapping[str, Any]) -> Iterator[Advice]:
     guided = " or --search optuna" if settings.get("search") == "random" else ""
     yield Advice("Try", f"Repeat the command with {models} and --remedies all.")
     yield Advice("Or", f"Try {epochs}{guided}, with another --out.")
-    yield Advice("Or", "Try another --byte, or a space with another leakage model (hw, id, hd).")
-    available = manifest.get("split", {}).get("profiling_available")
-    if available and available > settings["sizes"][-1]:
-        yield Advice("Or", f"Repeat the command with --sizes {available}.")
+    if manifest.get("data", {}).get("options", {}).get("first_look") == "off":
+        yield Advice("Or", "Leave out --first-look off, with another --out.")
     else:
-        yield Advice("Or", "Measure more traces.")
+        yield Advice(
+            "Or", "Try another --byte, or a space with another leakage model (hw, id, hd)."
+        )
+    yield Advice("Or", _more_traces(manifest))
+
+
+def _more_traces(manifest: Mapping[str, Any]) -> str:
+    available = manifest.get("split", {}).get("profiling_available")
+    if available and available > manifest["settings"]["sizes"][-1]:
+        return f"Repeat the command with --sizes {available}."
+    return "Measure more traces."
+
+
+def _networks_on(verdict: Verdict) -> Advice:
+    leakage, byte = verdict.attack["leakage"], f"--byte {verdict.attack['byte']:g}"
+    options = byte if leakage == CUSTOM_LEAKAGE else f"--space mlp_{leakage} {byte}"
+    return Advice(
+        "Networks", f"They attacked another target. For this one, start a run with {options}."
+    )
+
+
+def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice]:
+    """What follows from the first look, for a key that was not recovered."""
+    more = _more_traces(manifest)
+    harder = f"--models {2 * manifest['settings']['models']} and --remedies all"
+    if look.warnings:
+        yield Advice("Check", "Settle the doubt about the texts, above, before anything else.")
+    if look.sure_leaks:
+        yield Advice("Traces", f"The device leaks, and the attacks lack traces. {more}")
+        return
+    if look.preprocessing.plain() != manifest["data"]["preprocessing"]:
+        fix = "--align auto --level auto --filter auto, and another --out"
+        yield Advice("Align", f"The networks did not get the prepared traces. Try {fix}.")
+    if look.masked_byte is not None:
+        seen = f"Both shares of byte {look.masked_byte} leak, so networks can break it."
+        cut = f"Give the --window that `{_survey()}` suggests, or repeat the command with"
+        yield Advice("Masked", f"{seen} {cut} {harder}.")
+    elif look.leaking_texts:
+        seen = f"The {listed(look.leaking_texts)} leaks, so traces and texts belong together."
+        cause = "The cipher is masked, or runs outside these samples, or the key is wrong."
+        yield Advice(
+            "Masked?", f"{seen} {cause} If it is masked, repeat the command with {harder}."
+        )
+    else:
+        checks = "the samples cover the first or last round, and that key and texts are the traces'"
+        yield Advice("Check", f"Nothing leaks at first order. Make sure that {checks}.")
+        yield Advice("Then", f"A fixed-against-random capture shows weaker leaks to `{_survey()}`.")
+        yield Advice(
+            "Masked?", f"Only networks can then succeed: repeat the command with {harder}."
+        )
+    yield Advice("Or", more)
+
+
+def _survey() -> str:
+    return command("analyze.py", "traces")

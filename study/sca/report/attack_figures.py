@@ -35,7 +35,7 @@ _SNR_STYLES = {
 
 def methods_figure(verdict: Verdict) -> Picture | None:
     """TN against profiling size for each kind of attack. None if there is nothing to compare."""
-    by_size = strongest_by_size(verdict)
+    by_size = {size: best for size, best in strongest_by_size(verdict).items() if size}
     if len(by_size) < 2 or verdict.confirmation.tn is None:
         return None
     figure, (axes,) = panels(1, height=3.0)
@@ -105,5 +105,5 @@ def key_rank_figure(whole: WholeKey) -> Picture | None:
     axes.set(xlabel="Attack traces", ylabel="log2 of the rank")
     axes.set(ylim=(-3, whole.bits + 3), yticks=np.linspace(0, whole.bits, 5).round())
     log_scale(axes, "x")
-    caption = f"Bounds on the rank of the whole {whole.secret}, by histogram convolution."
+    caption = f"Bounds on the rank of {whole.title}, by histogram convolution."
     return saved(figure, caption)

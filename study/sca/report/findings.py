@@ -31,7 +31,7 @@ class Findings:
     attacked: pd.DataFrame
     """The rows of `outcomes`, with their `regime` and `fit`."""
     verdicts: NamedVerdicts
-    """On the bytes that were studied."""
+    """Each source's strongest, and then those on the bytes that were studied."""
     whole_keys: Sequence[tuple[str, WholeKey]]
     tables: dict[str, pd.DataFrame]
     """By file name. A table is empty if the columns do not allow it."""
@@ -63,8 +63,11 @@ class Findings:
             "observations": analysis.paper_observations(trials, rule),
         }
         trials = trials.assign(regime=regimes["regime"], fit=regimes["fit"])
-        studied = [(name, verdict) for name, verdict in named if verdict.is_studied]
-        return cls(sources, rule, trials, outcomes(trials), studied, keys, tables)
+        leading = dict(reversed(named))
+        shown = [(name, each) for name, each in named if each.is_studied or each is leading[name]]
+        in_full = {id(each) for _, each in shown}
+        keys = [(name, whole) for name, whole in keys if set(map(id, whole.verdicts)) - in_full]
+        return cls(sources, rule, trials, outcomes(trials), shown, keys, tables)
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)

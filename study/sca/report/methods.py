@@ -2,6 +2,7 @@
 
 from study.analysis.regimes import RegimeRule
 from study.analysis.sources import Source
+from study.sca.first_look import FirstLook
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
@@ -49,9 +50,21 @@ def methods(source: Source, rule: RegimeRule) -> str:
         " GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2."
         " The verdict also weighs a Gaussian template after LDA, a correlation attack, each"
         " network's best epoch and, given several sets, an ensemble."
+        f"{_first_look(source)}"
         " A verdict needs a lead over the wrong guesses that luck gives in at most"
         f" {FALSE_CLAIM_RATE:.0%} of studies. Unless each profiling trace has a fresh key, a"
         " control must also show that leakage of the text does not explain it."
         f" {rule.describe()}"
         f" Software: {', '.join(f'{name} {version}' for name, version in versions.items())}."
+    )
+
+
+def _first_look(source: Source) -> str:
+    if not (look := FirstLook.stored_in(source.manifest)):
+        return ""
+    return (
+        f" On {look.traces:,} profiling traces ({look.preprocessing.describe()}), every key byte"
+        f" was first tested for leakage of these values: {listed(look.values)}. Each significant"
+        " one got the classical attacks, and a correlation attack without profiling over all traces"
+        " of the attack key."
     )

@@ -11,7 +11,7 @@ from study.sca.metrics.scores import Score, confirmation_sets
 from study.sca.report.findings import Findings, select
 from study.sca.report.tn_table import trend_cell
 from study.sca.report.wording import ratio_text
-from study.sca.rows import BASELINE
+from study.sca.rows import BASELINE, is_profiled
 from study.sca.tweaks import Tweak
 from study.sca.verdict import Verdict
 
@@ -19,9 +19,10 @@ from study.sca.verdict import Verdict
 def verdict_figures(verdict: Verdict) -> Table:
     """The quoted attack's results on the confirmation sets, a line per score."""
     rows = []
-    for score in Score:
+    names = {Score.LIKELIHOOD: "likelihood", Score.POSTERIOR: "posterior (the paper's)"}
+    names = names if is_profiled(verdict.attack) else {Score.LIKELIHOOD: "correlation"}
+    for score, name in names.items():
         sets = confirmation_sets(verdict.attack, score)
-        name = "likelihood" if score is Score.LIKELIHOOD else "posterior (the paper's)"
         pooled = score.of(verdict.attack, "pooled_rank")
         broken = right(f"{sets.broken} of {len(sets.set_tn)}")
         rows.append([name, right(sets.tn_text()), number(sets.ge, 1), broken, right(f"{pooled:g}")])

@@ -13,6 +13,7 @@ from study.analysis.trends import REGRESSED, Regression, Trend
 from study.records.rows import Status
 from study.reporting.terms import ALPHA, Regime
 from study.sca.explanation import describe_attack
+from study.sca.first_look import FirstLook
 from study.sca.leakage import key_name
 from study.sca.metrics.scores import Score
 from study.sca.migration import holds_key_bytes
@@ -20,6 +21,7 @@ from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE
 from study.sca.tweaks import Tweak
 from study.sca.verdict import VERDICT_COLUMNS, Verdict
+from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
 
 _MOST_REMEDIES = 3
@@ -86,16 +88,28 @@ def _attacked(source: Source) -> str:
         return f"The table holds {work}."
     data, spaces = source.manifest["data"], source.manifest["spaces"].values()
     targets = listed(sorted({key_name(space["leakage"], space["byte"]) for space in spaces}))
-    traces = f"{data['name']} ({data['samples']:,} samples per trace)"
+    steps = Preprocessing.from_plain(data["preprocessing"])
+    prepared = "" if steps.is_plain else f"; {steps.describe()}"
+    traces = f"{data['name']} ({data['samples']:,} samples per trace{prepared})"
     return f"{targets.capitalize()} of {traces}, with {work}."
+
+
+def first_look(findings: Findings) -> str:
+    """What was done to the traces, and what leaks."""
+
+    def describe(source: Source, _: list[str]) -> str:
+        look = FirstLook.stored_in(source.manifest)
+        return look.describe() if look else ""
+
+    return _per_source(findings, describe)
 
 
 def quoted(verdict: Verdict) -> str:
     """Which attack a verdict's figures belong to, and how it was chosen."""
     params = verdict.attack.get("params", math.nan)
-    size = "" if math.isnan(params) else f", with {params:,.0f} parameters"
+    size = "" if math.isnan(params) or not params else f", with {params:,.0f} parameters"
     model = f"These figures are of {describe_attack(verdict.attack)}{size}."
-    if verdict.single_set:
+    if verdict.attack["attack_sets"] == 1:
         return model
     return f"{model} It was chosen on the selection sets, and is quoted on the confirmation sets."
 

@@ -2,67 +2,53 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import replace
 from itertools import islice
 
 from study.records.kept import KEPT_MODELS
 from study.records.rows import Status, StoredModel
 from study.sca.methods.classical import CLASSICAL
 from study.sca.methods.ensemble import Ensemble
-from study.sca.methods.method import Method
 from study.sca.methods.network import Network
 from study.sca.metrics.scores import selection_merit
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plan import Plan
 from study.sca.rows import NO_MODEL, Kind, Row, RowKey, is_auxiliary
+from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.jobs import Job, Stage, training_seed
-from study.sca.verdict import SMALLEST_LEAD, possible_control
 
 
-class AuxiliarySchedule:
+class AuxiliarySchedule(ClassicalSchedule):
     """Takes rows one by one, and returns the auxiliary attacks that each makes ready."""
 
     def __init__(self, plan: Plan, experiment: Experiment) -> None:
         self._experiment, self._settings, self._load = experiment, plan.settings, plan.run.model
         others = [each for each in plan.others if each.space is experiment.space]
+        sizes = plan.settings.sizes
+        wanted = [(each, CLASSICAL, sizes[-1:]) for each in others]
+        super().__init__([(experiment, CLASSICAL, sizes), *wanted])
         self._experiments = {each.target.byte: each for each in (experiment, *others)}
         self.trainings_to_come = len(others) + len(plan.settings.sizes)
         """The closing costs about this many: one per other byte, and an ensemble per size."""
-        self._rows: dict[RowKey, Row] = {}
-        self._requested: set[RowKey] = set()
         self._networks: dict[int, dict[RowKey, Row]] = defaultdict(dict)
         """The working networks on the studied byte, by profiling size."""
 
     def resume(self, rows: Iterable[Row], redo: Collection[RowKey] = ()) -> list[Job]:
-        """`redo` names the rows whose files are to be made again."""
-        done = [row for row in rows if row["status"] != Status.FAILED]
-        again = [row for row in done if RowKey.of(row) in redo and is_auxiliary(row)]
-        done = [r for r in done if RowKey.of(r).origin not in redo or Kind.of(r).is_control]
-        self._rows = {RowKey.of(row): row for row in done}
-        sizes = self._settings.sizes
-        classical = [
-            self._classical(experiment, method, size)
-            for experiment in self._experiments.values()
-            for size in (sizes if experiment is self._experiment else sizes[-1:])
-            for method in CLASSICAL
-        ]
-        trained = (row for row in again if Kind.of(row) is Kind.NETWORK)
+        rows = list(rows)
+        again = [r for r in rows if RowKey.of(r) in redo and r["status"] != Status.FAILED]
+        trained = (row for row in again if is_auxiliary(row) and Kind.of(row) is Kind.NETWORK)
         networks = [self._network(self._experiments[row["byte"]], row) for row in trained]
-        return self._new(classical + networks) + [a for row in done for a in self.record(row)]
+        return super().resume(rows, redo) + self._new(networks)
 
     def record(self, row: Row) -> list[Job]:
-        key, kind = RowKey.of(row), Kind.of(row)
+        key, ready = RowKey.of(row), super().record(row)
         if row["status"] != Status.OK or key.byte not in self._experiments:
-            return []
-        self._rows[key], experiment = row, self._experiments[key.byte]
-        if kind is Kind.CLASSICAL:
-            method = next(each for each in CLASSICAL if each.name == row["method"])
-            return self._control(row, self._classical(experiment, method, key.profiling_size))
-        if kind.is_network and experiment is self._experiment:
+            return ready
+        experiment = self._experiments[key.byte]
+        if Kind.of(row).is_network and experiment is self._experiment:
             self._networks[key.profiling_size][key] = row
-        elif kind.is_network:
-            return self._control(row, self._network(experiment, row))
-        return []
+        elif Kind.of(row).is_network:
+            ready += self._control(row, self._network(experiment, row))
+        return ready
 
     def closing(self) -> list[Job]:
         """What follows from the best networks, once all have been trained."""
@@ -84,10 +70,6 @@ class AuxiliarySchedule:
             if model := self._load(key):
                 yield key, model
 
-    def _classical(self, experiment: Experiment, method: Method, size: int) -> Job:
-        key = RowKey(*experiment.name, NO_MODEL, method.name, 0, size)
-        return Job.of(experiment, key, Stage.CLASSICAL, method)
-
     def _network(self, experiment: Experiment, like: Row) -> Job:
         key = RowKey.of(like).origin._replace(byte=experiment.target.byte)
         network = Network(
@@ -103,13 +85,3 @@ class AuxiliarySchedule:
             del self._rows[key]
         ensemble = Ensemble(candidates, self._experiment.custom_network)
         return self._new([Job.of(self._experiment, key, Stage.CLOSING, ensemble)])
-
-    def _control(self, row: Row, attack: Job) -> list[Job]:
-        if row["lead"] < SMALLEST_LEAD or not (control := possible_control(row)):
-            return []
-        return self._new([replace(attack, key=attack.key.derived(control), control=control)])
-
-    def _new(self, attacks: Iterable[Job]) -> list[Job]:
-        new = [a for a in attacks if a.key not in self._rows and a.key not in self._requested]
-        self._requested.update(attack.key for attack in new)
-        return new

@@ -5,21 +5,17 @@ from dataclasses import dataclass, replace
 from typing import Self, cast
 
 from study.engine.contract import Executor
-from study.records.fingerprints import fingerprint
 from study.records.rows import Result
-from study.sca.aes import Bytes
-from study.sca.intake.leak_maps import hard_wrong_key
-from study.sca.intake.measurements import Labelled
 from study.sca.methods.dataset import Dataset
-from study.sca.methods.held_out import NO_EXCESS, HeldOut
+from study.sca.methods.held_out import NO_EXCESS
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.metrics.scores import selection_merit
-from study.sca.networks.blueprints import CustomNetwork, rebuild
-from study.sca.planning.experiment import Experiment
+from study.sca.networks.blueprints import rebuild
 from study.sca.planning.plan import Plan
-from study.sca.rows import Control, Kind, Row
+from study.sca.rows import Kind, Row
 from study.sca.scheduling.jobs import Job
+from study.sca.scheduling.labels import ExperimentLabels, experiment_labels, traces_name
 from study.traces.source import TraceGroup
 from study.training.examples import BlockArray
 from study.training.host import Host
@@ -27,42 +23,10 @@ from study.training.host import Host
 
 def trace_arrays(plan: Plan) -> dict[str, TraceGroup]:
     """Experiments with the same preprocessing share theirs."""
-    steps = {_traces_name(each): each.preprocessing for each in plan.all_experiments}
+    steps = {traces_name(each): each.source for each in plan.all_experiments}
     cuts = {name: plan.data.stored.preprocessed(each) for name, each in steps.items()}
     profiling = {f"profiling {name}": cut.profiling for name, cut in cuts.items()}
     return profiling | {f"attack {name}": cut.attack for name, cut in cuts.items()}
-
-
-def _traces_name(experiment: Experiment) -> str:
-    return fingerprint(experiment.preprocessing.plain())
-
-
-@dataclass(frozen=True)
-class ExperimentLabels:
-    """What a worker needs of one experiment, beside its traces."""
-
-    labelled: Labelled
-    traces_name: str
-    custom_network: CustomNetwork
-    wrong_key: tuple[int, Bytes] | None
-    """For that control: what turns the key into the wrong one, and its profiling labels."""
-    held_out: HeldOut | None
-
-    @classmethod
-    def of(cls, plan: Plan, experiment: Experiment) -> Self:
-        measurements = plan.data.stored.preprocessed(experiment.preprocessing)
-        target, fields, wrong_key = experiment.target, measurements.profiling.fields, None
-        labelled = measurements.labelled(target)
-        if any(map(labelled.shares_key, plan.settings.sizes)):
-            offset = hard_wrong_key(measurements.profiling, target)
-            wrong_key = (
-                offset,
-                target.labels(fields, target.shifted(target.key_bytes(fields), offset)),
-            )
-        needed = map(labelled.needs_control, plan.settings.sizes)
-        held_out = HeldOut.of(measurements, target) if Control.HELD_OUT in needed else None
-        name, network = _traces_name(experiment), experiment.custom_network
-        return cls(labelled, name, network, wrong_key, held_out)
 
 
 @dataclass(frozen=True)
@@ -79,8 +43,7 @@ class WorkerSetup:
 
     @classmethod
     def of(cls, plan: Plan, replays_own_network: bool = False) -> Self:
-        labels = {each.name: ExperimentLabels.of(plan, each) for each in plan.all_experiments}
-        data = plan.data
+        labels, data = experiment_labels(plan), plan.data
         return cls(
             labels, data.stored.sets, plan.settings.seed, data.second_device, replays_own_network
         )
@@ -94,9 +57,13 @@ class WorkerSetup:
             if self.labels[name].custom_network and not self.replays_own_network:
                 host = replace(host, replays=False)
             host = host if job.is_trial else replace(host, on_epoch=lambda _: None)
+            data, columns = datasets[name], self.labels[name].columns
+            data = (
+                data.narrowed(columns) if columns is not None and job.method.is_profiled else data
+            )
             if job.control:
-                return [_control(job, datasets[name], self.labels[name], host)]
-            return job.method.run(datasets[name], job.key.profiling_size, host)
+                return [_control(job, data, self.labels[name], host)]
+            return job.method.run(data, job.key.profiling_size, host)
 
         return execute
 
@@ -110,6 +77,8 @@ class WorkerSetup:
             EvaluationSet(self.sets, labelled.hypotheses, labelled.keyed_bytes, self.seed),
             self.second_device,
             labelled.profiling_inputs,
+            own.unprofiled,
+            own.siblings,
         )
 
 

@@ -13,6 +13,7 @@ from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import Settings
 from study.sca.rows import Row, RowKey, is_auxiliary
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
+from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.schedule import SpaceSchedule
 from study.sca.scheduling.selection import pruning_bar
@@ -41,14 +42,17 @@ class JobQueue:
         auxiliary: Mapping[str, AuxiliarySchedule] | None = None,
         redo: Collection[RowKey] = (),
         begun: Iterable[Row] = (),
+        found: ClassicalSchedule | None = None,
     ) -> None:
         """`guides` and `auxiliary` are by space. Without the latter, only trainings run.
 
         `redo` names the stored rows whose files are to be made again. `begun` holds the known
         columns of trainings that have a snapshot, and a guide proposes those models as they were.
+        `found` has the attacks of the first look.
         """
         self._begun = {(row["space"], row["model"]): row for row in begun if row.get("screening")}
         self._auxiliary = auxiliary or {}
+        self._found = found or ClassicalSchedule(())
         self._open_trainings: Counter[str] = Counter()
         self._settings = settings
         self._guides = guides or {}
@@ -60,6 +64,7 @@ class JobQueue:
         self._guided_in_flight: set[RowKey] = set()
         self._most_guided = len(self._guides) * max(settings.models // 4, _GUIDED_AT_ONCE)
         self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
+        self._add(self._found.resume(filter(is_auxiliary, stored), redo))
         for name, schedule in self._schedules.items():
             own = [row for row in stored if row["space"] == name]
             trained = [row for row in own if not is_auxiliary(row)]
@@ -101,8 +106,7 @@ class JobQueue:
         """Takes the row of a job that `take` gave out, after the others that came with it."""
         key = RowKey.of(row)
         self._open_cost -= self._open.pop(key, 0.0)
-        if key.space in self._auxiliary:
-            self._add(self._auxiliary[key.space].record(row))
+        self._add(self._auxiliary.get(key.space, self._found).record(row))
         if is_auxiliary(row):
             return
         self._open_trainings[key.space] -= 1

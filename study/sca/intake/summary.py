@@ -1,0 +1,113 @@
+"""From a look at the traces to what a study keeps of it: the leaks to attack, and its limits."""
+
+from collections.abc import Iterator, Sequence
+
+from study.sca.first_look import FirstLook, Leak
+from study.sca.intake.inputs import TEXTS, is_recorded
+from study.sca.intake.leaks import Form, SnrTest, Span, Survey, windows
+from study.sca.intake.loading import Opened
+from study.sca.intake.looking import Look
+from study.sca.intake.measurements import Measurements
+from study.sca.intake.survey import aes_targets
+from study.sca.leakage import Fields, Leakage, is_linear
+from study.traces.preprocessing.cutting import spans_in_words
+from study.words import listed
+
+_WHOLE_UP_TO = 1024
+"""Traces this short stay whole: a template cancels noise with samples that do not leak."""
+_FEWEST_SIBLINGS = 2
+
+
+def summarised(
+    look: Look, split: Measurements, opened: Opened, warnings: Sequence[str]
+) -> FirstLook:
+    found = look.survey
+    doubtful = [test for test in found.doubtful if _is_worth_attacking(test, look, split)]
+    tested = [test for test in found.tests if test.mask is None]
+    attackable = {(test.intermediate, test.byte) for test in tested if not is_linear(test.leakage)}
+    return FirstLook(
+        look.preprocessing,
+        look.preprocessing.tried.left_alone,
+        look.traces.count,
+        list(dict.fromkeys(test.intermediate for test in tested)),
+        # A preprocessing that was chosen for its leakage is one more try for luck.
+        max(len(attackable), 1) * max(look.preprocessing.tried.judged, 1),
+        None if found.weakest is None else float(f"{found.weakest:.3g}"),
+        [_leak(test, look) for test in (*found.leaks, *doubtful)],
+        found.best.leakage if found.best and not found.best.may_be_text else None,
+        leaking_texts(found),
+        found.shares[0].byte if found.shares else None,
+        list(untested(look, opened)),
+        warnings,
+    )
+
+
+def space_for(leakage: str | None, fields: Fields) -> str:
+    """MLPs suit a first-order leak. Without one, the paper's CNNs may find the shares of a mask."""
+    if leakage in list(Leakage):
+        return f"mlp_{leakage}"
+    return "cnn_id" if is_recorded(fields, "plaintext") else "cnn_hd"
+
+
+def leaking_texts(found: Survey) -> list[str]:
+    """Those whose leakage would explain a test. Under few keys, the S-box's input would too."""
+    doubtful = (test.leakage for test in found.significant if test.may_be_text)
+    return sorted({Leakage(each).intermediate.text for each in doubtful if each in list(Leakage)})
+
+
+def untested(look: Look, opened: Opened) -> Iterator[str]:
+    """Noun phrases for what the capture or the options kept from the survey."""
+    fields, steps = look.traces.fields, look.preprocessing
+    if sum(stop - start for start, stop in steps.windows) < opened.stored_samples:
+        yield f"the samples outside {spans_in_words(steps.windows)}"
+    if look.traces.count < look.available:
+        yield f"the other {look.available - look.traces.count:,} profiling traces, to save time"
+    if not aes_targets(fields):
+        yield "any value but your own labels"
+        return
+    for name, side in zip(TEXTS, ("first", "last"), strict=True):
+        if not is_recorded(fields, name):
+            yield f"the {side} round, for which the file lacks the {name}"
+    if look.survey.key_is_fixed:
+        yield "the text XOR the key, which one key cannot tell from the text"
+    lines = [test for test in look.survey.tests if test.form is Form.LINE]
+    moving = {test.key_byte for test in lines if test.snr.levels > 1}
+    if constant := sorted({test.byte or 0 for test in lines if test.key_byte not in moving}):
+        yield f"bytes {listed(map(str, constant))}, whose text never changes"
+
+
+def _is_worth_attacking(test: SnrTest, look: Look, split: Measurements) -> bool:
+    """Whether a test that the text could explain shows more than bits of the text.
+
+    Another attack key settles it. Under one key nothing can, but the verdict should say so where
+    the bits follow the key's, or where there is more than bits.
+    """
+    target = look.target(test)
+    keys, attacked = (target.key_bytes(each.fields) for each in (split.profiling, split.attack))
+    if (keys != attacked[-1]).mean() > 0.5 or not is_linear(test.leakage):
+        return True
+    return test.form is Form.LINE and attacked[-1] not in (0, 255)
+
+
+def _leak(test: SnrTest, look: Look) -> Leak:
+    found, samples = look.survey, look.traces.samples
+    own = windows(found.about(test))
+    siblings = [
+        other
+        for other in found.leaks
+        if other.intermediate == test.intermediate
+        and other.byte != test.byte
+        # The bytes of a register leak together, and those of a program one after the other.
+        and other.snr.values[test.sample] > other.peak / 2
+    ]
+    has_siblings = len(siblings) >= _FEWEST_SIBLINGS and test.leakage in list(Leakage)
+    spans: list[Span] = windows([*found.about(test), *siblings]) if has_siblings else own
+    return Leak(
+        test.leakage,
+        test.byte or 0,
+        look.preprocessing.position(test.sample),
+        float(f"{test.peak:.4g}"),
+        [list(span) for span in ([(0, samples)] if samples <= _WHOLE_UP_TO else spans)],
+        test.may_be_text,
+        has_siblings,
+    )
