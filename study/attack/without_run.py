@@ -112,6 +112,9 @@ class _Search:
                         return [self._finished(reading, search)]
             results = []
             for reading in sorted(searches, key=lambda each: -searches[each].evidence):
+                # The full search takes a second, and is wasted on a secret that shows nothing.
+                if results and not any(g.has_lead for g in searches[reading].guesses().values()):
+                    continue
                 results.append(self._finished(reading, searches[reading]))
                 if results[-1].proof is Proof.VERIFIED:
                     return results[-1:]

@@ -34,8 +34,8 @@ _MEANINGS_WITHOUT_RUN = _MEANINGS | {
 }
 _NOT_TRIED = (
     "That does not show that the device is safe. Not tried: masked values, inner rounds, values"
-    " before an S-box, and leakage that takes several samples or a profiled model to see. More"
-    " traces, a narrower --window or a study with a known key may show those."
+    " before an S-box, texts that have slipped against the traces, and leakage that takes several"
+    " samples or a profiled model to see. Measure more traces, or run a study with a known key."
 )
 
 
@@ -91,7 +91,16 @@ def _print_bytes(console: Console, recovery: Recovery, has_run: bool) -> None:
 def _print_about(console: Console, affected: list[int], text: str) -> None:
     if affected:
         noun = "Bytes" if len(affected) > 1 else "Byte"
-        console.print(f"{noun} {listed(map(str, affected))}: {text}")
+        console.print(f"{noun} {_numbers(affected)}: {text}")
+
+
+def _numbers(values: list[int]) -> str:
+    """
+    >>> _numbers([2, 3, 4, 5]), _numbers([2, 3, 5])
+    ('2 to 5', '2, 3 and 5')
+    """
+    is_run = len(values) > 3 and values == list(range(values[0], values[-1] + 1))
+    return f"{values[0]} to {values[-1]}" if is_run else listed(map(str, values))
 
 
 def _conclusion(recovery: Recovery, has_run: bool) -> str:
