@@ -57,6 +57,49 @@ class Window(Step):
 
 
 @dataclass(frozen=True)
+class Surroundings(Window):
+    """A window with the stored samples `before` and `after` it, for steps that need more to go by.
+
+    Nobody has checked those samples, so what is missing or not finite becomes the trace's mean.
+    """
+
+    name = "surroundings"
+    before: int
+    after: int
+
+    def apply(self, traces: TraceGroup) -> TraceGroup:
+        width = self.before + self.stop - self.start + self.after
+        if traces.samples == self.stop - self.start:
+            needed, missing_before = slice(0, traces.samples), self.before
+        else:
+            self.check_reached(traces)
+            end = min(self.stop + self.after, traces.samples)
+            needed, missing_before = slice(self.position(0), end), 0
+        missing = missing_before, width - missing_before - (needed.stop - needed.start)
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
+            def completed(block: NDArray[Any]) -> NDArray[Any]:
+                block = _finite(block)
+                padded = np.pad(block, ((0, 0), missing), "mean") if any(missing) else block
+                return padded[:, samples]
+
+            return changed_blocks(traces, (first, end, rows), needed, completed)
+
+        return replace(traces, samples=width, read=read)
+
+    def position(self, sample: int) -> int:
+        return self.start - self.before + sample
+
+
+def _finite(block: NDArray[Any]) -> NDArray[Any]:
+    if block.dtype.kind != "f" or (is_finite := np.isfinite(block)).all():
+        return block
+    totals = np.where(is_finite, block, 0).sum(axis=1, keepdims=True, dtype=np.float64)
+    means = totals / np.maximum(is_finite.sum(axis=1, keepdims=True), 1)
+    return np.where(is_finite, block, means.astype(block.dtype))
+
+
+@dataclass(frozen=True)
 class Keep(Step):
     """Some spans of its input, one after the other."""
 

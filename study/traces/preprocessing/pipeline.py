@@ -8,9 +8,11 @@ from typing import Any, Self
 import numpy as np
 
 from study.errors import InputError
-from study.traces.options import PreparationOptions, merged
+from study.traces.options import Align, PreparationOptions, Switch, merged
 from study.traces.preprocessing.cutting import Average, Keep, Window, Windows, spans_in_words
-from study.traces.preprocessing.fitting import Fitting, Judge, Tried
+from study.traces.preprocessing.fitting import TOPICS, Check, Fitting, Judge, Tried
+from study.traces.preprocessing.repairs import Repairs
+from study.traces.preprocessing.sampling import surroundings
 from study.traces.preprocessing.step import Span, Step
 from study.traces.preprocessing.steps import STEPS
 from study.traces.source import TraceGroup
@@ -62,11 +64,30 @@ class Preprocessing:
         Both groups are uncut. `attack` is only compared with `profiling`, without labels. Without
         a `judge`, as where no key is known, every step is decided without labels.
         """
+        self = self._repaired(Fitting(profiling, attack, options, judge))
         for kind in STEPS:
             fitting = Fitting(self.apply(profiling), attack and self.apply(attack), options, judge)
             if step := kind.fit(fitting):
                 self = replace(self, steps=(*self.steps, step))
         return self
+
+    def _repaired(self, stored: Fitting) -> Self:
+        """Filters, aligns and levels the windows with their surroundings, and cuts afterwards."""
+        options = stored.options
+        if options.align is Align.OFF and options.level is options.filter is Switch.OFF:
+            return replace(self, tried=Tried(tuple(map(Check.turned_off, TOPICS))))
+        read = surroundings(self.window, stored.profiling, stored.attack)
+        first = read.position(0)
+        windows = Windows([[a - first, b - first] for a, b in self.windows], self.average)
+        profiling, attack = (
+            read.apply(stored.profiling),
+            stored.attack and read.apply(stored.attack),
+        )
+        cuts: list[Step] = [] if windows.spans == [[0, profiling.samples]] else [windows]
+        cuts += [step for step in self.steps if isinstance(step, Average)]
+        wide = replace(stored, profiling=profiling, attack=attack)
+        repairs, tried = Repairs(wide, Preprocessing(tuple(cuts)).apply, windows.columns).chosen()
+        return replace(self, steps=(read, *repairs, *cuts) if repairs else self.steps, tried=tried)
 
     def narrowed(self, spans: Span | Sequence[Span]) -> Self:
         """Keeps only these spans of the output.
@@ -85,8 +106,9 @@ class Preprocessing:
         step = Keep([list(span) for span in kept])
         if not all(isinstance(each, Window | Windows) for each in self.steps):
             return replace(self, steps=(*self.steps, step))
-        stored = [self.position(sample) for sample in step.columns.tolist()]
-        return replace(self.cutting([(at, at + 1) for at in stored]), tried=self.tried)
+        stored = np.concatenate([np.arange(*window) for window in self.windows])[step.columns]
+        runs = np.split(stored, np.flatnonzero(np.diff(stored) > 1) + 1)
+        return replace(self.cutting([(run[0], run[-1] + 1) for run in runs]), tried=self.tried)
 
     def apply(self, traces: TraceGroup) -> TraceGroup:
         return reduce(lambda group, step: step.apply(group), self.steps, traces)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from study.traces.source import BLOCK_BYTES, TraceGroup
 
@@ -15,6 +15,11 @@ if TYPE_CHECKING:
 
 Span = tuple[int, int]
 """(start, stop) in samples, with the stop excluded."""
+
+Rows = NDArray[Any]
+"""Traces in memory, shaped (traces, samples)."""
+
+_WORKING_VALUES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -48,36 +53,46 @@ def changed_blocks(
     traces: TraceGroup,
     rows: tuple[int, int, int],
     needed: slice,
-    change: Callable[[NDArray[Any]], NDArray[Any]],
-) -> Iterator[NDArray[Any]]:
+    change: Callable[[Rows], Rows],
+) -> Iterator[Rows]:
     """`change` of the `needed` samples, for `rows` = (first, end, most per block).
 
     A step may need far more samples than it gives, so it reads few rows at once and joins them.
     """
     first, end, most = rows
     width = max(1, len(range(traces.samples)[needed])) * traces.values_per_sample
-    at_once = max(1, min(most, BLOCK_BYTES // (8 * width)))
-    waiting: list[NDArray[Any]] = []
+    at_once = max(1, _WORKING_VALUES // width)
+    waiting: list[Rows] = []
     count = 0
-    for block in traces.read(first, end, at_once, needed):
+    per_read = max(1, min(most, BLOCK_BYTES // (width * traces.dtype.itemsize)))
+    for block in traces.read(first, end, per_read, needed):
         if count + len(block) > most:
             yield np.concatenate(waiting)
             waiting, count = [], 0
-        waiting.append(change(block))
+        waiting += [change(block[row : row + at_once]) for row in range(0, len(block), at_once)]
         count += len(block)
     if waiting:
         yield np.concatenate(waiting)
 
 
-def trace_by_trace(
-    traces: TraceGroup, change: Callable[[NDArray[Any]], NDArray[Any]], dtype: DTypeLike
-) -> TraceGroup:
-    """The group after a `change` that needs whole traces and keeps their length."""
+@dataclass(frozen=True)
+class TraceChange(Step):
+    """A step whose output for a trace depends on that trace alone, and is as long."""
 
-    def read(first: int, end: int, rows: int, samples: slice) -> Iterator[NDArray[Any]]:
-        def cut(block: NDArray[Any]) -> NDArray[Any]:
-            return np.ascontiguousarray(change(block)[:, samples], dtype)
+    keeps_dtype: ClassVar[bool] = False
+    """True if it only moves samples. Otherwise it gives float32."""
 
-        return changed_blocks(traces, (first, end, rows), slice(None), cut)
+    @abstractmethod
+    def changed(self, traces: Rows) -> Rows:
+        """Whole traces, shaped (traces, samples), after this step."""
 
-    return replace(traces, dtype=np.dtype(dtype), read=read)
+    def apply(self, traces: TraceGroup) -> TraceGroup:
+        dtype = traces.dtype.newbyteorder("=") if self.keeps_dtype else np.dtype(np.float32)
+
+        def read(first: int, end: int, rows: int, samples: slice) -> Iterator[Rows]:
+            def cut(block: Rows) -> Rows:
+                return np.ascontiguousarray(self.changed(block)[:, samples], dtype)
+
+            return changed_blocks(traces, (first, end, rows), slice(None), cut)
+
+        return replace(traces, dtype=dtype, read=read)

@@ -1,9 +1,21 @@
 """The preprocessing steps. To add one, subclass `Step` and list it in `STEPS`."""
 
-from study.traces.preprocessing.cutting import Average, Keep, Window, Windows
+from study.traces.preprocessing.cutting import Average, Keep, Surroundings, Window, Windows
+from study.traces.preprocessing.filtering import Filter
+from study.traces.preprocessing.group_match import GroupMatch
+from study.traces.preprocessing.levelling import Level
+from study.traces.preprocessing.shifting import Shift
 from study.traces.preprocessing.step import Step
+from study.traces.preprocessing.warping import Warp
 
 __all__ = ["STEPS", "Step"]
 
-STEPS: list[type[Step]] = [Window, Windows, Average, Keep]
-"""In the order in which they are fitted and applied."""
+STEPS: list[type[Step]] = [
+    *(Window, Surroundings),
+    *(Filter, Shift, Warp, Level, GroupMatch),
+    *(Windows, Average, Keep),
+]
+"""In the order in which they are applied. `Repairs` chooses among those of the second line.
+
+A step that is added to the end is fitted by its own `fit`, on what all the others give.
+"""

@@ -1,0 +1,192 @@
+"""Whether traces are out of step, judged without labels.
+
+Any traces look more alike after alignment, even noise, and hum above all. So the gain in likeness
+is compared with that of surrogates: random mixtures of the same traces, which have their mean and
+covariance but hold no pattern that has moved. The gain must also remain in whitened traces, as that
+of a program's broad spectrum does.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from study.traces.options import Align
+from study.traces.preprocessing.alignment import (
+    LONGEST_REFERENCE,
+    Alignment,
+    Match,
+    correlation_length,
+    likeness,
+    mean_where,
+    standardised,
+    unmoved,
+)
+from study.traces.preprocessing.filtering import mirrored_spectrum
+from study.traces.preprocessing.fitting import Evidence, Proposal
+from study.traces.preprocessing.shifting import Shift, common_pattern, stay_in_place
+from study.traces.preprocessing.step import Rows
+from study.traces.preprocessing.warping import Warp
+
+FEWEST_SAMPLES = 32
+FEWEST_TRACES = 8
+
+_STANDARD_ERRORS = 5
+_LEAST_GAIN = 0.02
+"""In `likeness`, where a gain of g divides what the pattern leaves unexplained by exp(g)."""
+_LARGE_GAIN = np.log(2)
+_FEWEST_DIMENSIONS = 3
+"""The gain × the samples of whitened traces, in which a tone is worth less than 1."""
+_BEYOND_DOUBT = 80
+"""The same, far above the 10 to 20 that the best of all lags gains by chance."""
+_DEEPEST = 1e-3
+"""Whitening lifts no frequency from below this share of the mean power."""
+_WARP_GAIN = 0.05
+"""What warping must add to shifting."""
+_SEGMENTS = {48: 6, 384: 3}
+"""How many stretches of each length are searched for delays inside the traces."""
+_SEGMENT_TRACES = 200
+_SMOOTH = 6
+
+
+class _Shifted(NamedTuple):
+    """What whole-trace shifts make of some standardised traces."""
+
+    step: Shift
+    evidence: Evidence | None
+
+
+def alignments(
+    profiling: Rows, attack: Rows | None, asked: Align | None, anchor: int
+) -> list[Proposal]:
+    """The shift, the warp, both or neither. `anchor` is the middle of the user's windows."""
+    is_forced = asked in (Align.SHIFT, Align.WARP)
+    too_small = len(profiling) < FEWEST_TRACES or profiling.shape[1] < FEWEST_SAMPLES
+    if asked is Align.OFF or (too_small and not is_forced):
+        return []
+    stretch = _liveliest(profiling)
+    scores = standardised(profiling[:, stretch])
+    others = None if attack is None else standardised(attack[:, stretch])
+    shift, evidence = _shifted(scores, stretch.start, is_forced)
+    if others is not None:
+        theirs = Shift.onto(shift.pattern, others)
+        if _attack_is_out_of_step(scores, others, shift, theirs):
+            evidence = Evidence.NEEDED
+        if evidence or is_forced:
+            shift = replace(
+                shift, low=min(shift.low, theirs.low), high=max(shift.high, theirs.high)
+            )
+    if asked is Align.SHIFT:
+        return [Proposal(shift, Evidence.FORCED)]
+    found = [Proposal(shift, evidence)] if evidence else []
+    groups = [scores] if others is None else [scores, others]
+    inside = [_delays_inside(each, shift if evidence else None) for each in groups]
+    if not (is_forced or any(inside)):
+        return found
+    warp = Warp.after(shift, scores, int(np.clip(anchor - stretch.start, 0, scores.shape[1] - 1)))
+    warp = warp if others is None else warp.widened(others)
+    if is_forced:
+        return [Proposal(warp, Evidence.FORCED)]
+    gains = [_likeness(warp, each) - _likeness(shift, each) for each in groups]
+    reasons = [
+        why for why, gain in zip(inside, gains, strict=True) if why and _is_real(gain, _WARP_GAIN)
+    ]
+    return [*found, Proposal(warp, max(reasons))] if reasons else found
+
+
+def _liveliest(traces: Rows) -> slice:
+    """All samples or, of long traces, the stretch that varies most."""
+    if traces.shape[1] <= LONGEST_REFERENCE:
+        return slice(0, traces.shape[1])
+    energy = np.cumsum(np.square(standardised(traces[:FEWEST_TRACES])).sum(axis=0), dtype=float)
+    start = int((energy[LONGEST_REFERENCE:] - energy[:-LONGEST_REFERENCE]).argmax())
+    return slice(start, start + LONGEST_REFERENCE)
+
+
+def _shifted(scores: Rows, start: int = 0, is_forced: bool = False) -> _Shifted:
+    mean = scores.mean(axis=0)
+    if len(scores) < FEWEST_TRACES or stay_in_place(scores):
+        return _Shifted(Shift.onto(mean, scores, start), None)
+    shift = Shift.onto(common_pattern(scores), scores, start)
+    evidence = _evidence(shift, scores)
+    return _Shifted(shift if evidence or is_forced else Shift.onto(mean, scores, start), evidence)
+
+
+def _evidence(shift: Shift, scores: Rows) -> Evidence | None:
+    match = shift.match(scores)
+    if not _is_real(gain := _gain(scores, match), _LEAST_GAIN):
+        return None
+    if (broad_gain := _gain(_whitened(scores), match)).mean() <= 0:
+        return None
+    if _is_real(broad_gain, max(_BEYOND_DOUBT / scores.shape[1], _LARGE_GAIN / 2)):
+        return Evidence.NEEDED
+    mixed = _surrogates(scores)
+    by_chance = Shift.onto(common_pattern(mixed), mixed).match(mixed)
+    broad_excess = broad_gain - _gain(_whitened(mixed), by_chance)
+    is_broad = _is_real(broad_excess, _FEWEST_DIMENSIONS / scores.shape[1])
+    if is_broad and _is_real(gain - _gain(mixed, by_chance), _LEAST_GAIN):
+        return Evidence.NEEDED
+    if gain.mean() < _LARGE_GAIN:
+        return None
+    # Small shifts of a smooth pattern are linear, so mixtures of them are shifts too.
+    is_pattern = np.square(scores.mean(axis=0)).mean() > 0.5
+    return Evidence.CLEAR if is_pattern else Evidence.POSSIBLE
+
+
+def _attack_is_out_of_step(scores: Rows, others: Rows, shift: Shift, theirs: Shift) -> bool:
+    """Whether the attack traces gain more from the profiling traces' pattern than those do.
+
+    Shifts must also be reliable: where they are mostly chance, only a whole group can be moved.
+    """
+    pattern = shift.pattern
+    own = _likeness(shift, scores) - likeness(scores, unmoved(scores), pattern)
+    gain = _likeness(theirs, others) - likeness(others, unmoved(others), pattern)
+    is_reliable = (shift.match(scores).lags == 0).mean() > 0.9
+    if not _is_real(gain - own.mean(), _LEAST_GAIN):
+        return False
+    return bool(is_reliable or gain.mean() > _LARGE_GAIN or _shifted(others).evidence)
+
+
+def _delays_inside(scores: Rows, shift: Shift | None) -> Evidence | None:
+    """The evidence that some stretch is out of step even after `shift`."""
+    scores, samples = scores[:: 1 + len(scores) // (_SEGMENT_TRACES + 50)], scores.shape[1]
+    if shift:
+        scores = replace(shift, start=0).changed(scores)
+    # Oversampled traces need longer stretches to hold as much.
+    smoothness = max(1, int(correlation_length(scores - scores.mean(axis=0), 64) / _SMOOTH))
+    for length, count in _SEGMENTS.items():
+        width = length * smoothness
+        places = min(count, -(-samples // width)) if samples >= 1.5 * width else 0
+        for start in np.linspace(0, samples - width, places).astype(int):
+            evidence = _shifted(standardised(scores[:, start : start + width])).evidence
+            if evidence and evidence >= Evidence.CLEAR:
+                return evidence
+    return None
+
+
+def _surrogates(scores: Rows) -> Rows:
+    mixing = np.random.default_rng(0).standard_normal((len(scores), len(scores)), np.float32)
+    mean = scores.mean(axis=0)
+    return standardised(mean + mixing @ (scores - mean) / np.sqrt(len(scores)))
+
+
+def _likeness(step: Alignment, scores: Rows) -> Rows:
+    return likeness(scores, step.match(scores), step.pattern)
+
+
+def _gain(scores: Rows, match: Match) -> Rows:
+    """How much more each trace is like the mean of all after this match than before."""
+    after = likeness(scores, match, mean_where(*match.moved(scores)))
+    return np.asarray(after - likeness(scores, unmoved(scores), scores.mean(axis=0)))
+
+
+def _whitened(scores: Rows) -> Rows:
+    """With equal variance at all frequencies, so that hum and wander count for little."""
+    spectra = mirrored_spectrum(scores)
+    power = spectra.var(axis=0)
+    flat = spectra / np.sqrt(power + _DEEPEST * power.mean() + 1e-20)
+    return standardised(np.fft.irfft(flat)[:, : scores.shape[1]])
+
+
+def _is_real(gains: Rows, least: float) -> bool:
+    return bool(gains.mean() > max(least, _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))))
