@@ -18,7 +18,7 @@ from study.sca.intake.survey import survey
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
-from study.sca.verdict import Finding, Verdict, decide
+from study.sca.verdict import Finding, Verdict, decide, decide_per_target, strongest_first
 from tests.analysis.tables import generated
 from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
@@ -52,13 +52,14 @@ def useless_models(_: int) -> None:
 
 
 def capture_study(kind: str, seed: int, leak: float) -> Verdict:
-    """A whole study, with `hw` or `id` labels in turn."""
+    """A whole study, with `hw` or `id` labels in turn. The verdict is its strongest on any byte."""
     with tempfile.TemporaryDirectory() as name:
         data = save(Path(name, "capture.npz"), capture(kind, seed, leak))
         size = PROFILING * 2 // 3 if kind == "short_replay" else PROFILING  # as by default
         options = {"data": data, "sizes": (size,), "epochs": 6, "seed": seed}
-        run, _ = tiny_study(Path(name), ("hw", "id")[seed % 2], **options)
-        return decide(run.all_rows().values())
+        leakage = ("hw", "id")[seed % 2]
+        run, _ = tiny_study(Path(name), leakage, first_look="on", byte=BYTE, **options)
+        return strongest_first(decide_per_target(run.all_rows().values()))[0]
 
 
 def capture_rates(studies: int, kind: str) -> str:
@@ -83,10 +84,9 @@ def surveys(studies: int) -> None:
     def alarms(kind: str, seed: int, leak: float) -> set[tuple[str, int | None]]:
         arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
         found = survey(group_of(arrays.pop("traces"), arrays))
-        # Under few keys, `id` rightly shows a text that leaks.
-        excused = found.few_keys if kind not in DRIFTING else ()
-        tests = [each for each in found.tests if each.is_significant]
-        return {(t.leakage, t.byte) for t in tests if t.leakage != "id" or t.byte not in excused}
+        # Under few keys, a text that leaks is rightly among the doubtful.
+        tests = found.leaks + (found.doubtful if kind in DRIFTING else [])
+        return {(test.leakage, test.byte) for test in tests}
 
     for kind in ("one_key", "two_keys", "replay", *DRIFTING):
         false = sum(bool(alarms(kind, seed, 0)) for seed in range(studies))

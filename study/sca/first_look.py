@@ -59,6 +59,8 @@ class FirstLook:
     leaking_texts: Sequence[str]
     masked_byte: int | None
     """The byte whose two shares leak under the stored masks."""
+    t_test: Sequence[float] | None
+    """The largest significant |t| between a capture's two groups, and its stored sample."""
     untested: Sequence[str]
     """Noun phrases for what this capture or its options kept from being tested."""
     warnings: Sequence[str]
@@ -84,7 +86,9 @@ class FirstLook:
         """What was done to the traces, and what leaks."""
         steps = "" if self.preprocessing.is_plain else f"It took {self.preprocessing.describe()}."
         rest = f"{_capitalised('; '.join(self.left_alone))}." if self.left_alone else ""
-        return " ".join(filter(None, [f"Tested {self._extent}. {self._findings()}", steps, rest]))
+        return " ".join(
+            filter(None, [f"Tested {self._extent}. {self._findings()}", *self._t_test, steps, rest])
+        )
 
     def limits(self) -> list[str]:
         """How hard it looked: the weakest leak that it would have shown, and what it left out."""
@@ -92,12 +96,21 @@ class FirstLook:
             reach = "The first look could test nothing on these traces."
         else:
             reach = f"The first look tested {self._extent}. {sensitivity(self.weakest_snr)}"
-        return [reach, f"Not tried: {'; '.join([*self.untested, *_NEVER_TRIED])}."]
+        return [*self._t_test, reach, f"Not tried: {'; '.join([*self.untested, *_NEVER_TRIED])}."]
 
     @property
     def _extent(self) -> str:
         values = counted(len(self.values), "intermediate value")
         return f"{values} of each key byte on {counted(self.traces, 'profiling trace')}"
+
+    @property
+    def _t_test(self) -> list[str]:
+        if not self.t_test:
+            return []
+        peak, sample = self.t_test
+        return [
+            f"A t-test shows that the traces depend on the data: |t| {peak:g} at sample {sample:,}."
+        ]
 
     def _findings(self) -> str:
         if sure := self.sure_leaks:

@@ -1,10 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from study.sca.comparison import tn_interval
 from study.sca.leakage import AesTarget, Leakage
-from study.sca.methods.classical import CLASSICAL
+from study.sca.methods.classical import CLASSICAL, Template
 from study.sca.methods.dataset import Dataset
+from study.sca.methods.regression import Regression, SharedFilter
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.scores import Score, confirmation_sets
@@ -95,3 +98,32 @@ def test_the_template_matches_the_known_figures_on_real_traces(real_data, byte, 
     data = split(traces, group.fields, AesTarget(Leakage.HD, byte), 15_000, sets)
     # An attack that needs far fewer traces has probably seen the key.
     assert 0.5 * known <= attack_classically(data, 15_000, "template").row["tn"] <= 1.2 * known
+
+
+def test_regression_learns_signed_bit_weights_from_too_few_traces_for_a_template():
+    rng, target = np.random.default_rng(0), AesTarget(Leakage.ID, 0)
+    fields, traces = random_fields(rng, 2200), rng.normal(size=(2200, 10))
+    traces[:, 3] += np.unpackbits(target.true_labels(fields)[:, None], axis=1) @ ([1, -1] * 4)
+    data = split(traces, fields, target, 200, AttackSets(1, 2000, 200, 10))
+    regression, template = (
+        each.run(data, 200, Host())[0].row for each in (Regression(), Template())
+    )
+    # The leak has a variance of 2, and the noise of 1.
+    assert regression["val_pi"] == pytest.approx(np.log2(1 + 2) / 2, abs=0.08)
+    assert template["val_pi"] < regression["val_pi"] / 2
+
+
+def test_a_filter_from_all_bytes_learns_a_faint_shape_that_one_byte_cannot():
+    rng, target = np.random.default_rng(0), AesTarget(Leakage.HD, 3)
+    fields = random_fields(rng, 9000)
+    weights = np.stack([AesTarget(Leakage.HD, byte).true_labels(fields) for byte in range(16)])
+    shape = rng.choice([-0.02, 0.02], 200)
+    traces = rng.normal(size=(9000, 200)) + np.outer(weights.sum(0), shape)
+    data = split(traces, fields, target, 3000, AttackSets(1, 6000, 600, 5))
+    data = replace(data, siblings=np.delete(weights, 3, axis=0).sum(0)[:3000])
+    shared, template = (
+        each.run(data, 3000, Host())[0].row for each in (SharedFilter(), Template())
+    )
+    ideal = np.corrcoef(traces[3000:] @ shape, weights[3, 3000:])[0, 1]
+    assert shared["val_pi"] == pytest.approx(-np.log2(1 - ideal**2) / 2, rel=0.15)
+    assert template["val_pi"] < 0.8 * shared["val_pi"]

@@ -10,7 +10,7 @@ from study.sca.first_look import key_part
 from study.sca.intake.cleaning import Cleaned, cleaned
 from study.sca.intake.leaks import Form
 from study.sca.intake.loading import Opened
-from study.sca.intake.looking import Look, find_slips, look_at, slip_notes
+from study.sca.intake.looking import Look, find_slips, look_at, slip_notes, t_test
 from study.sca.intake.metadata import (
     any_target,
     check_aes_fields,
@@ -22,11 +22,10 @@ from study.sca.intake.metadata import (
 from study.sca.intake.notes import DECRYPTION, Note, Topic
 from study.sca.intake.soundness import check_apart, check_variation
 from study.sca.intake.survey import aes_targets, independent_traces
-from study.sca.intake.tvla import Tvla, tvla
+from study.sca.intake.tvla import Tvla
 from study.sca.intake.tvla_groups import find_groups
 from study.sca.leakage import Target
 from study.traces.options import PreparationOptions
-from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceGroup, TraceSource
 
 
@@ -77,20 +76,13 @@ def inspect_traces(
         if slips:
             mended = opened.repaired(slips)
             look, uncut = look_into(mended, clean := cleaned(mended.source))
-        tested = _t_test(uncut.profiling, opened.preprocessing, look.preprocessing)
+        tested = t_test(uncut.profiling, opened.preprocessing, look.preprocessing)
     notes = [*slip_notes(slips, opened.source), *clean.notes, *doubts]
     notes += _counting_notes(look, uncut.profiling.count)
     notes += _aes_notes(opened, labelled) if is_aes else []
     if opened.source.is_simulated:
         notes.append(Note(Topic.ORIGIN, "These traces are simulated."))
     return Inspection(opened, notes, look, labelled, uncut.profiling, tested)
-
-
-def _t_test(traces: TraceGroup, plain: Preprocessing, prepared: Preprocessing) -> Tvla | None:
-    """Alignment shows more, and levelling may remove the leak. So the stronger of both counts."""
-    candidates = [plain] if prepared == plain else [prepared, plain]
-    results = filter(None, (tvla(each.apply(traces)) for each in candidates))
-    return max(results, key=lambda each: max(test.peak for test in each.tests), default=None)
 
 
 def _check_text_varies(group: TraceGroup, target: Target) -> None:

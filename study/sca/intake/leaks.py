@@ -22,6 +22,7 @@ _NETWORKS_HANDICAP = 1.5
 """A value shows all that its weight does, and must do this much better to earn its 256 classes."""
 _CLASSICAL_HANDICAP = 1.15
 """The same for an attack that fits only eight bit weights."""
+_EXPLAINED_SHARE = 0.7
 _WINDOW_MARGIN = 10
 _MOST_WINDOWS = 32
 _WINDOW_ALARM_RATE = 0.05
@@ -173,11 +174,11 @@ def _best_per_value(tests: Iterable[SnrTest]) -> list[SnrTest]:
         return test.merit(_CLASSICAL_HANDICAP)
 
     best = {(test.intermediate, test.byte): test for test in sorted(tests, key=merit)}
-    ranked = sorted(best.values(), key=merit, reverse=True)
-    # A mean for each value of a byte sees whatever else of that byte leaks.
-    first = {test.key_byte: test for test in reversed(ranked)}
-    return [
-        test
-        for test in ranked
-        if test is first[test.key_byte] or test.form is not Form.CLASSES or test.snr.levels <= 9
-    ]
+    kept: list[SnrTest] = []
+    for test in sorted(best.values(), key=merit, reverse=True):
+        # A freer form also sees what else of its byte leaks, and must add to that.
+        same_byte = (each for each in kept if each.key_byte == test.key_byte)
+        known = sum(each.snr.values[test.sample] for each in same_byte)
+        if test.form is Form.LINE or known < _EXPLAINED_SHARE * test.peak:
+            kept.append(test)
+    return kept

@@ -13,6 +13,7 @@ from study.sca.intake.notes import Note, Topic
 from study.sca.intake.slips import Pairing
 from study.sca.intake.stretches import Stretch, describe_slips, repaired
 from study.sca.intake.survey import survey
+from study.sca.intake.tvla import Tvla, tvla
 from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Leakage, Target
 from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -79,6 +80,13 @@ def look_at(
     # A long trace is surveyed in pieces, and would be prepared again for each.
     traces = traces if steps.is_plain else in_memory(traces)
     return Look(steps, survey(traces, on_progress, range(BLOCK), own), traces, count, own)
+
+
+def t_test(traces: TraceGroup, plain: Preprocessing, prepared: Preprocessing) -> Tvla | None:
+    """Alignment shows more, and levelling may remove the leak. So the stronger of both counts."""
+    candidates = [plain] if prepared == plain else [prepared, plain]
+    results = filter(None, (tvla(each.apply(traces)) for each in candidates))
+    return max(results, key=lambda each: max(test.peak for test in each.tests), default=None)
 
 
 def find_slips(

@@ -16,6 +16,9 @@ from study.sca.intake.inputs import Numbers, follows_time
 from study.sca.intake.snr import Model, Snr, modelled_ratios
 from study.traces.source import TraceGroup
 
+_FEWEST_RUNS = 64
+"""In fewer, a fixed order could not be told, as in the high byte of a counter."""
+
 
 @dataclass(frozen=True)
 class Labelling:
@@ -82,4 +85,4 @@ def measure(
 
 def _is_ordered(classes: Bytes, model: Model) -> bool:
     """A model that sets the text's bits aside lies behind an S-box, which shuffles a counter."""
-    return model.beside is None and follows_time(classes)
+    return model.beside is None and (len(classes) < _FEWEST_RUNS or follows_time(classes))

@@ -9,6 +9,7 @@ from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.survey import aes_targets
+from study.sca.intake.tvla import Tvla
 from study.sca.leakage import Fields, Leakage, is_linear
 from study.traces.preprocessing.cutting import spans_in_words
 from study.words import listed
@@ -19,7 +20,7 @@ _FEWEST_SIBLINGS = 2
 
 
 def summarised(
-    look: Look, split: Measurements, opened: Opened, warnings: Sequence[str]
+    look: Look, t_test: Tvla | None, split: Measurements, opened: Opened, warnings: Sequence[str]
 ) -> FirstLook:
     found = look.survey
     doubtful = [test for test in found.doubtful if _is_worth_attacking(test, look, split)]
@@ -37,9 +38,15 @@ def summarised(
         found.best.leakage if found.best and not found.best.may_be_text else None,
         leaking_texts(found),
         found.shares[0].byte if found.shares else None,
+        _peak(t_test, look) if t_test and t_test.leaks else None,
         list(untested(look, opened)),
         warnings,
     )
+
+
+def _peak(t_test: Tvla, look: Look) -> list[float]:
+    strongest = max((each for each in t_test.tests if each.leaks), key=lambda each: each.peak)
+    return [round(strongest.peak, 1), look.preprocessing.position(strongest.sample)]
 
 
 def space_for(leakage: str | None, fields: Fields) -> str:

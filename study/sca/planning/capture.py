@@ -13,7 +13,7 @@ from study.records.continuation import unchanged
 from study.records.migration import Manifest
 from study.sca.first_look import FirstLook, key_part
 from study.sca.intake.loading import Opened
-from study.sca.intake.looking import Look, find_slips, look_at, prepared, slip_notes
+from study.sca.intake.looking import Look, find_slips, look_at, prepared, slip_notes, t_test
 from study.sca.intake.metadata import key_bits
 from study.sca.intake.notes import DECRYPTION, Note, Topic
 from study.sca.intake.stretches import Stretch, describe_slips
@@ -64,7 +64,8 @@ def ready_capture(
         look = _best_look(measured, steps, own)
     data = measured.data
     if look:
-        first_look = summarised(look, data.stored, opened, [note.text for note in notes])
+        tested = t_test(measured.whole, data.preprocessing, look.preprocessing)
+        first_look = summarised(look, tested, data.stored, opened, [note.text for note in notes])
     if not is_new:
         preprocessing = Preprocessing.from_plain(before["preprocessing"])
     elif look and all(options[name] == Switch.AUTO for name in _STEPS):

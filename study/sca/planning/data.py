@@ -32,7 +32,7 @@ from study.sca.simulator import Device, Simulator
 from study.traces.options import PreparationOptions, ReadOptions
 from study.traces.preprocessing.cutting import spans_in_words
 from study.traces.preprocessing.pipeline import Preprocessing
-from study.traces.source import TraceSource
+from study.traces.source import TraceGroup, TraceSource
 
 _MOST_SIMULATED = 20_000_000
 
@@ -72,6 +72,8 @@ class Measured(NamedTuple):
     settings: Settings
     to_look_at: TraceSource
     """Uncut: the attack sets, and all independent traces that may profile, whatever --sizes is."""
+    whole: TraceGroup
+    """Uncut: the file's first group, with any fixed text, for a t-test."""
     kept: Sequence[NDArray[np.bool_]]
     """Per group of the file, the rows that passed the checks."""
 
@@ -180,7 +182,7 @@ def measured_data(request: SideChannelRequest, stored: Manifest, opened: Opened)
         by_input=division.is_by_input,
         starts_again=starts_again,
     )
-    return Measured(data, settings, to_look_at, content.kept)
+    return Measured(data, settings, to_look_at, uncut.profiling, content.kept)
 
 
 def _divisions(

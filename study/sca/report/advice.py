@@ -103,6 +103,12 @@ def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice
         seen = f"Both shares of byte {look.masked_byte} leak, so networks can break it."
         cut = f"Give the --window that `{_survey()}` suggests, or repeat the command with"
         yield Advice("Masked", f"{seen} {cut} {harder}.")
+    elif look.t_test:
+        seen = f"Something leaks at sample {look.t_test[1]:,}. Find out what the device does there."
+        yield Advice("Model", f"{seen} If it involves the key, give it as --labels.")
+        yield Advice(
+            "Masked?", f"Only networks can then succeed: repeat the command with {harder}."
+        )
     elif look.leaking_texts:
         seen = f"The {listed(look.leaking_texts)} leaks, so traces and texts belong together."
         cause = "The cipher is masked, or runs outside these samples, or the key is wrong."

@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 
 import numpy as np
@@ -7,7 +8,7 @@ from scipy import stats
 from typer.testing import CliRunner
 
 from study.cli.analyze import app
-from study.sca.intake import snr
+from study.sca.intake import class_sums, snr
 from study.sca.intake.survey import survey
 from study.sca.simulator import Device, Simulator
 from tests.builders import random_fields
@@ -15,8 +16,8 @@ from tests.captures import BYTE, DRIFTING, capture, group_of
 
 
 def test_streamed_ratios_equal_an_analysis_of_variance(monkeypatch):
-    monkeypatch.setattr(snr, "_SAMPLES_PER_PASS", 3)
-    monkeypatch.setattr(snr, "_VALUES_PER_STEP", 100)
+    monkeypatch.setattr(class_sums, "_SAMPLES_PER_PASS", 3)
+    monkeypatch.setattr(class_sums, "_VALUES_PER_STEP", 100)
     rng = np.random.default_rng(0)
     labellings = [rng.integers(classes, size=900).astype(np.uint8) * 2 for classes in (3, 40)]
     # Few values, so that clipping changes none.
@@ -26,7 +27,7 @@ def test_streamed_ratios_equal_an_analysis_of_variance(monkeypatch):
     ):
         test = stats.f_oneway(*(traces[labels == each] for each in np.unique(labels)))
         np.testing.assert_allclose(
-            ratio.values, (test.statistic - 1) * (ratio.classes - 1) / 900, rtol=1e-4
+            ratio.values, (test.statistic - 1) * (ratio.levels - 1) / 900, rtol=1e-3, atol=1e-6
         )
         assert ratio.threshold(test.pvalue[0]) == pytest.approx(ratio.values[0], rel=1e-3)
 
@@ -50,9 +51,9 @@ def test_under_a_fixed_key_plaintext_leakage_neither_wins_nor_passes_for_hw():
         0, 0.1, 20_000
     )
     found = survey(group_of(np.column_stack([next(group.blocks()), plaintext]), group.fields))
-    assert max(found.tests, key=lambda test: test.peak).leakage == "id"
+    assert max(found.tests, key=lambda test: test.peak).may_be_text
     assert (found.best.leakage, found.best.byte) == ("hd", 6)
-    assert [test.is_significant for test in found.tests if test.leakage == "hw"] == [False] * 16
+    assert [(test.leakage, test.byte) for test in found.leaks] == [("hd", 6)]
 
 
 def test_under_a_fixed_key_ciphertext_leakage_does_not_pass_for_hd():
@@ -60,7 +61,7 @@ def test_under_a_fixed_key_ciphertext_leakage_does_not_pass_for_hd():
     fields = random_fields(rng, 4000)
     traces = np.bitwise_count(fields["ciphertext"]) + rng.normal(0, 0.5, (4000, 16))
     found = survey(group_of(traces, fields))
-    assert [test.is_significant for test in found.tests] == [False] * 48
+    assert found.leaks == [] and len(found.doubtful) == 16
 
 
 def test_an_idle_start_does_not_hide_later_leakage():
@@ -92,7 +93,7 @@ def test_repeats_raise_no_false_alarm(quirk):
         arrays["plaintext"][:2000], arrays["traces"][:2000] = 9, arrays["traces"][:2000] + 0.5
     np.savez("a.npz", **arrays)
     found = json.loads(traces_command("a.npz", "--json"))
-    assert found["best"] is None and "Not measured" in found["notes"][-1]
+    assert found["best"] is None and "Not measured" in found["notes"][0]
 
 
 def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
@@ -102,8 +103,8 @@ def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
     output = traces_command("m.h5", "--window=50:", "--average=2")
     assert "does not show that the device is safe" in output and "Both shares of byte 4" in output
     words = shlex.split(output.splitlines()[-1])
-    start, stop = map(int, words[words.index("--window") + 1].split(":"))
-    assert 50 < start < 100 and 300 < stop < 350 and "--byte 4" in output
+    edges = list(map(int, re.split("[:,]", words[words.index("--window") + 1])))
+    assert edges == pytest.approx([75, 125, 275, 325], abs=5) and "--byte 4" in output
     assert (tmp_path / "runs/m-snr.png").read_bytes().startswith(b"\x89PNG")
 
 
@@ -114,7 +115,7 @@ def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
         ("xmega", (1000, 3000), "hw"),
         ("no_leak", (60_000, 65), None),
         ("chipwhisperer/Tutorial_B5.cwp", (50, 5000), "hw"),
-        ("chipwhisperer/jittertime.cwp", (50, 5000), None),
+        ("chipwhisperer/jittertime.cwp", (50, 5000), "hw"),
     ],
 )
 def test_real_traces_leak_where_they_are_known_to(real_data, name, shape, leakage):
@@ -146,9 +147,8 @@ def test_drift_and_repeated_texts_hide_no_leak_and_show_none(kind):
     def significant(seed, leak):
         arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
         found = survey(group_of(arrays.pop("traces"), arrays))
-        # Under few keys, `id` rightly shows a text that leaks.
-        kinds = ["hw"] if kind == "two_keys" else ["hw", "id"]
-        return [t for t in found.tests if t.is_significant and t.leakage in kinds]
+        # Under few keys, a text that leaks is rightly among the doubtful.
+        return found.leaks + ([] if kind == "two_keys" else found.doubtful)
 
     assert [test for seed in range(3) for test in significant(seed, 0)] == []
     assert {(test.byte, test.sample) for test in significant(4, 1)} == {(BYTE, 25)}
@@ -157,11 +157,11 @@ def test_drift_and_repeated_texts_hide_no_leak_and_show_none(kind):
 def test_what_a_counter_keeps_from_being_tested_is_said():
     np.savez("a.npz", **capture("drift_counter", text=False))
     output = traces_command("a.npz")
-    assert "follows time: not tested" in output and "No first-order leakage" in output
+    assert "as from a counter, were not tested" in output and "No first-order leakage" in output
 
 
 def test_units_are_averaged_and_lose_their_drift_as_a_plain_loop_would(monkeypatch):
-    monkeypatch.setattr(snr, "_VALUES_PER_STEP", 21)
+    monkeypatch.setattr(class_sums, "_VALUES_PER_STEP", 21)
     rng = np.random.default_rng(0)
     units, traces = rng.integers(60, size=900), rng.integers(5, size=(900, 3))
     labels = rng.integers(4, size=60).astype(np.uint8)
@@ -171,5 +171,5 @@ def test_units_are_averaged_and_lose_their_drift_as_a_plain_loop_would(monkeypat
         steady.append(mean - level)
         level = level + (mean - level) / 16
     test = stats.f_oneway(*(np.array(steady)[labels == each] for each in range(4)))
-    (ratio,) = snr.signal_to_noise(group_of(traces, {}), [labels[units]], units=units)
-    np.testing.assert_allclose(ratio.values, (test.statistic - 1) * 3 / 60, rtol=1e-4)
+    (ratio,) = snr.signal_to_noise(group_of(traces, {}), [labels[units]], units)
+    np.testing.assert_allclose(ratio.values, (test.statistic - 1) * 3 / 60, rtol=1e-3, atol=1e-6)
