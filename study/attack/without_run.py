@@ -110,7 +110,7 @@ class _Search:
                     found = self._recovery(reading, search, _QUICKLY_SEARCHED_KEYS)
                     if found.value:
                         return [self._finished(reading, search)]
-            results = []
+            results: list[Recovery] = []
             for reading in sorted(searches, key=lambda each: -searches[each].evidence):
                 # The full search takes a second, and is wasted on a secret that shows nothing.
                 if results and not any(g.has_lead for g in searches[reading].guesses().values()):

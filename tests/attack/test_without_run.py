@@ -13,6 +13,7 @@ from study.attack.one_byte import ByteGuess
 from study.attack.regression import GuessedLabels, best_samples
 from study.cli.analyze import app
 from study.sca.aes import SBOX, SHIFT_ROWS, master_key, mix_columns, round_keys
+from study.sca.imperfections import Imperfections
 from study.sca.leakage import MASTER_KEY, AesTarget, Leakage
 from study.sca.unmasked_device import ALL_BYTES, UnmaskedDevice
 from tests.attack.devices import save
@@ -109,6 +110,13 @@ def test_streamed_traces_with_a_glitch_in_windows_give_the_stored_samples(tmp_pa
     assert [each["sample"] for each in found["bytes"]] == places
 
 
+def test_shifted_traces_are_aligned_and_that_is_said(tmp_path):
+    shifted = UnmaskedDevice(leaking_bytes=ALL_BYTES, noise=1.0)
+    arrays = shifted.capture(150, imperfections=Imperfections(jitter=12))
+    output = invoke(save(tmp_path / "new.npz", arrays, ["key"]))
+    assert "aligned" in output and f"Key: {key_of(arrays)}\nVerified" in output
+
+
 def test_texts_alone_give_no_claim_and_a_stored_key_is_never_used(tmp_path):
     arrays = device(1500, None, leaking_texts=("plaintext", "ciphertext"), samples=96, noise=0.01)
     output = invoke(save(tmp_path / "new.npz", arrays))
@@ -192,6 +200,9 @@ def test_unfit_requests_are_refused(tmp_path, without, options, message):
     assert message in invoke(save(tmp_path / "new.npz", device(20), without), *options, status=2)
 
 
-@pytest.mark.parametrize("name", ["chipwhisperer/Tutorial_B5.cwp", "last_round_weight.npz"])
+@pytest.mark.parametrize(
+    "name",
+    ["chipwhisperer/Tutorial_B5.cwp", "chipwhisperer/jittertime.cwp", "last_round_weight.npz"],
+)
 def test_real_keys(real_data, name):
     assert "Key: 2b7e151628aed2a6abf7158809cf4f3c\nVerified" in invoke(real_data / "traces" / name)
