@@ -10,7 +10,7 @@ from study.errors import InputError
 from study.sca.aes import BLOCK, KEY_LENGTHS, encrypt
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.notes import Note, Topic
-from study.sca.leakage import AesTarget, Fields, Leakage, is_identity
+from study.sca.leakage import AesTarget, Fields, Leakage, is_identity, swap_texts
 from study.traces.source import FIELD_NAMES, TraceGroup, TraceSource
 
 _CHECKED_ROWS = 256
@@ -69,16 +69,11 @@ def is_proven(fields: Fields) -> bool:
 
 def is_decryption(fields: Fields) -> bool:
     """Whether AES holds only with the texts the other way round: files name the input plaintext."""
-    return not is_proven(fields) and is_proven(_with_texts_swapped(fields))
+    return not is_proven(fields) and is_proven(swap_texts(fields))
 
 
 def swapped(group: TraceGroup) -> TraceGroup:
-    return replace(group, fields=_with_texts_swapped(group.fields))
-
-
-def _with_texts_swapped(fields: Fields) -> Fields:
-    other = dict(zip(TEXTS, reversed(TEXTS), strict=True))
-    return {other.get(name, name): values for name, values in fields.items()}
+    return replace(group, fields=swap_texts(group.fields))
 
 
 def any_target(fields: Fields) -> AesTarget:
