@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from study.engine.startup import private_environment, private_home
-from tests.scripts import ROOT, user_environment
+from tests.scripts import CHECKOUT_KERNELS, ROOT, user_environment
 
 
 class LoopbackCluster:
@@ -46,7 +46,11 @@ def loopback_cluster():
         )
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(
-            [sys.executable, "-c", code], cwd=folder, env=environment, text=True, **pipes
+            [sys.executable, "-c", code],
+            cwd=folder,
+            env=environment | CHECKOUT_KERNELS,
+            text=True,
+            **pipes,
         ) as process:
             yield LoopbackCluster(process, environment)
 

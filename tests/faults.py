@@ -29,15 +29,17 @@ from tests.scripts import (
 )
 
 KINDS = ("worker", "node", "driver", "journal", "worker")
+"""A "journal" fault kills the driver too."""
 SNAPSHOTS = ("--snapshot-minutes", 0)
 """After every epoch."""
 
 
-def torment(folder, unbroken, faults, options=(), seed=0):
-    """Runs the small study through the faults, and compares it with the unbroken run."""
+def torment(folder, unbroken, kinds, options=(), seed=0, new_cpus=2):
+    """Runs the small study through the faults, and compares it with the unbroken run.
+
+    The first node has two CPUs, and one that replaces it has `new_cpus`.
+    """
     rng, out, done = random.Random(seed), folder / "broken", Counter()
-    kinds = [KINDS[index % len(KINDS)] for index in range(faults)]
-    rng.shuffle(kinds)
     with loopback_cluster() as cluster, (folder / "driver.log").open("w") as log:
         node = cluster.add_node(cpus=2)
         study = small_study(folder, out, "--address", cluster.address, *SNAPSHOTS, *options)
@@ -59,7 +61,7 @@ def torment(folder, unbroken, faults, options=(), seed=0):
                         os.kill(rng.choice(workers(cluster)), signal.SIGKILL)
                 elif kind == "node":
                     cluster.kill_node(node)
-                    node = cluster.add_node(cpus=2)
+                    node = cluster.add_node(cpus=new_cpus)
                 else:
                     driver.kill()
                     driver.wait()
@@ -111,10 +113,12 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     options = ("--models", 3 * arguments.faults, "--repeats", 2)
+    kinds = [KINDS[index % len(KINDS)] for index in range(arguments.faults)]
+    random.Random(arguments.seed).shuffle(kinds)
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         run(small_study(folder, folder / "unbroken", *options))
-        done = torment(folder, folder / "unbroken", arguments.faults, options, arguments.seed)
+        done = torment(folder, folder / "unbroken", kinds, options, arguments.seed)
         print(
             f"{dict(done)}: all {len(journal_lines(folder / 'broken'))} rows equal the unbroken"
             " run's."

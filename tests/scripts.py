@@ -1,6 +1,7 @@
 """Drives the two scripts as a user does."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -20,6 +21,24 @@ batch_size = 100
 learning_rate = [1e-5, 5e-3]
 """
 SMALL_STUDY = ("--models", 6, "--epochs", 3, "--sizes", "2000,4000", "--attack-sets", 2)
+
+WITHOUT_NETWORK = ("unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-")
+"""Put before a command, it leaves that only loopback."""
+CHECKOUT_KERNELS = {
+    "PYTHONPATH": str(ROOT / "tests/kernel_cache"),
+    "NUMBA_CACHE_LOCATOR_CLASSES": "checkout_kernels.Locator",
+}
+"""For the environment of a cluster's nodes."""
+
+
+def if_it_works(*prefix):
+    """Words to put before a command, or none where this machine lacks the tools or the rights."""
+    if (
+        shutil.which(prefix[0])
+        and not subprocess.run([*prefix, "true"], capture_output=True).returncode
+    ):
+        return prefix
+    return ()
 
 
 def user_environment():

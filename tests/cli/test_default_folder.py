@@ -49,7 +49,7 @@ def test_several_candidates_are_named():
         folder(["mlp_hw-a-byte5", "mlp_hw-a-byte0"])
 
 
-def test_leaving_out_the_byte_and_the_window_continues_the_run_and_says_so():
+def test_leaving_out_the_byte_and_the_window_continues_the_run_and_says_so(without_figures):
     save("a.npz", acquisition(300))
     line = f"--space={tiny_space(Path())} --data=a.npz"
     run_study(f"{line} --byte=5 --window=160:170 --models=1 --epochs=1 --sizes=200 --remedies=none")

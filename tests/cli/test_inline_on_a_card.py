@@ -15,6 +15,8 @@ from tests.scripts import journal_lines
 from tests.studies import tiny_study
 from tests.training.graph_stand_in import graphs  # noqa: F401
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 SMALL = {"sizes": 400, "attack_sets": 2, "attack_traces": 100}
 
 

@@ -13,6 +13,7 @@ import pytest
 from tests.commands import invoke
 from tests.hosts import can_make_hosts, link_cut, two_hosts
 from tests.scripts import (
+    CHECKOUT_KERNELS,
     ROOT,
     SMALL_SPACE,
     SMALL_STUDY,
@@ -49,7 +50,7 @@ def lab():
             worker.run(on_the_others, env=home, input=token)
         terminal = worker.home / "terminal"
         with terminal.open("w") as file:
-            loop = worker.start(on_workers, stdout=file)
+            loop = worker.start(on_workers, env=CHECKOUT_KERNELS, stdout=file)
         wait_until(lambda: "Ray runtime started" in terminal.read_text())
         yield SimpleNamespace(head=head, worker=worker, desk=desk)
     loop.wait()
@@ -88,7 +89,7 @@ def trainings(host):
 
 
 def test_the_readmes_job_recovers_a_real_key_byte_across_a_cut_link(
-    real_data, lab, checkout, tmp_path
+    real_data, lab, checkout, tmp_path, without_figures
 ):
     traces, out = real_data / "traces/fpga_em.npz", tmp_path / "run"
     lab.worker.run(f"mount --bind /dev/null {traces}")  # only the head has the traces

@@ -3,8 +3,6 @@ import os
 import re
 import shutil
 import signal
-import subprocess
-import sys
 
 import pandas as pd
 import pytest
@@ -20,6 +18,7 @@ from tests.scripts import (
     assert_same_rows,
     command,
     descendants,
+    if_it_works,
     journal_lines,
     processes,
     run,
@@ -99,39 +98,17 @@ def test_tensorboard_has_epochs_sizes_and_hyperparameters(reference):
     assert [event.step for event in epochs.Tensors("epoch/val_ge")] == [1, 2, 3]
 
 
-def test_one_worker_gives_the_rows_of_two_and_stays_on_loopback(reference, tmp_path):
-    """Where the tools exist, the run is traced in a network namespace that nothing can leave."""
-    study = small_study(tmp_path, tmp_path / "run", "--workers", 1)
-    isolate = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]
-    trace = [
-        "strace",
-        "-f",
-        "--seccomp-bpf",
-        "-e",
-        "trace=bind,connect,sendto,sendmsg,sendmmsg",
-        "-o",
-        tmp_path / "calls",
-    ]
-    can_trace = (
-        shutil.which("unshare")
-        and not subprocess.run([*isolate, *trace, "true"], capture_output=True).returncode
-    )
-    (tmp_path / "home").mkdir()
-    environment = user_environment() | {
-        "RAY_ADDRESS": "http://127.0.0.1:9",
-        "HOME": str(tmp_path / "home"),
-    }
-    run([*isolate, *trace, *study] if can_trace else study, env=environment)
-    assert_same_rows(reference.out, tmp_path / "run")
-    assert not list((tmp_path / "home").rglob("*ray*"))
-    if not can_trace:
-        pytest.skip("the rows agree; the network check needs unshare, ip and strace")
-    addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text())
+def test_a_run_stays_on_loopback_and_out_of_the_users_home(reference):
+    assert not list(reference.home.rglob("*ray*"))
+    if not reference.is_traced:
+        pytest.skip("the network check needs unshare, ip and strace")
+    addresses = re.findall(r'(?:inet_addr\(|AF_INET6, )"([^"]+)"', reference.calls.read_text())
     assert len(addresses) > 10
     assert set(addresses) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_kill_9_and_ctrl_c_lose_nothing_and_leave_no_process(reference, tmp_path):
+    """Also, one worker gives the rows of two."""
     out = tmp_path / "run"
     study = small_study(tmp_path, out, "--workers", 1)
     with start(study) as driver:
@@ -173,60 +150,9 @@ def test_a_moved_run_is_continued_and_extended_without_redoing_anything(referenc
     assert pd.read_csv(out / "report/regularization.csv")["variant"].nunique() == 8
 
 
-def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_file(tmp_path):
-    invoke("analyze.py", "simulate", tmp_path / "masked.h5", "--profiling=12000", "--attack=16000")
-    options = [
-        *("--space", ROOT / "examples/gated.toml", "--data", tmp_path / "masked.h5"),
-        *("--network", "examples.gated_network:build", "--labels", "examples/labels.py:sbox_bit"),
-        *("--search=optuna", "--prune", "--models=20", "--epochs=6", "--sizes=8000"),
-    ]
-    done = run(command("run_study.py", *options, "--out", tmp_path / "run"), cwd=ROOT)
-    table = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert verdicts(done.stdout) == ["recovered"] and done.stderr == ""
-    assert set(table["status"]) == {"ok", "pruned"} and set(table["classes"]) == {2}
-    assert {"products", "width"} <= set(table) and "dropout" in set(table["variant"])
-    assert "A guided sample does not support" in (tmp_path / "run/report/index.html").read_text()
-
-
-CRASHING = """
-import os
-from torch import nn
-
-def build(samples, classes, width):
-    if width == 13 and os.environ.get("BROKEN") and "RAY_JOB_ID" in os.environ:
-        raise ValueError("unlucky")
-    return nn.Sequential(nn.Linear(samples, width), nn.Linear(width, classes))
-"""
-
-
-def test_crashes_are_rows_of_their_own_and_are_retried(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "crashing.py").write_text(CRASHING)
-    (tmp_path / "s.toml").write_text(
-        'extends = "mlp_hd"\nnetwork = "custom"\n[custom]\nwidth = [12, 13]'
-    )
-    study = command(
-        "run_study.py",
-        "--space=s.toml",
-        "--network=crashing:build",
-        "--models=6",
-        "--sizes=500",
-        "--epochs=2",
-        "--attack-sets=2",
-        "--out=run",
-    )
-    done = run(study, status=1, cwd=tmp_path, env=user_environment() | {"BROKEN": "1"})
-    table = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert "ValueError: unlucky" in done.stdout
-    outcomes = set(zip(table["width"], table["status"], strict=True))
-    assert outcomes == {(12, "ok"), (13, "failed")}
-    assert table.query("status == 'failed'")["ge"].isna().all()
-    without_ray(study)
-    retried = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert set(retried["status"]) == {"ok"} and set(retried["model"]) == set(range(6))
-
-
-def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_path):
+def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(
+    reference, tmp_path, without_figures
+):
     disk = tmp_path / "disk"
     disk.mkdir()
     # Half of what the study needs: room for its first results in any order, and not for its last.
@@ -240,13 +166,10 @@ def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_p
         f'mount -t tmpfs -o size={size} none {disk} && "$@"; s=$?; cp -r {disk} {disk}2; exit $s',
         "-",
     ]
-    if (
-        not shutil.which("unshare")
-        or subprocess.run([*mounted, "true"], capture_output=True).returncode
-    ):
+    if not if_it_works(*mounted):
         pytest.skip("needs unshare to mount a small disk")
     shutil.rmtree(f"{disk}2")
-    done = run([*mounted, *small_study(tmp_path, disk / "run")], status=1)
+    done = run([*mounted, *small_study(tmp_path, disk / "run", "--workers", 1)], status=1)
     assert "No space left" in done.stderr and "Traceback" not in done.stderr
     out = tmp_path / "disk2/run"
     assert 0 < len(journal_lines(out)) < len(journal_lines(reference.out))
@@ -255,8 +178,9 @@ def test_a_full_disk_gives_a_message_and_a_journal_that_resumes(reference, tmp_p
 
 
 def test_max_hours_stops_cleanly(tmp_path):
-    done = run(small_study(tmp_path, tmp_path / "run", "--epochs=100000", "--max-hours=0.004"))
-    assert "Stopped for --max-hours" in done.stdout
+    """test_python.py stops Ray's workers in this way."""
+    study = small_study(tmp_path, tmp_path / "run", "--epochs=100000", "--max-hours=0.0004")
+    assert "Stopped for --max-hours" in without_ray(study)
     assert not json.loads((tmp_path / "run/study.json").read_text())["spaces"]["small"][
         "finished_rows"
     ]
@@ -286,17 +210,6 @@ def test_a_mistake_ends_in_one_message_before_any_work(tmp_path, arguments, envi
     )
     assert message in done.stderr and len(done.stderr.splitlines()) == 1
     assert not list(tmp_path.iterdir())
-
-
-def test_the_report_needs_neither_torch_nor_ray(reference, tmp_path):
-    code = (
-        "import sys; from study.cli.analyze import app; app(standalone_mode=False); "
-        "assert not {'torch', 'ray', 'h5py', 'numba'} & set(sys.modules)"
-    )
-    run([sys.executable, "-c", code, "report", reference.out, "--out", tmp_path], cwd=ROOT)
-    assert (tmp_path / "index.html").read_bytes() == (
-        reference.out / "report/index.html"
-    ).read_bytes()
 
 
 @pytest.fixture

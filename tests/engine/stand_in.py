@@ -71,21 +71,24 @@ class Work:
         self.at_a_time = workers
 
 
-def payload(meeting=None, company=0):
-    """Each training waits until `company` of them have signed in at the folder `meeting`."""
+def payload(meeting=None, places=0):
+    """Each training waits until so many cards or cores have signed in at the folder `meeting`."""
 
     def make_executor(arrays):
         def train(job, host):
             import ray
 
-            if meeting:
-                (meeting / str(job.name)).touch()
+            node, cards = ray.get_runtime_context().get_node_id(), ray.get_gpu_ids()
+            visited = (host.snapshots.take_earlier() or {"places": []})["places"]
+            visited.append(f"{node}-{cards[0] if cards else 'core'}")
+            (meeting / visited[-1]).touch()
+            while len(list(meeting.iterdir())) < places:
+                host.snapshots.offer(lambda: {"places": visited})
                 with aside():
-                    while len(list(meeting.iterdir())) < company:
-                        time.sleep(0.1)
+                    time.sleep(0.1)
             (block,) = arrays["traces"].blocks
             row = {
-                "card": (ray.get_runtime_context().get_node_id(), *ray.get_gpu_ids()),
+                "places": visited,
                 "shipped": [each for each in sys.path if "py_modules" in each],
                 "shared": not (block.flags.writeable or block.flags.owndata),
             }

@@ -2,26 +2,26 @@
 
 import re
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import pytest
 import ray
+from ray._private.authentication_test_utils import reset_auth_token_state
 from ray.core.generated.autoscaler_pb2 import ClusterConfig
 
 from study.engine import tuner
 from study.engine.cluster import cluster_nodes
-from study.engine.contract import Ending, Payload
+from study.engine.contract import Ending
 from study.engine.resources import Limits, Node
 from study.engine.startup import ray_session
 from study.errors import InputError
-from study.records.rows import Result
 from study.runner.execution import execute
 from study.runner.progress import Observer
 from study.studies import make_request, plan_study
 from study.training.devices import CPU
 from study.training.proof import Card
-from study.training.turns import aside
 from tests.cluster import loopback_cluster
 from tests.engine.stand_in import Job, Work, payload
 from tests.scripts import assert_same_rows
@@ -32,6 +32,7 @@ from tests.studies import tiny_space, tiny_study
 def connected():
     with loopback_cluster() as cluster, pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", cluster.environment["RAY_AUTH_TOKEN"])
+        reset_auth_token_state()  # this process may have had a Ray before
         cluster.add_node(cpus=3, gpus=2)
         with ray_session(cluster.address, 0, Limits()) as scratch:
             yield cluster, scratch
@@ -58,17 +59,6 @@ def test_a_study_is_refused_if_torch_can_use_none_of_its_cards(connected):
         InputError, match=r"GPU \d on .* finds no CUDA device.*--gpus-per-training 0"
     ):
         tuner.run_work(Work([Job(0), Job(1)]), payload(), Limits(), connected[1])
-
-
-def test_each_card_is_used_before_one_is_shared_and_a_spare_core_too(connected, tmp_path):
-    work = Work([Job(name, is_for_cpu=name == 0) for name in range(4)])
-    run(connected, work, payload(tmp_path, company=4), stand_in_cards())
-    cards = [work.rows[name]["card"][1:] for name in range(4)]
-    assert cards[0] == () and cards[1] != cards[2] and cards[3] in cards[1:3]
-    assert all(row["shared"] for row in work.rows.values())
-    assert len(work.notices) == 1 and "The stand-in takes plain steps" in work.notices[0]
-    (shipped,) = set(work.rows[0]["shipped"])
-    assert Path(shipped, "study/sca/report/templates/page.html").exists()
 
 
 def test_a_study_on_a_good_and_a_bad_card_gives_the_rows_of_one_run_alone(
@@ -98,28 +88,25 @@ def test_a_dry_run_times_the_clusters_workers(connected, tmp_path, monkeypatch):
     assert not request.out.exists()
 
 
-def test_a_card_that_joins_takes_a_training_over_from_a_shared_one(connected, tmp_path):
-    work, joined = Work([Job(name) for name in range(3)]), []
+def test_each_card_is_used_before_one_is_shared_and_one_that_joins_takes_over(connected, tmp_path):
+    """A spare core is used too."""
+    work, joined = Work([Job(name, is_for_cpu=name == 0) for name in range(4)]), []
 
     def join_once_busy(workers):
-        if not joined and len(work.snapshots) == 3:
+        if not joined and len(work.snapshots) == 4:
             joined.append(connected[0].add_node(cpus=2, gpus=1))
 
-    def train(job, host):
-        """Until there are trainings on three cards."""
-        cards = (host.snapshots.take_earlier() or {"cards": []})["cards"]
-        cards.append(f"{ray.get_runtime_context().get_node_id()}-{ray.get_gpu_ids()[0]}")
-        (tmp_path / cards[-1]).touch()
-        while len(list(tmp_path.iterdir())) < 3:
-            host.snapshots.offer(lambda: {"cards": cards})
-            with aside():
-                time.sleep(0.1)
-        return [Result({"cards": cards})]
-
     work.on_tick = join_once_busy
-    run(connected, work, Payload({}, 0, lambda _: train, snapshot_seconds=1), stand_in_cards())
-    visited = [row["cards"] for row in work.rows.values()]
-    assert sorted(map(len, visited)) == [1, 1, 2] and len({each[-1] for each in visited}) == 3
+    run(connected, work, replace(payload(tmp_path, places=4), snapshot_seconds=1), stand_in_cards())
+    on_core, *on_cards = (work.rows[name]["places"] for name in range(4))
+    first = [places[0] for places in on_cards]
+    assert [place.endswith("-core") for place in (*on_core, *first)] == [True, False, False, False]
+    assert first[0] != first[1] and first[2] in first[:2]
+    assert sorted(map(len, on_cards)) == [1, 1, 2] and len({each[-1] for each in on_cards}) == 3
+    assert all(row["shared"] for row in work.rows.values())
+    assert len(work.notices) == 1 and "The stand-in takes plain steps" in work.notices[0]
+    (shipped,) = set(work.rows[0]["shipped"])
+    assert Path(shipped, "study/sca/report/templates/page.html").exists()
 
 
 def test_nodes_that_an_autoscaler_offers_are_known(connected):

@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
@@ -87,6 +87,12 @@ def short_attacks(monkeypatch):
 carry_out = partial(carry_out_together, card)
 
 
+@cache
+def run_alone(job):
+    """Its messages."""
+    return carry_out(Assignment(0, job))
+
+
 def test_interleaved_trainings_give_exactly_the_results_of_ones_run_alone():
     jobs = JOBS | {each.name: partial(each.run, TRACES, 1000) for each in CLASSICAL}
     bad = {"raising": failing(ValueError("no")), "hungry": failing(torch.OutOfMemoryError("full"))}
@@ -107,26 +113,27 @@ def test_interleaved_trainings_give_exactly_the_results_of_ones_run_alone():
     assert [together[name].out_of_memory for name in bad] == [False, True]
     assert together["diverging"].results[-1].row["status"] == "diverged"
     for name, job in jobs.items():
-        (alone,) = carry_out(Assignment(name, watched(name, job)))
-        assert comparable(together[name].results) == comparable(alone.results), name
+        assert comparable(together[name].results) == comparable(run_alone(job)[-1].results), name
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_from_any_of_its_snapshots_a_job_gives_exactly_its_unbroken_results(name):
-    def run(snapshot=None, **options):
-        messages = carry_out(Assignment(0, JOBS[name], snapshot), **options)
+    def run(snapshot=None):
+        return parts(carry_out(Assignment(0, JOBS[name], snapshot), snapshot_seconds=0))
+
+    def parts(messages):
         epochs = [epoch for each in messages for epoch in getattr(each, "epochs", ())]
         snapshots = [each.snapshot for each in messages if isinstance(each, Saved)]
         return messages[-1].results, repr(epochs), snapshots
 
-    expected, reported, _ = run()
-    results, _, snapshots = run(snapshot_seconds=0)
+    expected, reported, _ = parts(run_alone(JOBS[name]))
+    results, _, snapshots = run()
     assert snapshots and comparable(results) == comparable(expected)
     assert name != "overfitting" or len(expected) == 2, "it has no best epoch"
     assert name != "stopping early" or expected[-1].row["epochs_trained"] < 30
     assert name != "resnet" or len(snapshots) > 3 + 6, "its attacks were not saved"
     for done in sorted({*range(1, len(snapshots), 3), len(snapshots)}):
-        results, epochs, later = run(snapshots[done - 1], snapshot_seconds=0)
+        results, epochs, later = run(snapshots[done - 1])
         assert comparable(results) == comparable(expected) and epochs == reported
         assert len(later) == len(snapshots) - done, "it did not go on from there"
         assert results[-1].row["seconds"] >= round(snapshots[done - 1].state()["seconds"], 3)

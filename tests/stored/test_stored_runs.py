@@ -47,7 +47,7 @@ def stored(request, tmp_path, monkeypatch):
 
 @every_format
 @pytest.mark.parametrize("name", STUDIES)
-def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name, brief_autoattack):
+def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name, brief_autoattack, brief_pgd):
     options, more, finding = STUDIES[name]
     before = pd.read_parquet(f"{name}/trials.parquet")
     assert finding in analyze(f"report {name}")
