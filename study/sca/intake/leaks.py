@@ -1,8 +1,9 @@
 """What a survey found: where traces leak at first order, and what is worth attacking."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 import numpy as np
@@ -23,6 +24,7 @@ _NETWORKS_HANDICAP = 1.5
 _CLASSICAL_HANDICAP = 1.15
 """The same for an attack that fits only eight bit weights."""
 _EXPLAINED_SHARE = 0.7
+_FEWEST_ALIKE = 4
 _WINDOW_MARGIN = 10
 _MOST_WINDOWS = 32
 _WINDOW_ALARM_RATE = 0.05
@@ -109,6 +111,17 @@ class Survey:
         return _best_per_value(sure)
 
     @property
+    def fainter(self) -> list[SnrTest]:
+        """Where four bytes leak alike, the others that do so beyond a threshold for them alone."""
+        leaks = self.leaks
+        counts, known = Counter((t.leakage, t.form) for t in leaks), {t.key_byte for t in leaks}
+        alike = (test for test in self.tests if counts[test.leakage, test.form] >= _FEWEST_ALIKE)
+        rest = [test for test in alike if test.key_byte not in known]
+        chance = FALSE_ALARM_RATE / max(sum(len(test.snr.values) for test in rest), 1)
+        tested = (replace(test, threshold=test.snr.threshold(chance)) for test in rest)
+        return _best_per_value(test for test in tested if test.is_significant)
+
+    @property
     def doubtful(self) -> list[SnrTest]:
         """For each key byte without one of `leaks`, the best test that the text could explain."""
         known = {test.key_byte for test in self.leaks}
@@ -146,7 +159,7 @@ class Survey:
     def about(self, test: SnrTest) -> list[SnrTest]:
         """The significant tests of the same key byte that are as sure as this one."""
         same = (each for each in self.significant if each.key_byte == test.key_byte)
-        return [each for each in same if test.may_be_text or not each.may_be_text]
+        return [each for each in same if test.may_be_text or not each.may_be_text] or [test]
 
 
 def windows(tests: Iterable[SnrTest]) -> list[Span]:

@@ -34,7 +34,7 @@ def summarised(
         # A preprocessing that was chosen for its leakage is one more try for luck.
         max(len(attackable), 1) * max(look.preprocessing.tried.judged, 1),
         None if found.weakest is None else float(f"{found.weakest:.3g}"),
-        [_leak(test, look) for test in (*found.leaks, *doubtful)],
+        [_leak(test, look) for test in (*found.leaks, *found.fainter, *doubtful)],
         found.best.leakage if found.best and not found.best.may_be_text else None,
         leaking_texts(found),
         found.shares[0].byte if found.shares else None,

@@ -81,3 +81,20 @@ def test_the_stated_weakest_leak_is_mostly_found_and_a_quarter_of_it_seldom():
     fields = {name: each for name, each in random_fields(rng, 1000).items() if name != "ciphertext"}
     weakest = survey(group_of(rng.normal(size=(1000, 3)), fields), key_bytes=[0]).weakest
     assert share_found(1) >= 0.7 and share_found(0.25) <= 0.35
+
+
+def test_where_four_bytes_leak_alike_a_fainter_one_is_found_too():
+    def found(strong):
+        rng = np.random.default_rng(0)
+        fields, traces = random_fields(rng, 2000), rng.normal(size=(2000, 6))
+        weights = np.bitwise_count(SBOX[fields["plaintext"] ^ fields["key"]]) - 4.0
+        traces[:, :strong] += weights[:, :strong]
+        # A correlation of exactly 4.3 deviations.
+        faint = weights[:, 5] - weights[:, 5].mean()
+        traces[:, 5] += (
+            faint * (4.3 - traces[:, 5] @ faint / np.linalg.norm(faint)) / np.linalg.norm(faint)
+        )
+        seen = survey(group_of(traces, fields))
+        return len(seen.leaks), [test.byte for test in seen.fainter]
+
+    assert (found(3), found(4)) == ((3, []), (4, [5]))
