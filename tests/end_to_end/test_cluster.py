@@ -96,6 +96,7 @@ def test_the_readmes_job_recovers_a_real_key_byte_across_a_cut_link(
     study = (
         *("--space", checkout / "small.toml", "--data", traces, "--byte=5", "--window=200:240"),
         *("--models=6", "--epochs=10", "--sizes=15000", "--remedies=none", "--workers=1"),
+        "--first-look=off",  # all 16 bytes leak here, and each would get its attacks
     )
     job = submit(lab, checkout, *study, "--out", out)
     wait_for_rows(job, out, 1)
