@@ -17,6 +17,7 @@ from study.sca.networks.blueprints import CustomNetwork
 from study.sca.records import SideChannelRun
 from study.sca.rows import Control, Row, RowKey
 from study.sca.verdict import Verdict
+from study.traces.preprocessing.new_traces import NewTraces
 from study.traces.source import TraceGroup
 from study.words import listed
 
@@ -42,16 +43,18 @@ def recover(
         traces = replace(traces, fields=swap_texts(traces.fields))
     models, notes = _usable_models(run, traces, decrypts)
     guesses: dict[Secret, dict[int, ByteGuess]] = defaultdict(dict)
-    parts = {}
+    parts, new = {}, NewTraces(traces)
     for verdict, row, stored in models:
         model, secret = SavedModel.of(stored, network), secret_of(row["leakage"])
         with reading("The new traces"):
             if not is_aligned:
                 model.check_length(traces.samples)
             target = model_target(model, traces.fields, labels)
-            guess = guess_byte(model, target, traces, _min_rate(verdict, row, stored), len(models))
+            min_rate = _min_rate(verdict, row, stored)
+            guess = guess_byte(model, target, model.in_step(new), min_rate, len(models))
         named = replace(guess, model=RowKey.of(row).file_stem, method=describe_attack(row))
         guesses[secret][row["byte"]], parts[secret] = named, target.key_parts
+    notes += new.notes
     if any(row.get("simulated") for _, row, _ in models):
         notes.append("The models were profiled on simulated traces.")
     pairs = pairs_to_try(traces.fields, pair)

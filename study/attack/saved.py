@@ -21,6 +21,7 @@ from study.sca.migration import upgraded_description
 from study.sca.networks.blueprints import CustomNetwork, needs_custom_network, rebuild
 from study.sca.records import SideChannelRun
 from study.sca.verdict import Verdict, decide_per_target
+from study.traces.preprocessing.new_traces import NewTraces
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.source import TraceGroup
 from study.training.examples import BlockArray, ScaledExamples, Scaler
@@ -68,6 +69,10 @@ class SavedModel:
             )
         self.check_length(values.shape[1])
         return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, {})), self.scaler)
+
+    def in_step(self, new: NewTraces) -> TraceGroup:
+        """Stored traces for `inputs`, moved if they are clearly out of step with the study's."""
+        return new.in_step(self.preprocessing, self.scaler.mean, self.scaler.scale)
 
     def inputs(self, traces: TraceGroup) -> BlockArray:
         """The traces after the study's preprocessing, not yet scaled."""

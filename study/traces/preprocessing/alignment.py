@@ -33,14 +33,16 @@ class Match(NamedTuple):
         return traces.take(places), is_present
 
     def with_still_pattern(self, traces: Rows) -> Rows:
-        """The traces with only their pattern moved into step. Hum stays whole, where it was."""
+        """Traces with only their pattern moved into step. Hum stays whole, where it was."""
         centred = traces - traces.mean(axis=1, keepdims=True, dtype=np.float64)
         moved, is_present = self.moved(centred)
         pattern = mean_where(moved, is_present)
         rows, columns = np.nonzero(is_present)
         places = columns + np.broadcast_to(self.lags, traces.shape)[rows, columns]
         centred[rows, places] = moved[rows, columns] - pattern[columns]
-        return np.asarray(centred + pattern)
+        # What the pattern does not cover looks like noise, so the best covered traces are given.
+        covered = is_present.mean(axis=1)
+        return np.asarray(centred[covered >= min(0.85, np.percentile(covered, 80))] + pattern)
 
 
 @dataclass(frozen=True)

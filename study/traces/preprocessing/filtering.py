@@ -18,14 +18,16 @@ class Filter(TraceChange):
     """Takes from each trace its least-squares fit by some bands and tones, in cycles per sample.
 
     A band is removed from the spectrum of the trace followed by its mirror image, which has no
-    jump at its ends. One that starts at 0 takes the trace's slope and bend with it. A tone is a
-    sine of any phase, so it goes wholly even if the trace holds no whole number of its periods.
+    jump at its ends. A tone is a sine of any phase, so it goes wholly even if the trace holds no
+    whole number of its periods.
     """
 
     name = "filter"
     samples: int
     bands: list[list[float]]
     tones: list[float]
+    trend: bool = False
+    """Whether slope and bend go too. Wander leaves those, since they reach far up the spectrum."""
 
     @classmethod
     def keeping(cls, band: Band, samples: int) -> "Filter":
@@ -51,7 +53,7 @@ class Filter(TraceChange):
     def _shapes(self) -> Rows:
         """Orthonormal rows that span what the bands leave of the tones and the trend."""
         shapes = [wave for tone in self.tones for wave in sine_and_cosine(tone, self.samples)]
-        if not self.is_kept[:3].any():
+        if self.trend:
             shapes += [np.linspace(-1, 1, self.samples) ** power for power in (1, 2)]
         if not shapes:
             return np.zeros((0, self.samples))

@@ -39,9 +39,12 @@ class GroupMatch(Step):
     """Both packed, at every `stride`th sample."""
     stride: int
 
+    @property
+    def levels(self) -> bool:
+        return (self.offset, self.gain) != (0, 1)
+
     def apply(self, traces: TraceGroup) -> TraceGroup:
-        only_moves = (self.offset, self.gain) == (0, 1)
-        dtype = traces.dtype if only_moves else np.dtype(np.float32)
+        dtype = np.dtype(np.float32) if self.levels else traces.dtype
 
         @cache
         def is_like_attack() -> bool:
@@ -60,7 +63,7 @@ class GroupMatch(Step):
         return replace(traces, dtype=dtype, read=read)
 
     def _corrected(self, traces: Rows) -> Rows:
-        return (_moved(traces, self.lag).astype(np.float64) - self.offset) / self.gain
+        return (moved_by(traces, self.lag).astype(np.float64) - self.offset) / self.gain
 
     def _misfit(self, traces: Rows) -> float:
         """The negative log-likelihood per sample, without the ends that a lag repeats."""
@@ -84,7 +87,7 @@ def group_match(profiling: Rows, attack: Rows, moves: bool, levels: bool) -> Gro
     error = np.sqrt(1 / len(ours) + 1 / len(theirs))
     lag = _lag(ours, theirs) if moves else 0
     inside = slice(abs(lag), -abs(lag) or None)
-    overlapping = ours[:, inside], _moved(theirs, lag)[:, inside]
+    overlapping = ours[:, inside], moved_by(theirs, lag)[:, inside]
     offset, gain = _offset_and_gain(*overlapping, error) if levels else (0.0, 1.0)
     if (lag, offset, gain) == (0, 0, 1):
         return None
@@ -93,7 +96,7 @@ def group_match(profiling: Rows, attack: Rows, moves: bool, levels: bool) -> Gro
     return GroupMatch(lag, rounded(offset), rounded(gain), packed(mean), packed(deviation), stride)
 
 
-def _moved(traces: Rows, lag: int) -> Rows:
+def moved_by(traces: Rows, lag: int) -> Rows:
     return traces.take(np.arange(traces.shape[1]) + lag, axis=1, mode="clip") if lag else traces
 
 

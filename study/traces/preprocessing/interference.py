@@ -20,7 +20,7 @@ _LEAST_PART = 0.03
 """The same, for each tone and band."""
 _MOST_TONES = 8
 _MOST_BANDS = 4
-_FEWEST_PERIODS = 2
+_FEWEST_PERIODS = 5
 """A slower tone counts as wander."""
 _TONE_HEIGHT = 8
 """A tone's power over that of the frequencies nearby."""
@@ -29,10 +29,6 @@ _BAND_HEIGHT = 5
 _NARROW = 0.2
 """A filter that takes at most this share of the frequencies can cost a leak little."""
 _SPECTRUM_VALUES = 1_000_000
-
-
-def tones_alone(traces: Rows) -> Proposal | None:
-    return interference(traces, with_bands=False)
 
 
 def interference(traces: Rows, with_bands: bool = True) -> Proposal | None:
@@ -49,14 +45,18 @@ def interference(traces: Rows, with_bands: bool = True) -> Proposal | None:
     while len(tones) < _MOST_TONES and (tone := _strongest_tone(left, pattern)):
         tones.append(tone)
         left = Filter(samples, [], tones).changed(noise)
-    step = Filter(samples, _noisy_bands(left, pattern) if with_bands else [], sorted(tones))
+    bands = _noisy_bands(left, pattern) if with_bands else []
+    step = Filter(samples, bands, sorted(tones), trend=bool(bands) and bands[0][0] == 0)
     if (
-        not (step.bands or tones)
+        not (bands or tones)
         or np.square(step.changed(noise)).mean() > (1 - _LEAST_SHARE) * variance
     ):
         return None
     is_narrow = 1 - step.is_kept.mean() <= _NARROW
-    return Proposal(step, Evidence.CLEAR if is_narrow else Evidence.POSSIBLE)
+    # Oversampled traces hold everything in a narrow band, as their pattern shows.
+    is_pattern = pattern.var() > 10 * variance / len(traces)
+    spares_pattern = not is_pattern or step.changed(pattern[None]).var() > pattern.var() / 10
+    return Proposal(step, Evidence.CLEAR if is_narrow and spares_pattern else Evidence.POSSIBLE)
 
 
 def _strongest_tone(noise: Rows, pattern: Rows) -> float | None:
@@ -68,7 +68,8 @@ def _strongest_tone(noise: Rows, pattern: Rows) -> float | None:
     foreign[:_FEWEST_PERIODS] = 0
     peak = int(foreign.argmax())
     distances = abs(np.arange(len(power)) - peak)
-    nearby = np.median(power[(distances > 2) & (distances <= 8)])
+    sides = power[max(peak - 8, 0) : max(peak - 2, 0)], power[peak + 3 : peak + 9]
+    nearby = max(np.median(side) for side in sides if len(side))
     is_peak = power[peak] >= power[distances <= 2].max()
     is_large = power[distances <= 2].sum() > _LEAST_PART * power.sum()
     if not (is_peak and is_large and foreign[peak] > _TONE_HEIGHT * nearby):
@@ -107,8 +108,8 @@ def _noisy_bands(noise: Rows, pattern: Rows) -> list[list[float]]:
     ]
     largest = sorted(spans, key=lambda span: -power[slice(*span)].sum())[:_MOST_BANDS]
     spacing = NYQUIST / samples
-    # Entry i is frequency i + 1. Edges lie between frequencies, and wander takes the trend along.
+    # Entry i is frequency i + 1. Edges lie between frequencies.
     return [
-        [rounded((start + 0.5) * spacing if start else 0), rounded((max(stop, 2) + 0.5) * spacing)]
+        [rounded((start + 0.5) * spacing if start else 0), rounded((stop + 0.5) * spacing)]
         for start, stop in sorted(largest)
     ]

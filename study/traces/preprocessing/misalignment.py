@@ -34,7 +34,10 @@ FEWEST_TRACES = 8
 _STANDARD_ERRORS = 5
 _LEAST_GAIN = 0.02
 """In `likeness`, where a gain of g divides what the pattern leaves unexplained by exp(g)."""
+_POSSIBLE_GAIN = np.log(1.5)
 _LARGE_GAIN = np.log(2)
+_PATTERN_SHARE = 0.1
+"""Of a trace's variance, in the mean of all. Hum of random phase leaves none there."""
 _FEWEST_DIMENSIONS = 3
 """The gain × the samples of whitened traces, in which a tone is worth less than 1."""
 _BEYOND_DOUBT = 80
@@ -70,7 +73,7 @@ def alignments(
     shift, evidence = _shifted(scores, stretch.start, is_forced)
     if others is not None:
         theirs = Shift.onto(shift.pattern, others)
-        if _attack_is_out_of_step(scores, others, shift, theirs):
+        if evidence is not Evidence.NEEDED and _attack_is_out_of_step(scores, others, theirs):
             evidence = Evidence.NEEDED
         if evidence or is_forced:
             shift = replace(
@@ -91,7 +94,7 @@ def alignments(
     reasons = [
         why for why, gain in zip(inside, gains, strict=True) if why and _is_real(gain, _WARP_GAIN)
     ]
-    return [*found, Proposal(warp, max(reasons))] if reasons else found
+    return [*found, Proposal(warp, max(*reasons, evidence or Evidence.CLEAR))] if reasons else found
 
 
 def _liveliest(traces: Rows) -> slice:
@@ -114,37 +117,66 @@ def _shifted(scores: Rows, start: int = 0, is_forced: bool = False) -> _Shifted:
 
 def _evidence(shift: Shift, scores: Rows) -> Evidence | None:
     match = shift.match(scores)
-    if not _is_real(gain := _gain(scores, match), _LEAST_GAIN):
+    if not _is_real(whole_gain := _gain(scores, match), _LEAST_GAIN):
         return None
-    if (broad_gain := _gain(_whitened(scores), match)).mean() <= 0:
-        return None
-    if _is_real(broad_gain, max(_BEYOND_DOUBT / scores.shape[1], _LARGE_GAIN / 2)):
+    calm = _without_spikes(scores)
+    gain, broad_gain = _gain(calm, match), _gain(_whitened(calm), match)
+    is_broad = broad_gain.mean() > 0
+    if is_broad and _is_beyond_chance(scores, gain, broad_gain):
         return Evidence.NEEDED
-    mixed = _surrogates(scores)
-    by_chance = Shift.onto(common_pattern(mixed), mixed).match(mixed)
-    broad_excess = broad_gain - _gain(_whitened(mixed), by_chance)
-    is_broad = _is_real(broad_excess, _FEWEST_DIMENSIONS / scores.shape[1])
-    if is_broad and _is_real(gain - _gain(mixed, by_chance), _LEAST_GAIN):
-        return Evidence.NEEDED
-    if gain.mean() < _LARGE_GAIN:
-        return None
     # Small shifts of a smooth pattern are linear, so mixtures of them are shifts too.
-    is_pattern = np.square(scores.mean(axis=0)).mean() > 0.5
-    return Evidence.CLEAR if is_pattern else Evidence.POSSIBLE
+    has_pattern = np.square(scores.mean(axis=0)).mean() > _PATTERN_SHARE
+    if is_broad and has_pattern and gain.mean() > _LARGE_GAIN:
+        return Evidence.CLEAR
+    is_possible = (is_broad or has_pattern) and whole_gain.mean() > _POSSIBLE_GAIN
+    return Evidence.POSSIBLE if is_possible else None
 
 
-def _attack_is_out_of_step(scores: Rows, others: Rows, shift: Shift, theirs: Shift) -> bool:
+def _is_beyond_chance(scores: Rows, gain: Rows, broad_gain: Rows) -> bool:
+    """Whether the traces gain more than mixtures of them, and than their samples dealt anew."""
+    samples, rng = scores.shape[1], np.random.default_rng(0)
+    # Among few traces, each finds much of itself in the mean.
+    if _is_real(broad_gain, max(_BEYOND_DOUBT / samples, _LARGE_GAIN / 2) + 4 / len(scores)):
+        return True
+    if not _is_real(gain, _LEAST_GAIN):
+        return False
+    mean, mixing = scores.mean(axis=0), rng.standard_normal((len(scores),) * 2, np.float32)
+    mixed = mean + mixing @ (scores - mean) / np.sqrt(len(scores))
+    for surrogates in map(standardised, (mixed, rng.permuted(scores, axis=0))):
+        match = Shift.onto(common_pattern(surrogates), surrogates).match(surrogates)
+        calm = _without_spikes(surrogates)
+        if not _is_real(gain - _gain(calm, match), _LEAST_GAIN):
+            return False
+        if not _is_real(broad_gain - _gain(_whitened(calm), match), _FEWEST_DIMENSIONS / samples):
+            return False
+    return True
+
+
+def _without_spikes(scores: Rows) -> Rows:
+    """One glitch per trace can be put in step too, wherever it is."""
+    low, high = np.percentile(scores, [3, 97], axis=1, keepdims=True)
+    return standardised(scores.clip(low, high))
+
+
+def _attack_is_out_of_step(scores: Rows, others: Rows, theirs: Shift) -> bool:
     """Whether the attack traces gain more from the profiling traces' pattern than those do.
 
     Shifts must also be reliable: where they are mostly chance, only a whole group can be moved.
     """
-    pattern = shift.pattern
-    own = _likeness(shift, scores) - likeness(scores, unmoved(scores), pattern)
-    gain = _likeness(theirs, others) - likeness(others, unmoved(others), pattern)
-    is_reliable = (shift.match(scores).lags == 0).mean() > 0.9
-    if not _is_real(gain - own.mean(), _LEAST_GAIN):
+    if min(len(scores), len(others)) < 2:
         return False
-    return bool(is_reliable or gain.mean() > _LARGE_GAIN or _shifted(others).evidence)
+    gain = _likeness(theirs, others) - likeness(others, unmoved(others), theirs.pattern)
+    if not _is_real(gain, _LEAST_GAIN):
+        return False
+    # As the attack traces are, half of the profiling traces are strangers to the pattern.
+    half, strangers = scores[::2], scores[1::2]
+    own = Shift.onto(half.mean(axis=0), strangers)
+    own_gain = _likeness(own, strangers) - likeness(strangers, unmoved(strangers), own.pattern)
+    if not _is_real(gain - own_gain.mean(), _LEAST_GAIN):
+        return False
+    by_chance, lags = own.match(strangers).lags, theirs.match(others).lags
+    is_reliable = (by_chance == 0).mean() > 0.9 or lags.std() > 3 * by_chance.std()
+    return bool(is_reliable or _shifted(others).evidence is Evidence.NEEDED)
 
 
 def _delays_inside(scores: Rows, shift: Shift | None) -> Evidence | None:
@@ -164,12 +196,6 @@ def _delays_inside(scores: Rows, shift: Shift | None) -> Evidence | None:
     return None
 
 
-def _surrogates(scores: Rows) -> Rows:
-    mixing = np.random.default_rng(0).standard_normal((len(scores), len(scores)), np.float32)
-    mean = scores.mean(axis=0)
-    return standardised(mean + mixing @ (scores - mean) / np.sqrt(len(scores)))
-
-
 def _likeness(step: Alignment, scores: Rows) -> Rows:
     return likeness(scores, step.match(scores), step.pattern)
 
@@ -181,9 +207,9 @@ def _gain(scores: Rows, match: Match) -> Rows:
 
 
 def _whitened(scores: Rows) -> Rows:
-    """With equal variance at all frequencies, so that hum and wander count for little."""
+    """With equal power at all frequencies, so that hum and wander count for little."""
     spectra = mirrored_spectrum(scores)
-    power = spectra.var(axis=0)
+    power = np.square(abs(spectra)).mean(axis=0)
     flat = spectra / np.sqrt(power + _DEEPEST * power.mean() + 1e-20)
     return standardised(np.fft.irfft(flat)[:, : scores.shape[1]])
 
