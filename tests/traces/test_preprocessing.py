@@ -265,3 +265,10 @@ def test_new_traces_are_brought_in_step_with_a_model_of_few_samples(traces, note
     inputs = loaded(steps.apply(new.in_step(steps, seen.mean(axis=0), 1 / seen.std(axis=0))))
     assert len(new.notes) == notes
     assert np.array_equal(inputs, (CLEAN if notes else traces)[PROFILING:, 46:54])
+
+
+def test_a_model_of_jittered_traces_gets_new_ones_as_they_are():
+    steps, seen = Preprocessing.cutting((46, 54)), JITTERED[:PROFILING, 46:54]
+    new = NewTraces(groups(JITTERED)[1])
+    assert new.in_step(steps, seen.mean(axis=0), 1 / seen.std(axis=0)) is new.stored
+    assert not new.notes

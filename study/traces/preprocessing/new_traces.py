@@ -9,6 +9,7 @@ import numpy as np
 
 from study.traces.options import PreparationOptions, Switch
 from study.traces.preprocessing.alignment import Alignment
+from study.traces.preprocessing.fitting import Fitting
 from study.traces.preprocessing.group_match import moved_by
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.sampling import loaded, look_at
@@ -55,6 +56,12 @@ class NewTraces:
         prepared = steps.apply(TraceGroup.in_memory(means, {}))
         misfits = np.concatenate([_misfits(each, mean, scale) for each in prepared.blocks()])
         lag = _clear_lag(misfits, len(sample), int(np.count_nonzero(scale)))
+        if done:
+            # A model that was profiled on traces out of step expects them so.
+            as_stored = self._sample.mean(axis=0, dtype=np.float64, keepdims=True)
+            before = loaded(steps.apply(TraceGroup.in_memory(as_stored, {})))
+            if _misfits(before, mean, scale)[0] < misfits[reach + lag]:
+                return self.stored
         changes = [done] if done else []
         if lag:
             changes.append(f"moved {abs(lag)} samples {'earlier' if lag > 0 else 'later'}")
@@ -64,13 +71,17 @@ class NewTraces:
         return _moved(traces, lag) if lag else traces
 
     @cached_property
+    def _sample(self) -> Rows:
+        return look_at(self.stored)
+
+    @cached_property
     def _among_themselves(self) -> _Aligned:
         only_alignment = PreparationOptions(level=Switch.OFF)
         whole = Preprocessing.cutting((0, self.stored.samples))
-        steps = whole.fitted(self.stored, None, only_alignment, None).steps
+        steps = whole.repaired(Fitting(self.stored, None, only_alignment, None)).steps
         # Hum may have had to go before the traces could be aligned, and then stays away.
         if not any(isinstance(step, Alignment) for step in steps):
-            return _Aligned(self.stored, look_at(self.stored), "")
+            return _Aligned(self.stored, self._sample, "")
         aligned = Preprocessing(steps).apply(self.stored)
         if aligned.nbytes <= _KEPT_BYTES:
             aligned = TraceGroup.in_memory(loaded(aligned), aligned.fields)

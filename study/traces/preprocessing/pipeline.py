@@ -64,14 +64,14 @@ class Preprocessing:
         Both groups are uncut. `attack` is only compared with `profiling`, without labels. Without
         a `judge`, as where no key is known, every step is decided without labels.
         """
-        self = self._repaired(Fitting(profiling, attack, options, judge))
+        self = self.repaired(Fitting(profiling, attack, options, judge))
         for kind in STEPS:
             fitting = Fitting(self.apply(profiling), attack and self.apply(attack), options, judge)
             if step := kind.fit(fitting):
                 self = replace(self, steps=(*self.steps, step))
         return self
 
-    def _repaired(self, stored: Fitting) -> Self:
+    def repaired(self, stored: Fitting) -> Self:
         """Filters, aligns and levels the windows with their surroundings, and cuts afterwards."""
         options = stored.options
         if options.align is Align.OFF and options.level is options.filter is Switch.OFF:
