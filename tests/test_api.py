@@ -30,7 +30,7 @@ from tests.commands import run_study
 from tests.scripts import ROOT, assert_same_rows
 from tests.studies import tiny_space
 
-ARRAYS = acquisition(800)
+ARRAYS = acquisition(800, leaking=[2])
 ARRAYS["traces"] = ARRAYS["traces"][:, 15::30]
 SMALL = {"models": 2, "epochs": 6, "sizes": [600], "remedies": "none", "inline": True}
 
@@ -188,7 +188,7 @@ def test_labels_may_be_a_function():
 
     run = small(labels=low_nibble)
     assert set(run.trials["classes"]) == {5} and run.folder.name.endswith("low_nibble")
-    assert list(run.verdicts["target"]) == ["custom key byte 2"]
+    assert list(run.verdicts.query("studied")["target"]) == ["custom key byte 2"]
 
 
 CELL = """

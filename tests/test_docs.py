@@ -93,7 +93,7 @@ def test_the_commands_work_in_their_order(page, tmp_path, monkeypatch):
     for name in ("cnn_id", "ascad"):
         if not any(f"runs/{name}" in line and "run_study.py" in line for line in commands(page)):
             shutil.copytree(ROOT / "tests/stored/format1/side_channel", f"runs/{name}")
-    save("traces.npz", acquisition(400))
+    save("traces.npz", acquisition(400, leaking=[2]))
     bars("images.npz", side=32)
     np.save("outputs.npy", np.random.default_rng(0).normal(size=(400, 9)))
     for number, (script, *written) in enumerate(commands(page)):

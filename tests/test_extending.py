@@ -28,7 +28,7 @@ from tests.commands import analyze, run_study, verdicts
 from tests.scripts import ROOT
 from tests.studies import tiny_space, tiny_study
 
-ARRAYS = acquisition(800)
+ARRAYS = acquisition(800, leaking=[2])
 ARRAYS["traces"] = ARRAYS["traces"][:, 15::30]
 
 

@@ -109,10 +109,8 @@ def _command(data: Path, request: SideChannelRequest, inspection: Inspection) ->
     fields = inspection.traces.fields
     space = "mlp_id" if request.labels else space_for(best.leakage if best else None, fields)
     byte = leaking[0].byte if leaking else inspection.labelled
-    spans = [
-        (inspection.stored(start), inspection.stored(stop - 1) + steps.average)
-        for start, stop in (windows(leaking) if leaking else ())
-    ] or (steps.windows if request.window else ())
+    asked = steps.windows if request.window else ()
+    spans = steps.stored_spans(windows(leaking)) if leaking else asked
     given = {
         "byte": byte,
         "window": spans_in_words(spans) or None,

@@ -50,7 +50,7 @@ def test_several_candidates_are_named():
 
 
 def test_leaving_out_the_byte_and_the_window_continues_the_run_and_says_so(without_figures):
-    save("a.npz", acquisition(300))
+    save("a.npz", acquisition(300, leaking=[2]))
     line = f"--space={tiny_space(Path())} --data=a.npz"
     run_study(f"{line} --byte=5 --window=160:170 --models=1 --epochs=1 --sizes=200 --remedies=none")
     output = run_study(line)

@@ -68,7 +68,7 @@ assert list(shared.trials["status"]) == ["ok"]
 @pytest.fixture
 def python(tmp_path):
     """Where it can, it runs the script in a network namespace that nothing can leave."""
-    arrays = acquisition(600)
+    arrays = acquisition(600, leaking=[2])
     for name, values in (arrays | {"traces": arrays["traces"][:, 15::30]}).items():
         np.save(tmp_path / f"{name}.npy", values)
     environment = user_environment() | {"PYTHONPATH": str(ROOT), "HOME": str(tmp_path)}

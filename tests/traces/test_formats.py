@@ -122,7 +122,7 @@ def repeating(start):
         ({"traces": TRACES[:, 0]}, "must be shaped"),
         ({"plaintext": FIELDS["plaintext"] + 0.5}, "must hold bytes"),
         ({"key": FIELDS["key"] ^ 1}, "not AES of the plaintexts"),
-        ({"key": np.ones(32, "u1")}, "has 32 bytes"),
+        ({"key": np.ones(20, "u1")}, "has 20 bytes"),
         ({"key": np.zeros(16, "u1"), "plaintext": None}, "all zero, like a placeholder"),
         ({"ciphertext": 0 * FIELDS["ciphertext"]}, "only 1 value"),
         ({"ciphertext": FIELDS["ciphertext"] & 7, "plaintext": None}, "only 8 value"),

@@ -92,7 +92,7 @@ class Preprocessing:
     def narrowed(self, spans: Span | Sequence[Span]) -> Self:
         """Keeps only these spans of the output.
 
-        With nothing but windows before it, this gives narrower windows, so that less is read.
+        With nothing but windows and averaging before it, this gives narrower windows, so that less is read.
 
         >>> Preprocessing.cutting((100, 200)).narrowed([(0, 5), (20, 30)]).windows
         ((100, 105), (120, 130))
@@ -104,11 +104,10 @@ class Preprocessing:
         if kept == [(0, samples)]:
             return self
         step = Keep([list(span) for span in kept])
-        if not all(isinstance(each, Window | Windows) for each in self.steps):
+        if not self.is_plain:
             return replace(self, steps=(*self.steps, step))
-        stored = np.concatenate([np.arange(*window) for window in self.windows])[step.columns]
-        runs = np.split(stored, np.flatnonzero(np.diff(stored) > 1) + 1)
-        return replace(self.cutting([(run[0], run[-1] + 1) for run in runs]), tried=self.tried)
+        stored = self.stored_spans((sample, sample + 1) for sample in step.columns.tolist())
+        return replace(self.cutting(stored, self.average), tried=self.tried)
 
     def apply(self, traces: TraceGroup) -> TraceGroup:
         return reduce(lambda group, step: step.apply(group), self.steps, traces)
@@ -116,6 +115,10 @@ class Preprocessing:
     def position(self, sample: int) -> int:
         """Where a sample of the result lies in the stored trace."""
         return reduce(lambda place, step: step.position(place), reversed(self.steps), sample)
+
+    def stored_spans(self, spans: Iterable[Span]) -> list[Span]:
+        """Where these spans of the result lie in the stored trace."""
+        return [(self.position(a), self.position(b - 1) + self.average) for a, b in spans]
 
     def describe(self) -> str:
         later = filter(None, (step.describe() for step in self.steps[1:]))
