@@ -143,6 +143,17 @@ def test_a_capture_too_small_to_split_falls_to_the_correlation_attack(tmp_path):
     assert leading["method"] == "cpa" and 5 < leading["tn"] < 40
 
 
+def test_a_file_without_ciphertexts_still_shows_a_leak_of_the_last_round():
+    arrays = device("hd", samples=20)
+    del arrays["ciphertext"]
+    plan = planned(arrays)
+    assert plan.experiments[0].name == ("mlp_hd", 9)
+    assert [note.text[:26] for note in plan.data.notes] == [
+        "The key cannot be verified",
+        "The file has no ciphertext",
+    ]
+
+
 def test_one_key_cannot_confirm_a_leak_of_the_s_boxs_input(tmp_path):
     _, leading = studied(tmp_path, device("input_hw"))
     assert (leading["target"], leading["verdict"]) == ("key byte 9", "unconfirmed")
@@ -163,7 +174,7 @@ def test_no_evidence_says_how_hard_the_study_looked_and_what_follows(tmp_path):
     run, leading = studied(tmp_path, arrays, window="10:60")
     weakest = FirstLook.stored_in(run.manifest()).weakest_snr
     assert leading["verdict"] == "no evidence" and 30 / 1500 < weakest < 50 / 1500
-    for part in (f"an SNR of {weakest:.2g}", "outside 10:60", "the file lacks the ciphertext"):
+    for part in (f"an SNR of {weakest:.2g}", "outside 10:60", "decryption"):
         assert part in leading["explanation"]
     assert next(next_steps(build_report([run.folder]).findings)).topic == "Check"
 

@@ -8,7 +8,14 @@ from study.commands import command
 from study.errors import InputError, reading, unknown_name
 from study.memory import check_fits
 from study.options import InMemory
-from study.sca.intake.metadata import completed, is_decryption, swapped, with_key_of
+from study.sca.intake.inputs import is_recorded
+from study.sca.intake.metadata import (
+    completed,
+    is_decryption,
+    swapped,
+    with_ciphertext,
+    with_key_of,
+)
 from study.sca.intake.published_key import with_published_key
 from study.sca.intake.stretches import Stretch, repaired
 from study.traces.catalogue import CATALOGUE, PublicDataset, fetch
@@ -26,7 +33,7 @@ class Opened:
     preprocessing: Preprocessing
     """The window and the averaging, which `source` has had."""
     uncut: TraceSource
-    """The same traces, with every stored sample."""
+    """The same traces, with every stored sample, and with any ciphertext that was computed."""
     public: PublicDataset | None
     """Its entry in the catalogue, if --data named one."""
     decrypts: bool = False
@@ -35,6 +42,10 @@ class Opened:
     @property
     def stored_samples(self) -> int:
         return self.uncut.profiling.samples
+
+    @property
+    def lacks_ciphertext(self) -> bool:
+        return not is_recorded(self.source.profiling.fields, "ciphertext")
 
     def repaired(self, slips: Sequence[Sequence[Stretch]]) -> "Opened":
         """With each group's traces paired with their own texts."""
@@ -69,6 +80,7 @@ def open_data(data: Path | InMemory, options: ReadOptions, as_aes: bool = False)
             groups.append(with_key_of(groups[0], attack))
         cutting = Preprocessing.cutting(_windows(groups, options), options.average or 1)
     cut = source.with_groups(list(map(cutting.apply, groups)))
+    groups = list(map(with_ciphertext, groups)) if as_aes else groups
     return Opened(cut, cutting, source.with_groups(groups), public, decrypts)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.errors import InputError
-from study.sca.aes import BLOCK, KEY_LENGTHS, encrypt
+from study.sca.aes import BLOCK, KEY_LENGTHS, Bytes, encrypt
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.notes import Note, Topic
 from study.sca.leakage import AesTarget, Fields, Leakage, is_identity, swap_texts
@@ -57,9 +57,22 @@ def with_key_of(profiling: TraceGroup, attack: TraceGroup) -> TraceGroup:
 def satisfies_aes(fields: Fields) -> NDArray[np.bool_]:
     """Per trace, whether its ciphertext is AES of its plaintext under its key."""
     plaintext, ciphertext, key = (fields[name] for name in FIELD_NAMES)
+    return np.asarray((_encrypted(plaintext, key) == ciphertext).all(axis=1))
+
+
+def with_ciphertext(group: TraceGroup) -> TraceGroup:
+    """Computes it if the file has only plaintext and key: an attacker would see it."""
+    fields = group.fields
+    can_encrypt = _has_aes_length(fields, "plaintext", "key") and is_recorded(fields, "plaintext")
+    if is_recorded(fields, "ciphertext") or not can_encrypt:
+        return group
+    computed = _encrypted(fields["plaintext"], fields["key"])
+    return replace(group, fields={**fields, "ciphertext": computed})
+
+
+def _encrypted(plaintext: Bytes, key: Bytes) -> Bytes:
     parts = (slice(start, start + _ROWS_PER_STEP) for start in range(0, len(key), _ROWS_PER_STEP))
-    equal = (encrypt(plaintext[rows], key[rows]) == ciphertext[rows] for rows in parts)
-    return np.concatenate([part.all(axis=1) for part in equal])
+    return np.concatenate([encrypt(plaintext[rows], key[rows]) for rows in parts])
 
 
 def is_proven(fields: Fields) -> bool:

@@ -22,3 +22,10 @@ DECRYPTION = Note(
     "The device decrypts: its input is the ciphertext. It begins with the last round, whose key is"
     " the one that leaks first.",
 )
+
+
+COMPUTED_CIPHERTEXT = Note(
+    Topic.KEY,
+    "The file has no ciphertexts, so they were computed from the key. An attack on the last round"
+    " needs the real ones.",
+)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from study.sca.first_look import FirstLook, Leak
-from study.sca.intake.inputs import TEXTS, is_recorded
+from study.sca.intake.inputs import is_recorded
 from study.sca.intake.leaks import Form, SnrTest, Span, Survey, windows
 from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look
@@ -72,9 +72,10 @@ def untested(look: Look, opened: Opened) -> Iterator[str]:
     if not aes_targets(fields):
         yield "any value but your own labels"
         return
-    for name, side in zip(TEXTS, ("first", "last"), strict=True):
-        if not is_recorded(fields, name):
-            yield f"the {side} round, for which the file lacks the {name}"
+    if not is_recorded(fields, "plaintext"):
+        yield "the first round, for which the file lacks the plaintext"
+    elif opened.lacks_ciphertext:
+        yield "decryption (if the stored text is its input, name that the ciphertext with --field)"
     if look.survey.key_is_fixed:
         yield "the text XOR the key, which one key cannot tell from the text"
     lines = [test for test in look.survey.tests if test.form is Form.LINE]

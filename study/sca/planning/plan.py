@@ -14,9 +14,9 @@ from study.records.migration import Manifest
 from study.records.writer import check_folder
 from study.sca.custom_target import CustomTarget, own_targets
 from study.sca.intake.metadata import any_target, check_aes_fields, key_notes, labelled_byte
-from study.sca.intake.notes import Note, Topic
+from study.sca.intake.notes import COMPUTED_CIPHERTEXT, Note, Topic
 from study.sca.intake.soundness import check_texts
-from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Target
+from study.sca.leakage import CUSTOM_LEAKAGE, LAST_ROUND_KEY, AesTarget, Target, secret_of
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import AS_THEY_ARE, Capture, ready_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
@@ -161,8 +161,9 @@ def _measured(
         own = own_targets(labels.function, next(before, None) if asked is None else asked, fields)
     else:
         with reading(opened.source.name):
-            for each in [AesTarget(s.leakage, 0) for s in spaces] or [any_target(fields[0])]:
-                check_aes_fields(opened.source, each)
+            for space in spaces:
+                check_aes_fields(opened.uncut, AesTarget(space.leakage, 0))
+            check_aes_fields(opened.source, any_target(fields[0]))
             stored_byte, *_ = [labelled_byte(group) for group in opened.source.groups]
         prepared_for = stored_byte if prepared_for is None else prepared_for
     capture = ready_capture(request, stored, opened, own)
@@ -181,6 +182,11 @@ def _measured(
     if prepared_for is not None and any(each.byte != prepared_for for each in targets):
         text = f"These traces were prepared for byte {prepared_for}, and may not cover another."
         notes.append(Note(Topic.KEY, text))
+    attacked = [each.leakage for each in targets] + [
+        k.leakage for k in (look.leaks if look else ())
+    ]
+    if opened.lacks_ciphertext and LAST_ROUND_KEY in map(secret_of, attacked):
+        notes.append(COMPUTED_CIPHERTEXT)
     data = replace(capture.data, notes=(*capture.data.notes, *notes))
     return _Subject(replace(capture, data=data), spaces, targets, own)
 

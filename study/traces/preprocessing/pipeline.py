@@ -92,7 +92,7 @@ class Preprocessing:
     def narrowed(self, spans: Span | Sequence[Span]) -> Self:
         """Keeps only these spans of the output.
 
-        With nothing but windows and averaging before it, this gives narrower windows, so that less is read.
+        After only windows and averaging, this gives narrower windows, so that less is read.
 
         >>> Preprocessing.cutting((100, 200)).narrowed([(0, 5), (20, 30)]).windows
         ((100, 105), (120, 130))
