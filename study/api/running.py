@@ -56,6 +56,8 @@ def run(
             options[name] = in_memory(name, options[name])
         for name in options.keys() & {"network", "labels"}:
             options[name] = as_plugin(name, options[name])
+        for name in options.keys() & {"first_look", "align", "level", "filter"}:
+            options[name] = "off" if options[name] is False else options[name]
         request = make_request(space=space, **options)
         if request.kept_note:
             warnings.warn(in_python(request.kept_note), stacklevel=2)

@@ -10,9 +10,9 @@ from study.sca.aes import BLOCK
 from study.sca.intake.inputs import input_numbers, is_fixed
 from study.sca.intake.leaks import SnrTest, Survey
 from study.sca.intake.notes import Note, Topic
-from study.sca.intake.slips import Pairing
+from study.sca.intake.slips import Pairing, likeliest_offset
 from study.sca.intake.stretches import Stretch, describe_slips, repaired
-from study.sca.intake.survey import survey
+from study.sca.intake.survey import aes_targets, survey
 from study.sca.intake.tvla import Tvla, tvla
 from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Leakage, Target
 from study.traces.options import PreparationOptions
@@ -26,7 +26,7 @@ MOST_VALUES = 300_000_000
 _FEWEST_TRACES = 2000
 _SAMPLED_RUNS = 20
 _PROBED_VALUES = 1 << 22
-_PROBED_OFFSETS = (-1, 1, -2, 2)
+_SCANNED_ROWS = 1000
 _PROBED_HEAD = 250
 _PROBE_MARGIN = 2
 """A probe's leak must be this many times the threshold, since rows are moved on its word."""
@@ -174,7 +174,11 @@ def _probes(
     count = min(max(_PROBED_VALUES // look.traces.samples, _PROBED_HEAD), look.available)
     head = in_memory(look.preprocessing.apply(group.part(0, count)))
     early = [(_PROBED_HEAD, 0)] if count >= 2 * _PROBED_HEAD else []
-    for rows, offset in [*early, *((count, each) for each in _PROBED_OFFSETS)]:
+    weights = [each for each in aes_targets(head.fields) if each.is_weight]
+    targets = [*look.own, *(AesTarget(each, byte) for each in weights for byte in range(BLOCK))]
+    hinted = likeliest_offset(head.part(0, min(count, _SCANNED_ROWS)), targets)
+    offsets = [each for each in dict.fromkeys((hinted, -1, 1)) if 0 < abs(each) < count]
+    for rows, offset in [*early, *((count, each) for each in offsets)]:
         start, stop = max(-offset, 0), rows - max(offset, 0)
         if (keep := usable[start:stop] & usable[start + offset : stop + offset]).any():
             moved = repaired(head, [known := Stretch(start, stop, offset)]).only(keep)

@@ -35,6 +35,26 @@ _FAINTEST_SLOPE = 0.25
 _DRIFT_ROWS = 101
 _MOST_DOUBTFUL = 50
 _MOST_UNPAIRED = 0.02
+_MOST_PRODUCTS = 10**10
+_HINTING_DEVIATIONS = 6
+
+
+def likeliest_offset(group: TraceGroup, targets: Sequence[Target]) -> int:
+    """The offset of the texts at which some label correlates most with some sample, or else 0.
+
+    It is a hint, from a bounded amount of work: long traces get fewer offsets.
+    """
+    seen = _standardised(np.concatenate(list(group.blocks())))
+    labels = _standardised(np.stack([each.true_labels(group.fields) for each in targets], axis=1))
+    offsets = _OFFSETS[: max(_MOST_PRODUCTS // (seen.size * len(targets)), 1)].tolist()
+    peaks = [abs(np.roll(labels, -offset, axis=0).T @ seen).max() for offset in offsets]
+    is_hint = max(peaks) > _HINTING_DEVIATIONS * math.sqrt(group.count)
+    return int(offsets[np.argmax(peaks)]) if is_hint else 0
+
+
+def _standardised(values: NDArray[np.number]) -> Floats:
+    centred = values - values.mean(axis=0, dtype=np.float64)
+    return np.asarray(centred / np.maximum(centred.std(axis=0), 1e-300), np.float32)
 
 
 class Pairing:

@@ -33,7 +33,7 @@ def device(**options):
     "belongs_to",
     [
         ROWS - 1,
-        ROWS + 2,
+        ROWS + 10,
         ROWS - (ROWS >= 2700),
         ROWS + 20 * (ROWS >= 900),
         ROWS + (ROWS >= 60),
