@@ -56,7 +56,7 @@ def at_small_size(script, *arguments):
     if script == "analyze.py":
         small = {"simulate": ["--profiling=100", "--attack=100"]}.get(own[0], [])
         return own + small
-    if is_robustness_space(own[own.index("--space") + 1].split(",")[0]):
+    if "--space" in own and is_robustness_space(own[own.index("--space") + 1].split(",")[0]):
         return [*own, *SMALL_IMAGE_STUDY.split(), "--data=images.npz"]
     return own + SMALL_TRACE_STUDY.split()
 
@@ -75,7 +75,9 @@ def assert_studied(arguments, output):
     if "--dry-run" in arguments:
         assert "Nothing was written" in output and not out.exists()
         return
-    spaces = {Path(name).stem for name in arguments[arguments.index("--space") + 1].split(",")}
+    # Without --space, the study follows the stand-in's leak.
+    names = arguments[arguments.index("--space") + 1] if "--space" in arguments else "mlp_hw"
+    spaces = {Path(name).stem for name in names.split(",")}
     rows = [json.loads(line) for line in (out / "journal.jsonl").read_text().splitlines()]
     assert {row["space"] for row in rows} == spaces
     assert {row["status"] for row in rows} <= {"ok", "collapsed"}

@@ -113,10 +113,13 @@ def strongest_model(
     run: SideChannelRun, byte: int | None, network: CustomNetwork, only_networks: bool = False
 ) -> SavedModel:
     """The strongest saved attack on a byte or, without one, on the byte that was studied."""
-    if byte is None:
-        matching = [verdict for verdict in run_verdicts(run) if verdict.is_studied]
-    else:
-        matching = [verdict for verdict in run_verdicts(run) if verdict.attack["byte"] == byte]
+    verdicts = run_verdicts(run)
+    matching = studied = [verdict for verdict in verdicts if verdict.is_studied]
+    if byte is not None:
+        # The first look may have attacked that byte of another key too.
+        same_byte = [verdict for verdict in verdicts if verdict.attack["byte"] == byte]
+        secrets = {verdict.secret for verdict in studied}
+        matching = [verdict for verdict in same_byte if verdict.secret in secrets] or same_byte
     for note in Damage.of(run).notes():
         warnings.warn(f"{run.folder}: {note}", stacklevel=3)
     if len(matching) != 1 or not (saved := strongest_saved(run, matching[0], only_networks)):

@@ -47,8 +47,8 @@ def test_every_byte_gets_its_own_window_a_verdict_and_a_place_in_the_keys_rank(r
     (space,) = run.manifest()["spaces"].values()
     assert len(space["other_bytes"]) == 15
     for byte, entry in space["other_bytes"].items():
-        start, stop = entry["window"]
-        assert start < 15 + SPACING * int(byte) < stop < start + 50
+        kept = [each for span in entry.get("windows", [entry["window"]]) for each in range(*span)]
+        assert 15 + SPACING * int(byte) in kept and len(kept) < 100
     assert verdict_table(run.folder)["verdict"].tolist() == ["recovered"] * 16
     assert {key.byte for key in run.rows()} == {2}
     (whole,) = whole_keys(run, run_verdicts(run))

@@ -47,13 +47,18 @@ def stored(request, tmp_path, monkeypatch):
 
 @every_format
 @pytest.mark.parametrize("name", STUDIES)
-def test_it_reports_has_nothing_left_to_do_and_can_be_extended(name, brief_autoattack, brief_pgd):
+def test_it_reports_has_no_training_left_to_do_and_can_be_extended(
+    name, brief_autoattack, brief_pgd
+):
     options, more, finding = STUDIES[name]
     before = pd.read_parquet(f"{name}/trials.parquet")
     assert finding in analyze(f"report {name}")
     journals = {path: path.read_bytes() for path in Path(name).glob("*.jsonl")}
     run_study(f"{options} --out={name}")
-    assert journals == {path: path.read_bytes() for path in journals}
+    # It gets the first look that it lacked, and that one's attacks.
+    added = [path.read_bytes().removeprefix(content) for path, content in journals.items()]
+    spaces = {json.loads(line)["space"] for each in added for line in each.splitlines()}
+    assert spaces == ({"look~hd"} if name == "side_channel" else set())
     assert len(list(Path(name).glob("tensorboard/epochs/**/events.*"))) == len(before)
     run_study(f"{options} --out={name} {more}")
     assert all(path.read_bytes().startswith(content) for path, content in journals.items())

@@ -124,7 +124,7 @@ def repeating(start):
         ({"key": FIELDS["key"] ^ 1}, "not AES of the plaintexts"),
         ({"key": np.ones(20, "u1")}, "has 20 bytes"),
         ({"key": np.zeros(16, "u1"), "plaintext": None}, "all zero, like a placeholder"),
-        ({"ciphertext": 0 * FIELDS["ciphertext"]}, "only 1 value"),
+        ({"ciphertext": 0 * FIELDS["ciphertext"], "plaintext": None}, "only 1 value"),
         ({"ciphertext": FIELDS["ciphertext"] & 7, "plaintext": None}, "only 8 value"),
         ({"traces": 0 * TRACES}, "every trace is a flat line"),
         ({"traces": TRACES[[0] * 400]}, "are identical"),

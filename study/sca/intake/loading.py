@@ -45,7 +45,7 @@ class Opened:
 
     @property
     def lacks_ciphertext(self) -> bool:
-        return not is_recorded(self.source.profiling.fields, "ciphertext")
+        return not all(is_recorded(group.fields, "ciphertext") for group in self.source.groups)
 
     def repaired(self, slips: Sequence[Sequence[Stretch]]) -> "Opened":
         """With each group's traces paired with their own texts."""

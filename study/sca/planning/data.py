@@ -17,7 +17,7 @@ from study.records.migration import Manifest
 from study.sca.first_look import FirstLook
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.division import Division, as_acquired, by_input
-from study.sca.intake.inputs import input_numbers, is_first
+from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_recorded
 from study.sca.intake.loading import Opened, check_fits_in_memory, open_data
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.notes import Note
@@ -168,7 +168,11 @@ def measured_data(request: SideChannelRequest, stored: Manifest, opened: Opened)
     uncut = content.same_rows_of(opened.uncut)
     split, pool = (division.measurements(uncut, size) for size in (settings.sizes[-1], available))
     independent = independent_traces(pool.profiling, content.identities[division.profiling])
-    to_look_at = TraceSource(source.name, pool.profiling.only(independent), pool.attack)
+    # A leak is of no use if the attack traces lack its text.
+    lacking = [name for name in TEXTS if not is_recorded(pool.attack.fields, name)]
+    fields = {name: each for name, each in pool.profiling.fields.items() if name not in lacking}
+    surveyed = replace(pool.profiling, fields=fields).only(independent)
+    to_look_at = TraceSource(source.name, surveyed, pool.attack)
     data = StudyData(
         source.name,
         source.is_simulated,

@@ -163,12 +163,12 @@ def _measured(
         with reading(opened.source.name):
             for space in spaces:
                 check_aes_fields(opened.uncut, AesTarget(space.leakage, 0))
-            check_aes_fields(opened.source, any_target(fields[0]))
+            check_aes_fields(opened.source, any_target(fields[-1]))
             stored_byte, *_ = [labelled_byte(group) for group in opened.source.groups]
         prepared_for = stored_byte if prepared_for is None else prepared_for
     capture = ready_capture(request, stored, opened, own)
     look = capture.data.first_look
-    spaces = spaces or _load_spaces(request, [suggested_space(look, fields[0], bool(labels))])
+    spaces = spaces or _load_spaces(request, [suggested_space(look, fields[-1], bool(labels))])
 
     def target(space: Space) -> Target:
         found = leakiest_byte(CUSTOM_LEAKAGE if labels else space.leakage, look)

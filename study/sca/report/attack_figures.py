@@ -61,7 +61,8 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         parts = model.arrays["attribution"].clip(0)
         steps = Preprocessing.from_plain(upgraded_description(model.description)["preprocessing"])
         samples = list(map(steps.position, range(len(parts))))
-        behind, ratios = axes.twinx(), source.run.snr(row["space"])
+        # A run has the SNR of its spaces' own bytes only.
+        behind, ratios = axes.twinx(), source.run.snr(row["space"]) if verdict.is_studied else {}
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
             heights = np.maximum(values, 0)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -54,13 +54,20 @@ class NewTraces:
         padded = np.pad(sample.mean(axis=0, dtype=np.float64), reach, "edge")
         means = np.lib.stride_tricks.sliding_window_view(padded, traces.samples)
         prepared = steps.apply(TraceGroup.in_memory(means, {}))
-        misfits = np.concatenate([_misfits(each, mean, scale) for each in prepared.blocks()])
+        # The noise shows the gain, wherever the traces lie.
+        spread = loaded(steps.apply(TraceGroup.in_memory(sample, {}))).std(axis=0) * scale
+        gain = float(np.median(spread[spread > 0])) if len(sample) > 2 and spread.any() else 1.0
+        misfits_of = partial(_misfits, expected=mean, scale=scale, gain=gain)
+        misfits = np.concatenate(list(map(misfits_of, prepared.blocks())))
         lag = _clear_lag(misfits, len(sample), int(np.count_nonzero(scale)))
+        # Beyond its ends a trace is flat, and that must not pass for a weak pattern.
+        is_flat = misfits[reach + lag] > misfits_of(np.zeros((1, len(mean))))[0] / 2
+        lag = 0 if is_flat else lag
         if done:
             # A model that was profiled on traces out of step expects them so.
             as_stored = self._sample.mean(axis=0, dtype=np.float64, keepdims=True)
             before = loaded(steps.apply(TraceGroup.in_memory(as_stored, {})))
-            if _misfits(before, mean, scale)[0] < misfits[reach + lag]:
+            if misfits_of(before)[0] < misfits[reach + lag]:
                 return self.stored
         changes = [done] if done else []
         if lag:
@@ -88,14 +95,14 @@ class NewTraces:
         return _Aligned(aligned, look_at(aligned), ", ".join(s.describe() for s in steps[1:]))
 
 
-def _misfits(means: Rows, expected: Rows, scale: Rows) -> Rows:
+def _misfits(means: Rows, expected: Rows, scale: Rows, gain: float) -> Rows:
     """Per row, the mean squared distance from the profiling mean, in profiling deviations."""
     errors = (means - expected) * scale
     if np.count_nonzero(scale) >= _FEWEST_FOR_LEVEL:
         # What offset and gain explain is no matter of position. A flat row is no match either.
         centred = means - means.mean(axis=1, keepdims=True)
         pattern = expected - expected.mean()
-        gains = (centred @ pattern / max(pattern @ pattern, 1e-30)).clip(0.5, 2)
+        gains = (centred @ pattern / max(pattern @ pattern, 1e-30)).clip(gain / 2, 2 * gain)
         errors = (centred / gains[:, None] - pattern) * scale
     return np.asarray(np.square(errors).sum(axis=1) / max(np.count_nonzero(scale), 1))
 
