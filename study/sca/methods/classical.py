@@ -32,7 +32,6 @@ LinearFit = tuple[NDArray[np.int64], Matrix, Matrix]
 """
 
 _POINT_COUNTS = (1, 2, 4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_DIMENSIONS = (1, 3, 8)
 _SHRINKAGES = (0.0, 0.01, 0.3)
 """Added to the noise's variances. An oversampled trace has directions with nothing but rounding."""
 _HELD_OUT_SHARE = 0.2
@@ -174,6 +173,8 @@ class LinearMethod(Method):
 
 class Template(LinearMethod):
     name = "template"
+    point_counts: tuple[int, ...] = _POINT_COUNTS
+    dimensions: tuple[int, ...] = (1, 3, 8)
 
     def moments(self, traces: ProfilingTraces) -> ClassMoments:
         return ClassMoments.of(traces)
@@ -191,14 +192,14 @@ class Template(LinearMethod):
         inputs, labels = (torch.cat(each).numpy() for each in zip(*held_out, strict=True))
         log_prior = class_log_prior(labels, traces.classes)
         gains = {}
-        for count in sorted({min(count, len(trial.points)) for count in _POINT_COUNTS}):
-            for choice, (weight, bias) in trial.templates(count).items():
+        for count in sorted({min(count, len(trial.points)) for count in self.point_counts}):
+            for choice, (weight, bias) in trial.templates(count, self.dimensions).items():
                 scores = inputs[:, :count] @ weight.T.astype(np.float32) + bias.astype(np.float32)
                 information = perceived_information(scores + log_prior, labels, log_prior)
                 gains[count, choice] = information.bits
         count, choice = max(gains, key=gains.__getitem__)
         final = _Discriminant(traces, self.moments(traces), trial.points[:count])
-        return final.points, *final.templates(count)[choice]
+        return final.points, *final.templates(count, self.dimensions)[choice]
 
 
 class Correlation(LinearMethod):
@@ -259,7 +260,9 @@ class _Discriminant:
         levels = moments.terms + 1 if moments.terms else (moments.counts > 0).sum()
         self._covariance = scatter.numpy() / max(total - levels, 1)
 
-    def templates(self, count: int) -> dict[tuple[float, int], tuple[Matrix, Matrix]]:
+    def templates(
+        self, count: int, choices: tuple[int, ...]
+    ) -> dict[tuple[float, int], tuple[Matrix, Matrix]]:
         """On the first `count` points: weight and bias, by shrinkage and number of dimensions."""
         variances, axes = np.linalg.eigh(self._covariance[:count, :count])
         variances = np.maximum(variances, 0) + _RIDGE * (1 + variances.max())
@@ -269,7 +272,7 @@ class _Discriminant:
             means, counts = self._means[:, :count] @ whitening, self._counts[:, None]
             _, _, directions = np.linalg.svd(np.sqrt(counts) * means, full_matrices=False)
             projected = _shrunk_means(means @ directions.T, counts, self._terms)
-            for dimensions in {min(each, len(directions)) for each in _DIMENSIONS}:
+            for dimensions in {min(each, len(directions)) for each in choices}:
                 kept = projected[:, :dimensions]
                 weight = kept @ directions[:dimensions] @ whitening.T
                 bias = -(kept**2).sum(axis=1) / 2 - weight @ self._centre[:count]

@@ -26,6 +26,9 @@ class Regression(Template):
     """
 
     name = "regression"
+    # Trying a fit on 256 classes is slow, and a first look may ask for dozens of these attacks.
+    point_counts = (1, 4, 16, 64, 256, 1024)
+    dimensions = (1, 8)
 
     def moments(self, traces: ProfilingTraces) -> ClassMoments:
         return ClassMoments.of(traces).linear_in(_BITS[: traces.classes])

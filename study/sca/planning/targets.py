@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from study.errors import InputError
 from study.sca.first_look import FirstLook, Leak
 from study.sca.intake.soundness import check_texts
@@ -74,8 +76,10 @@ def look_experiments(
             check_texts(data.stored, target)
             made[target.leakage, target.byte] = _experiment(look, target, methods, spans)
 
+    both = data.stored.profiling.followed_by(data.stored.attack).fields
+    is_one_key = "key" in both and not np.ptp(both["key"], axis=0).any()
     for leak in look.leaks:
-        add(target_of(leak.leakage, leak.byte), list(_profiled(leak)), leak.spans)
+        add(target_of(leak.leakage, leak.byte), list(_profiled(leak, is_one_key)), leak.spans)
     for each in studied:
         add(each.target, CLASSICAL if each.preprocessing != look.preprocessing else (), whole)
     if data.stored.profiling.count + data.stored.attack.count < _FEW_TRACES:
@@ -85,9 +89,12 @@ def look_experiments(
     return _with_one_correlation_per_value(list(made.values()))
 
 
-def _profiled(leak: Leak) -> Iterator[Method]:
-    yield Template()
-    if is_identity(leak.leakage):
+def _profiled(leak: Leak, is_one_key: bool) -> Iterator[Method]:
+    """256 free classes add nothing to a text's bits, and under one key nothing confirms them."""
+    is_value = is_identity(leak.leakage)
+    if not is_value or not (is_linear(leak.leakage) or (is_one_key and not leak.may_be_text)):
+        yield Template()
+    if is_value:
         yield Regression()
     if leak.has_siblings:
         yield SharedFilter()
