@@ -16,7 +16,7 @@ from study.sca.metrics.key_rank import rank_bounds
 from study.sca.records import SideChannelRun
 from study.sca.rows import Kind, Row, RowKey, method_of
 from study.sca.verdict import Finding, Verdict
-from study.words import counted
+from study.words import counted, listed
 
 _SEARCHABLE_BITS = 40
 
@@ -63,6 +63,9 @@ class WholeKey:
     def summary(self) -> str:
         found = sum(each.is_recovered for each in self.verdicts)
         text = f"{found} of {len(self.verdicts)} bytes are recovered one by one."
+        if 0 < found < self.parts:
+            numbers = (str(each.attack["byte"]) for each in self.verdicts if each.is_recovered)
+            text = f"{text[:-1]}: {listed(numbers)}."
         if self.ranks.empty:
             needs = f"needs a saved model for each of {self.parts} bytes"
             return f"{text} The key's rank as a whole {needs}."
@@ -71,10 +74,10 @@ class WholeKey:
         if last["high"] == 0:
             text += f" The {name} ranks first from {self._holds_from(0):,} attack traces on"
         else:
-            text += (
-                f" After {last['traces']:,.0f} attack traces the {name}'s rank lies between"
-                f" 2^{last['low']:.1f} and 2^{last['high']:.1f} of 2^{self.bits:.4g}"
-            )
+            low, high = (f"2^{last[each]:.1f}" for each in ("low", "high"))
+            place = f"is {low}" if low == high else f"lies between {low} and {high}"
+            text += f" After {last['traces']:,.0f} attack traces the {name}'s rank {place}"
+            text += f" of 2^{self.bits:.4g}"
         if last["high"] <= _SEARCHABLE_BITS < self.bits:
             needed = self._holds_from(_SEARCHABLE_BITS)
             text += f", and is below 2^{_SEARCHABLE_BITS} from {needed:,}"

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from study.errors import InputError
 from study.studies import OPTIONS
 
-_VALUE = r"[A-Z]{2,}(?::[A-Z]+)?|N|\w+=[\w:=/]*\w|\d+(?:[:,]\w+)*|all|optuna|paper|pgd|linf"
+_VALUE = (
+    r"[A-Z]{2,}(?::[A-Z]+)?|N|\w+=[\w:=/]*\w|\d+(?:[:,]\w+)*|all|optuna|paper|pgd|linf|off|keep"
+)
 _OPTION = re.compile(rf"(?<![\w/-])--([a-z][a-z-]*)(?: ({_VALUE})\b)?")
 _COMMAND = re.compile(r"\b(the|every|the study's) command\b")
 

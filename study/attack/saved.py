@@ -23,6 +23,7 @@ from study.sca.records import SideChannelRun
 from study.sca.verdict import Verdict, decide_per_target
 from study.traces.preprocessing.new_traces import NewTraces
 from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.preprocessing.without_text import WithoutText
 from study.traces.source import TraceGroup
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.training import predict
@@ -60,15 +61,19 @@ class SavedModel:
     def preprocessing(self) -> Preprocessing:
         return Preprocessing.from_plain(self.description["preprocessing"])
 
-    def predict(self, traces: ArrayLike) -> LogProbs:
-        """Log-probabilities shaped (traces, classes), for traces as the study's file held them."""
+    def predict(self, traces: ArrayLike, **texts: ArrayLike) -> LogProbs:
+        """Log-probabilities shaped (traces, classes), for traces as the study's file held them.
+
+        A model that subtracts a text's leakage needs `plaintext` or `ciphertext`, a row per trace.
+        """
         values = np.atleast_2d(traces)
         if values.ndim > 2 or not np.isfinite(values).all():
             raise InputError(
                 "The traces must be shaped (traces, samples), with no NaN or infinity."
             )
         self.check_length(values.shape[1])
-        return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, {})), self.scaler)
+        known = {name: np.atleast_2d(np.asarray(each, np.uint8)) for name, each in texts.items()}
+        return self.predict_scaled(self.inputs(TraceGroup.in_memory(values, known)), self.scaler)
 
     def in_step(self, new: NewTraces) -> TraceGroup:
         """Stored traces for `inputs`, moved if they are clearly out of step with the study's."""
@@ -76,6 +81,9 @@ class SavedModel:
 
     def inputs(self, traces: TraceGroup) -> BlockArray:
         """The traces after the study's preprocessing, not yet scaled."""
+        for step in self.preprocessing.steps:
+            if isinstance(step, WithoutText) and step.text not in traces.fields:
+                raise InputError(f"This model subtracts what the {step.text} leaks, and needs it.")
         return BlockArray(list(self.preprocessing.apply(traces).blocks()))
 
     def predict_scaled(self, inputs: BlockArray, scaler: Scaler) -> LogProbs:

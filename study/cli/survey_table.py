@@ -99,7 +99,7 @@ def conclusion(inspection: Inspection) -> str:
             " traces look like, and it does not show that the device is safe.",
             sensitivity(found.weakest),
         ]
-        if texts := leaking_texts(found):
+        if texts := leaking_texts(inspection.look):
             sentences.append(f"The {listed(texts)} may be what leaks, or the key may be wrong.")
         if left := list(untested(inspection.look, inspection.opened)):
             sentences.append(f"Not tested: {'; '.join(left)}.")

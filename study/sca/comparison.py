@@ -16,7 +16,8 @@ from study.sca.verdict import Verdict
 
 SIDE_BY_SIDE_NOTE = (
     "Each is chosen on the selection sets and quoted on the confirmation sets, if there are any, "
-    "under its better score. GE: the key's mean rank, where it was not recovered."
+    "under its better score. GE: the key's mean rank, where it was not recovered. The largest "
+    "size includes any attacks of the first look, on the traces as it prepared them."
 )
 
 _NORMAL_95 = 1.96

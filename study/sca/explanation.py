@@ -7,7 +7,7 @@ from typing import Any
 from study.records.rows import Status
 from study.sca.comparison import classical_lead, interval_text, method_name, quoted_sets
 from study.sca.first_look import FirstLook, key_part
-from study.sca.leakage import CUSTOM_LEAKAGE, is_linear, key_name
+from study.sca.leakage import CUSTOM_LEAKAGE, is_linear
 from study.sca.metrics.scores import SetResults, selection_sets
 from study.sca.rows import (
     BASELINE,
@@ -34,7 +34,7 @@ def explain(verdict: Verdict, manifest: Mapping[str, Any] | None = None) -> list
     role = "confirmation" if attack["attack_sets"] > 1 else "attack"
     pooled = f"{int(attack['pooled_traces']):,} {role} traces"
     if verdict.finding is Finding.NO_EVIDENCE:
-        return _no_evidence(verdict, pooled) + (_scope(verdict, manifest) if manifest else [])
+        return _no_evidence(verdict, pooled, manifest or {})
     luck = "below one in a million" if verdict.luck < 1e-6 else f"at most {verdict.luck:.1g}"
     tried = counted(len(verdict.attacks), "attack")
     lines = [f"{_as_subject(attack)} {_outcome(verdict, pooled)}", *_classical_lead(verdict)]
@@ -107,7 +107,7 @@ def _traces(sets: SetResults) -> str:
 
 
 def _classical_lead(verdict: Verdict) -> list[str]:
-    if not (pair := classical_lead(verdict)):
+    if not (pair := classical_lead(verdict)) or pair[0] is verdict.passed_over:
         return []
     classical, network = map(quoted_sets, pair)
     theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"
@@ -176,7 +176,7 @@ def _lacking_classical(verdict: Verdict) -> list[str]:
     return ["No template is among these rows, and one may need fewer traces."]
 
 
-def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
+def _no_evidence(verdict: Verdict, pooled: str, manifest: Mapping[str, Any]) -> list[str]:
     attacks = verdict.attacks
     largest = max(int(row["profiling_size"]) for row in attacks)
     profiled = f"at up to {largest:,} profiling traces and" if largest else "without profiling, on"
@@ -185,6 +185,11 @@ def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
         f"No attack favours the key beyond luck, out of {extent}.",
         "This does not show that the device is safe: only that these attacks found nothing here.",
     ]
+    look = FirstLook.stored_in(manifest)
+    seen = [leak for leak in (look.sure_leaks if look else ()) if leak.key_byte == verdict.target]
+    if seen:
+        found = f"The first look sees it leak: {seen[0].describe()}."
+        return [found, lines[0], "That is for lack of traces: do not call the device safe."]
     if broken := sum(row["status"] != Status.OK for row in attacks):
         lines.append(f"{broken:,} of them collapsed or diverged.")
     if verdict.rank <= max(_HINTING_SHARE * verdict.guesses, 1):
@@ -200,24 +205,16 @@ def _no_evidence(verdict: Verdict, pooled: str) -> list[str]:
             f"{_as_subject(verdict.attack)} breaks the selection sets but not the later "
             "ones. That is luck, or the traces changed during the acquisition: check them."
         )
-    return lines + _lacking_classical(verdict)
+    return lines + _lacking_classical(verdict) + _scope(look, manifest)
 
 
-def _scope(verdict: Verdict, manifest: Mapping[str, Any]) -> list[str]:
+def _scope(look: FirstLook | None, manifest: Mapping[str, Any]) -> list[str]:
     """How hard the study looked, beside the attacks on this byte."""
-    if not (look := FirstLook.stored_in(manifest)):
-        untried = "other bytes, other leakage models and alignment were not tried"
-        return (
-            [f"This run had no first look, so {untried}."] if manifest["data"]["from_file"] else []
-        )
-    own = [leak for leak in look.sure_leaks if key_name(leak.leakage, leak.byte) == verdict.target]
-    if own:
-        return [
-            f"The first look does see it leak: {own[0].describe()}. Measure more attack traces."
-        ]
-    if look.sure_leaks:
-        return [
-            f"The device does leak, most of all {look.sure_leaks[0].describe()}.",
-            *look.limits(),
-        ]
-    return look.limits()
+    if look and look.sure_leaks:
+        strongest = look.sure_leaks[0].describe()
+        return [f"The device does leak, most of all {strongest}.", *look.limits()]
+    if look:
+        return look.limits()
+    if not manifest.get("data", {}).get("from_file"):
+        return []
+    return ["This run had no first look: other bytes, other labels and alignment were not tried."]

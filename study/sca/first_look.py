@@ -11,7 +11,11 @@ from study.words import counted, listed
 
 _TRACES_AT_SNR_1 = 14
 """The key outruns 255 guesses at 2.66 σ, and gains √(SNR / 2) σ per √trace."""
-_NEVER_TRIED = ("the inner rounds", "masked leakage, except by the networks")
+_NEVER_TRIED = (
+    "the inner rounds",
+    "distances between two bytes' values, or between one trace's and the next's",
+    "masked leakage, except by the networks",
+)
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,17 @@ class Leak:
     has_siblings: bool
     """Other bytes leak the same value at the same place, as in hardware."""
 
+    @property
+    def key_byte(self) -> str:
+        return key_name(self.leakage, self.byte)
+
     def describe(self) -> str:
         """
         >>> Leak("hd", 5, 222, 0.0351, [], False, True).describe()
         'last round key byte 5, by the weight of the last round distance (SNR 0.035 at sample 222)'
         """
         place = f"SNR {self.snr:.{2 if self.snr < 10 else 4}g} at sample {self.sample:,}"
-        return f"{key_name(self.leakage, self.byte)}, by {leakage_in_words(self.leakage)} ({place})"
+        return f"{self.key_byte}, by {leakage_in_words(self.leakage)} ({place})"
 
 
 @dataclass(frozen=True)
@@ -114,7 +122,7 @@ class FirstLook:
 
     def _findings(self) -> str:
         if sure := self.sure_leaks:
-            count = len({key_name(leak.leakage, leak.byte) for leak in sure})
+            count = len({leak.key_byte for leak in sure})
             lead = "One leaks:" if count == 1 else f"{count} key bytes leak, most of all"
             return f"{lead} {sure[0].describe()}."
         found = "No key byte surely leaks at first order"

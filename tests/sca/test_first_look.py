@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import study
 from study.analysis import verdict_table
+from study.attack import load_model
 from study.errors import InputError
 from study.sca.aes import SBOX
 from study.sca.first_look import FirstLook
@@ -152,6 +154,25 @@ def test_a_file_without_ciphertexts_still_shows_a_leak_of_the_last_round():
         "The key cannot be verified",
         "The file has no ciphertext",
     ]
+
+
+@pytest.mark.parametrize("keys", ["one", "fresh"])
+def test_a_text_that_leaks_on_top_of_the_key_is_subtracted(tmp_path, keys):
+    arrays = device(keys=keys, samples=20)
+    (place,) = UnmaskedDevice("hw", leaking_bytes=(9,), samples=20).places(9)
+    text = np.bitwise_count(arrays["plaintext"][:, [9]])
+    arrays["traces"][:, place - 1 : place + 2] += text * [6, 12, 6]
+    run, leading = studied(tmp_path, arrays)
+    assert leading["verdict"] == "recovered" and leading["tn"] < 2 * BEST
+    assert [step["step"] for step in run.manifest()["data"]["preprocessing"]] == ["window"]
+    new = save("new.npz", {name: each[1500:] for name, each in arrays.items()}, ["key"])
+    (byte,) = json.loads(analyze(f"attack {run.folder} --data {new} --json"))["secrets"][0]["bytes"]
+    assert (byte["standing"], byte["likeliest"][0]) == ("clear", arrays["key"][-1, 9])
+    model = load_model(run.folder)
+    guessed = model.predict(arrays["traces"], plaintext=arrays["plaintext"]).argmax(axis=1)
+    assert np.corrcoef(guessed, AesTarget(Leakage.HW, 9).true_labels(arrays))[0, 1] > 0.5
+    with pytest.raises(InputError, match="subtracts what the plaintext leaks"):
+        model.predict(arrays["traces"])
 
 
 def test_one_key_cannot_confirm_a_leak_of_the_s_boxs_input(tmp_path):

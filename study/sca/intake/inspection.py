@@ -76,7 +76,7 @@ def inspect_traces(
         if slips:
             mended = opened.repaired(slips)
             look, uncut = look_into(mended, clean := cleaned(mended.source))
-        tested = t_test(uncut.profiling, opened.preprocessing, look.preprocessing)
+        tested = t_test(uncut.profiling, opened.preprocessing, look.for_networks)
     notes = [*slip_notes(slips, opened.source), *clean.notes, *doubts]
     notes += _counting_notes(look, uncut.profiling.count)
     notes += _aes_notes(opened, labelled) if is_aes else []

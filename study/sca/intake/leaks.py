@@ -111,6 +111,11 @@ class Survey:
         return _best_per_value(sure)
 
     @property
+    def sure_peaks(self) -> dict[tuple[str, int | None], float]:
+        """The SNR of each key byte's best leak."""
+        return {test.key_byte: test.peak for test in reversed(self.leaks)}
+
+    @property
     def fainter(self) -> list[SnrTest]:
         """Where four bytes leak alike, the others that do so beyond a threshold for them alone."""
         leaks = self.leaks

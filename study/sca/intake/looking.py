@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from study.errors import reading
 from study.sca.aes import BLOCK
-from study.sca.intake.inputs import input_numbers, is_fixed
+from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_fixed, is_recorded
 from study.sca.intake.leaks import SnrTest, Survey
 from study.sca.intake.notes import Note, Topic
 from study.sca.intake.slips import Pairing, likeliest_offset
@@ -17,6 +18,7 @@ from study.sca.intake.tvla import Tvla, tvla
 from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Leakage, Target
 from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.preprocessing.without_text import WithoutText
 from study.traces.source import TraceGroup, TraceSource
 from study.words import counted
 
@@ -31,6 +33,7 @@ _PROBED_HEAD = 250
 _PROBE_MARGIN = 2
 """A probe's leak must be this many times the threshold, since rows are moved on its word."""
 _PAIRING_LEAKS = 16
+_UNCOVERED = 1.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,10 @@ class Look:
     available: int
     own: Sequence[Target]
     """The user's own labels, for each part of the key."""
+    for_networks: Preprocessing
+    """`preprocessing`, without the steps that read a text."""
+    strong_texts: Sequence[str] = ()
+    """Those that make up much of some sample."""
 
     def target(self, test: SnrTest) -> Target:
         if test.leakage == CUSTOM_LEAKAGE:
@@ -79,7 +86,22 @@ def look_at(
     traces = steps.apply(source.profiling.taken(rows))
     # A long trace is surveyed in pieces, and would be prepared again for each.
     traces = traces if steps.is_plain else in_memory(traces)
-    return Look(steps, survey(traces, on_progress, range(BLOCK), own), traces, count, own)
+    found = survey(traces, on_progress, range(BLOCK), own)
+    return _beneath_texts(Look(steps, found, traces, count, own, steps))
+
+
+def _beneath_texts(look: Look) -> Look:
+    """A text is known to the attacker, so its leakage comes off if that uncovers the key's."""
+    distinct = look.traces.only(is_first(input_numbers([look.traces.fields])))
+    recorded = (name for name in TEXTS if is_recorded(distinct.fields, name))
+    steps = [step for name in recorded if (step := WithoutText.seen_in(distinct, name))]
+    for step in steps:
+        traces, before = step.apply(look.traces), look.survey.sure_peaks
+        found = survey(traces, own=look.own)
+        if any(peak > _UNCOVERED * before.get(key, 0) for key, peak in found.sure_peaks.items()):
+            longer = replace(look.preprocessing, steps=(*look.preprocessing.steps, step))
+            look = replace(look, preprocessing=longer, survey=found, traces=traces)
+    return replace(look, strong_texts=[step.text for step in steps])
 
 
 def t_test(traces: TraceGroup, plain: Preprocessing, prepared: Preprocessing) -> Tvla | None:
@@ -100,7 +122,9 @@ def find_slips(
         k & ~is_fixed(input_numbers([g.fields])) for g, k in zip(source.groups, kept, strict=True)
     ]
     if leaks := look.survey.leaks:
-        return _paired(look, source, usable, leaks, Stretch(0, source.profiling.count, 0))
+        return _paired(
+            look, source, usable, leaks, Stretch(0, min(look.available, len(usable[0])), 0)
+        )
     notes: list[Note] = []
     if not look.survey.tests:
         return [], notes
@@ -131,7 +155,9 @@ def _paired(
     levels = pairings[0].refined(
         pairings[0].levels(np.arange(known.start, known.stop), known.offset)
     )
-    stretches = [each.stretches(levels) for each in pairings]
+    stretches = [pairings[0].stretches(levels)]
+    with reading("its attack traces"):
+        stretches += [each.stretches(levels, may_be_another=True) for each in pairings[1:]]
     notes = [_NO_LEAK_IN_ATTACK] if stretches[1:] == [None] else []
     return [each or [] for each in stretches] if any(stretches) else [], notes
 
@@ -139,7 +165,8 @@ def _paired(
 _NO_LEAK_IN_ATTACK = Note(
     Topic.KEY,
     "The attack traces do not show the leakage that the profiling traces show. If they are of the"
-    " same device, check their key, their texts and their trigger.",
+    " same device, check their key, their texts and their trigger. If not, study them by"
+    " themselves.",
 )
 
 

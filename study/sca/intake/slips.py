@@ -35,6 +35,7 @@ _FAINTEST_SLOPE = 0.25
 _DRIFT_ROWS = 101
 _MOST_DOUBTFUL = 50
 _MOST_UNPAIRED = 0.02
+_ANOTHER_DEVICE = 0.6
 _MOST_PRODUCTS = 10**10
 _HINTING_DEVIATIONS = 6
 
@@ -102,13 +103,16 @@ class Pairing:
         rows = np.flatnonzero(states != _UNPAIRED)
         return self.levels(rows, _OFFSETS[states[rows]]) if len(rows) else levels
 
-    def stretches(self, levels: Sequence[Floats]) -> list[Stretch] | None:
-        """Empty if the rows are in step, and None if none of them shows the leaks.
+    def stretches(
+        self, levels: Sequence[Floats], may_be_another: bool = False
+    ) -> list[Stretch] | None:
+        """Empty if the rows are in step, and None if they are of a device without these leaks.
 
         A few rows on either side of a slip are left out. A stretch that matches no text is refused.
         """
         states, snr = self.states(levels)
-        if (states == _UNPAIRED).all():
+        # By luck, a few rows of another device seem to show them.
+        if (states == _UNPAIRED).mean() >= (_ANOTHER_DEVICE if may_be_another else 1):
             return None
         edges = [0, *(np.flatnonzero(np.diff(states)) + 1).tolist(), len(states)]
         spans = [(start, stop, int(states[start])) for start, stop in pairwise(edges)]

@@ -16,7 +16,7 @@ from study.traces.source import TraceGroup
 
 _FEWEST_PER_LEVEL = 2.5
 _FEWEST_TRACES = 12
-_FEWEST_TO_SPARE_BITS = 64
+_FEWEST_TO_SPARE_BITS = 56
 _ECHO_LENIENCY = 10
 """The test for an echo is only put to the few samples that are significant."""
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from study.sca.first_look import FirstLook, Leak
-from study.sca.intake.inputs import is_recorded
-from study.sca.intake.leaks import Form, SnrTest, Span, Survey, windows
+from study.sca.intake.inputs import TEXTS, is_recorded
+from study.sca.intake.leaks import Form, SnrTest, Span, windows
 from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look
 from study.sca.intake.measurements import Measurements
@@ -36,7 +36,7 @@ def summarised(
         None if found.weakest is None else float(f"{found.weakest:.3g}"),
         [_leak(test, look) for test in (*found.leaks, *found.fainter, *doubtful)],
         found.best.leakage if found.best and not found.best.may_be_text else None,
-        leaking_texts(found),
+        leaking_texts(look),
         found.shares[0].byte if found.shares else None,
         _peak(t_test, look) if t_test and t_test.leaks else None,
         list(untested(look, opened)),
@@ -56,10 +56,11 @@ def space_for(leakage: str | None, fields: Fields) -> str:
     return "cnn_id" if is_recorded(fields, "plaintext") else "cnn_hd"
 
 
-def leaking_texts(found: Survey) -> list[str]:
-    """Those whose leakage would explain a test. Under few keys, the S-box's input would too."""
-    doubtful = (test.leakage for test in found.significant if test.may_be_text)
-    return sorted({Leakage(each).intermediate.text for each in doubtful if each in list(Leakage)})
+def leaking_texts(look: Look) -> list[str]:
+    """Those that seem to leak. Under few keys, the S-box's input would look the same."""
+    doubtful = (test.leakage for test in look.survey.significant if test.may_be_text)
+    texts = {Leakage(each).intermediate.text for each in doubtful if each in list(Leakage)}
+    return [name for name in TEXTS if name in (*texts, *look.strong_texts)]
 
 
 def untested(look: Look, opened: Opened) -> Iterator[str]:
@@ -67,6 +68,8 @@ def untested(look: Look, opened: Opened) -> Iterator[str]:
     fields, steps = look.traces.fields, look.preprocessing
     if sum(stop - start for start, stop in steps.windows) < opened.stored_samples:
         yield f"the samples outside {spans_in_words(steps.windows)}"
+    if steps.average > 1:
+        yield f"leakage that averaging by {steps.average} cancels"
     if look.traces.count < look.available:
         yield f"the other {look.available - look.traces.count:,} profiling traces, to save time"
     if not aes_targets(fields):

@@ -78,9 +78,10 @@ class _Tests:
         key, table = (target.leakage, target.byte), table if is_table else _VALUES
         self._start(key, keyed if is_table else labels, keyed, self.inputs)
         name = _Name(target.leakage, target.byte, None, Form.LINE, few and not is_table)
-        self._add(key, name, Model(table[:, None] * 1.0))
+        beside = _BITS if few and is_table else None
+        self._add(key, name, Model(table[:, None] * 1.0, beside))
         if target.classes > 2:
-            self._add(key, name._replace(form=Form.BITS), Model(_BITS[table]))
+            self._add(key, name._replace(form=Form.BITS), Model(_BITS[table], beside))
         self._add(key, name._replace(form=Form.CLASSES, may_be_text=few), Model())
 
     def add_shares(self, key_bytes: Sequence[int]) -> None:

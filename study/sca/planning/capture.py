@@ -64,12 +64,12 @@ def ready_capture(
         look = _best_look(measured, steps, own)
     data = measured.data
     if look:
-        tested = t_test(measured.whole, data.preprocessing, look.preprocessing)
+        tested = t_test(measured.whole, data.preprocessing, look.for_networks)
         first_look = summarised(look, tested, data.stored, opened, [note.text for note in notes])
     if not is_new:
         preprocessing = Preprocessing.from_plain(before["preprocessing"])
     elif look and all(options[name] == Switch.AUTO for name in _STEPS):
-        preprocessing = look.preprocessing
+        preprocessing = look.for_networks
     else:
         preprocessing = prepared(measured.to_look_at, data.preprocessing, steps, own)
     bits = None if own else key_bits(opened.source.profiling.fields)

@@ -110,7 +110,7 @@ def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice
             "Masked?", f"Only networks can then succeed: repeat the command with {harder}."
         )
     elif look.leaking_texts:
-        seen = f"The {listed(look.leaking_texts)} leaks, so traces and texts belong together."
+        seen = f"The traces follow the {listed(look.leaking_texts)}, so the rows belong together."
         cause = "The cipher is masked, or runs outside these samples, or the key is wrong."
         yield Advice(
             "Masked?", f"{seen} {cause} If it is masked, repeat the command with {harder}."

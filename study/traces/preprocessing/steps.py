@@ -7,13 +7,14 @@ from study.traces.preprocessing.levelling import Level
 from study.traces.preprocessing.shifting import Shift
 from study.traces.preprocessing.step import Step
 from study.traces.preprocessing.warping import Warp
+from study.traces.preprocessing.without_text import WithoutText
 
 __all__ = ["STEPS", "Step"]
 
 STEPS: list[type[Step]] = [
     *(Window, Surroundings),
     *(Filter, Shift, Warp, Level, GroupMatch),
-    *(Windows, Average, Keep),
+    *(Windows, Average, WithoutText, Keep),
 ]
 """In the order in which they are applied. `Repairs` chooses among those of the second line.
 

@@ -67,6 +67,13 @@ def test_rows_that_match_no_text_are_refused_by_number():
         slips_in(arrays)
 
 
+def test_a_leak_that_changes_sign_halfway_is_refused_by_number():
+    arrays = device()
+    arrays["traces"][1700:] = 2 * arrays["traces"].mean(axis=0) - arrays["traces"][1700:]
+    with pytest.raises(InputError, match=r"rows 1,[67]\d\d to 2,999"):
+        slips_in(arrays)
+
+
 def test_an_attack_group_without_the_leak_is_noted_and_left_as_it_is():
     arrays = device()
     arrays["traces"][2000:] = arrays["traces"][:1000]
