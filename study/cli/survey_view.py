@@ -24,6 +24,9 @@ from study.sca.planning.request import SideChannelRequest, option_text
 from study.sca.planning.settings import Slips
 from study.traces.preprocessing.cutting import spans_in_words
 
+_LONGEST_FOR_ALL_BYTES = 1400
+"""Samples: as many as the paper's networks had. Beyond that, a window is for one byte."""
+
 
 def show_traces(data: Path, request: SideChannelRequest, plot: Path | None, as_json: bool) -> None:
     """`request` has the options that a study of the file would take too."""
@@ -110,7 +113,10 @@ def _command(data: Path, request: SideChannelRequest, inspection: Inspection) ->
     space = "mlp_id" if request.labels else space_for(best.leakage if best else None, fields)
     byte = leaking[0].byte if leaking else inspection.labelled
     asked = steps.windows if request.window else ()
-    spans = steps.stored_spans(windows(leaking)) if leaking else asked
+    everything = [test for leak in found.leaks for test in found.about(leak)]
+    wide = windows([*leaking, *everything, *(found.shares or ())]) if leaking else []
+    is_short = sum(stop - start for start, stop in wide) <= _LONGEST_FOR_ALL_BYTES
+    spans = steps.stored_spans(wide if is_short else windows(leaking)) if leaking else asked
     given = {
         "byte": byte,
         "window": spans_in_words(spans) or None,

@@ -47,6 +47,8 @@ def explain(verdict: Verdict, manifest: Mapping[str, Any] | None = None) -> list
             "and its figures flatter it."
         )
     lines += _control(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
+    if verdict.unconfirmed and (look := FirstLook.stored_in(manifest or {})):
+        lines += [] if look.sure_leaks else look.limits()
     return lines + ([part] if (part := key_part(data.get("key_bits", 128))) else [])
 
 
@@ -107,7 +109,8 @@ def _traces(sets: SetResults) -> str:
 
 
 def _classical_lead(verdict: Verdict) -> list[str]:
-    if not (pair := classical_lead(verdict)) or pair[0] is verdict.passed_over:
+    pair = classical_lead(verdict)
+    if not pair or verdict.unconfirmed or pair[0] is verdict.passed_over:
         return []
     classical, network = map(quoted_sets, pair)
     theirs = "fails" if network.tn is None else f"needs {network.tn_text()}"

@@ -92,7 +92,8 @@ class FirstLook:
 
     def describe(self) -> str:
         """What was done to the traces, and what leaks."""
-        steps = "" if self.preprocessing.is_plain else f"It took {self.preprocessing.describe()}."
+        changes = listed(self.preprocessing.changes)
+        steps = "" if self.preprocessing.is_plain else f"It took the traces {changes}."
         rest = f"{_capitalised('; '.join(self.left_alone))}." if self.left_alone else ""
         return " ".join(
             filter(None, [f"Tested {self._extent}. {self._findings()}", *self._t_test, steps, rest])

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from study.sca.first_look import FirstLook, Leak
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.leaks import Form, SnrTest, Span, windows
@@ -49,11 +51,16 @@ def _peak(t_test: Tvla, look: Look) -> list[float]:
     return [round(strongest.peak, 1), look.preprocessing.position(strongest.sample)]
 
 
-def space_for(leakage: str | None, fields: Fields) -> str:
-    """MLPs suit a first-order leak. Without one, the paper's CNNs may find the shares of a mask."""
+def space_for(leakage: str | None, profiling: Fields) -> str:
+    """MLPs suit a first-order leak. Without one, the paper's CNNs may find the shares of a mask.
+
+    Under one key they get `hw` labels, since nothing could confirm what `id` labels find.
+    """
     if leakage in list(Leakage):
         return f"mlp_{leakage}"
-    return "cnn_id" if is_recorded(fields, "plaintext") else "cnn_hd"
+    if not is_recorded(profiling, "plaintext"):
+        return "cnn_hd"
+    return "cnn_id" if np.ptp(profiling["key"], axis=0).any() else "cnn_hw"
 
 
 def leaking_texts(look: Look) -> list[str]:

@@ -11,7 +11,7 @@ from study.errors import InputError, reading
 from study.options import flag
 from study.records.continuation import unchanged
 from study.records.migration import Manifest
-from study.sca.first_look import FirstLook, key_part
+from study.sca.first_look import FirstLook
 from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look, find_slips, look_at, prepared, slip_notes, t_test
 from study.sca.intake.metadata import key_bits
@@ -77,7 +77,6 @@ def ready_capture(
     notes = [*slip_notes(slips, opened.source), *data.notes]
     notes += [DECRYPTION] if opened.decrypts else []
     notes += [Note(Topic.KEY, text) for text in first_look.warnings] if first_look else []
-    notes += [Note(Topic.KEY, text)] if (text := key_part(bits or 128)) else []
     data = replace(
         data,
         preprocessing=preprocessing,

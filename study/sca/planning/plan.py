@@ -168,7 +168,8 @@ def _measured(
         prepared_for = stored_byte if prepared_for is None else prepared_for
     capture = ready_capture(request, stored, opened, own)
     look = capture.data.first_look
-    spaces = spaces or _load_spaces(request, [suggested_space(look, fields[-1], bool(labels))])
+    shared = {name: values for name, values in fields[0].items() if name in fields[-1]}
+    spaces = spaces or _load_spaces(request, [suggested_space(look, shared, bool(labels))])
 
     def target(space: Space) -> Target:
         found = leakiest_byte(CUSTOM_LEAKAGE if labels else space.leakage, look)

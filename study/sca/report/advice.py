@@ -83,7 +83,7 @@ def _networks_on(verdict: Verdict) -> Advice:
     leakage, byte = verdict.attack["leakage"], f"--byte {verdict.attack['byte']:g}"
     options = byte if leakage == CUSTOM_LEAKAGE else f"--space mlp_{leakage} {byte}"
     return Advice(
-        "Networks", f"They attacked another target. For this one, start a run with {options}."
+        "Networks", f"The networks had another target. For this one, start a run with {options}."
     )
 
 

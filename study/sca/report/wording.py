@@ -89,8 +89,8 @@ def _attacked(source: Source) -> str:
     data, spaces = source.manifest["data"], source.manifest["spaces"].values()
     targets = listed(sorted({key_name(space["leakage"], space["byte"]) for space in spaces}))
     steps = Preprocessing.from_plain(data["preprocessing"])
-    prepared = "" if steps.is_plain else f"; {steps.describe()}"
-    traces = f"{data['name']} ({data['samples']:,} samples per trace{prepared})"
+    prepared = "" if steps.is_plain else f", {listed(steps.changes)}"
+    traces = f"{data['name']} ({data['samples']:,} samples per trace){prepared}"
     return f"{targets.capitalize()} of {traces}, with {work}."
 
 

@@ -121,8 +121,12 @@ class Preprocessing:
         return [(self.position(a), self.position(b - 1) + self.average) for a, b in spans]
 
     def describe(self) -> str:
-        later = filter(None, (step.describe() for step in self.steps[1:]))
-        return ", ".join([f"samples {spans_in_words(self.windows)}", *later])
+        return ", ".join([f"samples {spans_in_words(self.windows)}", *self.changes])
+
+    @property
+    def changes(self) -> list[str]:
+        """What is done to the windows' samples, in words."""
+        return list(filter(None, (step.describe() for step in self.steps[1:])))
 
     @property
     def samples(self) -> int:

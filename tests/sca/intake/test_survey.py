@@ -11,6 +11,7 @@ from study.cli.analyze import app
 from study.sca.intake import class_sums, snr
 from study.sca.intake.survey import survey
 from study.sca.simulator import Device, Simulator
+from study.sca.unmasked_device import UnmaskedDevice
 from tests.builders import random_fields
 from tests.captures import BYTE, DRIFTING, capture, group_of
 
@@ -175,3 +176,12 @@ def test_units_are_averaged_and_lose_their_drift_as_a_plain_loop_would(monkeypat
     test = stats.f_oneway(*(np.array(steady)[labels == each] for each in range(4)))
     (ratio,) = snr.signal_to_noise(group_of(traces, {}), [labels[units]], units)
     np.testing.assert_allclose(ratio.values, (test.statistic - 1) * 3 / 60, rtol=1e-3, atol=1e-6)
+
+
+def test_the_suggested_window_keeps_every_leak_of_every_byte():
+    device = UnmaskedDevice("hw", leaking_bytes=(3, 8), repeats=3, samples=600)
+    np.savez("a.npz", **device.capture(600, 1))
+    words = shlex.split(json.loads(traces_command("a.npz", "--json"))["command"])
+    spans = [map(int, each.split(":")) for each in words[words.index("--window") + 1].split(",")]
+    kept = {sample for span in spans for sample in range(*span)}
+    assert kept >= {*device.places(3), *device.places(8)} and len(kept) < 200
