@@ -51,33 +51,37 @@ def useless_models(_: int) -> None:
     )
 
 
-def capture_study(kind: str, seed: int, leak: float) -> Verdict:
+def capture_study(kind: str, seed: int, leak: float, first_look: str = "on") -> Verdict:
     """A whole study, with `hw` or `id` labels in turn. The verdict is its strongest on any byte."""
     with tempfile.TemporaryDirectory() as name:
         data = save(Path(name, "capture.npz"), capture(kind, seed, leak))
         size = PROFILING * 2 // 3 if kind == "short_replay" else PROFILING  # as by default
         options = {"data": data, "sizes": (size,), "epochs": 6, "seed": seed}
         leakage = ("hw", "id")[seed % 2]
-        run, _ = tiny_study(Path(name), leakage, first_look="on", byte=BYTE, **options)
+        run, _ = tiny_study(Path(name), leakage, first_look=first_look, byte=BYTE, **options)
         return strongest_first(decide_per_target(run.all_rows().values()))[0]
 
 
-def capture_rates(studies: int, kind: str) -> str:
+def capture_rates(studies: int, first_look: str, kind: str) -> str:
     """Without a leak, a lead beyond luck shows that some model has really learnt the text."""
-    verdicts = [capture_study(kind, seed, leak=0) for seed in range(studies)]
+    verdicts = [capture_study(kind, seed, 0, first_look) for seed in range(studies)]
     led = sum(each.finding is not Finding.NO_EVIDENCE for each in verdicts)
     claims = sum(each.label in (Finding.RECOVERED, Finding.LEAKS) for each in verdicts)
-    real = Counter(capture_study(kind, seed, leak=1).label for seed in range(studies // 10))
+    real = Counter(capture_study(kind, seed, 1, first_look).label for seed in range(studies // 10))
     return (
         f"{kind}: of {studies} studies, a lead beyond luck in {led} and a claim in {claims};"
         f" with a real leak, {dict(real)}"
     )
 
 
-def captures(studies: int) -> None:
+def captures(studies: int, first_look: str = "on") -> None:
     with ProcessPoolExecutor() as pool:
-        for line in pool.map(partial(capture_rates, studies), KINDS):
+        for line in pool.map(partial(capture_rates, studies, first_look), KINDS):
             print(line, flush=True)
+
+
+def without_first_look(studies: int) -> None:
+    captures(studies, "off")
 
 
 def surveys(studies: int) -> None:
@@ -113,7 +117,10 @@ def remedies(_: int) -> None:
         )
 
 
-PARTS = {part.__name__: part for part in (useless_models, captures, surveys, remedies)}
+PARTS = {
+    part.__name__: part
+    for part in (useless_models, captures, without_first_look, surveys, remedies)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
