@@ -120,9 +120,9 @@ def follows_time(values: Bytes) -> bool:
     """
 
     def equal_couples(numbers: NDArray[np.integer]) -> float:
-        counts = np.unique(numbers, return_counts=True)[1].astype(float)
+        counts = np.bincount(numbers).astype(float)
         return float(counts @ (counts - 1)) / 2
 
     couples = max(len(values) * (len(values) - 1) / 2, 1)
     expected = equal_couples(values) ** 2 / couples
-    return equal_couples(values[:-1] * np.int64(1 << 16) + values[1:]) > 2 * expected + 20
+    return equal_couples(values[:-1] * np.int64(256) + values[1:]) > 2 * expected + 20

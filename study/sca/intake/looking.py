@@ -27,6 +27,8 @@ MOST_VALUES = 300_000_000
 
 _FEWEST_TRACES = 2000
 _SAMPLED_RUNS = 20
+_HELD_BYTES = 1 << 27
+"""A capture this small is read once. Seeking in a compressed one costs as much as reading it."""
 _PROBED_VALUES = 1 << 22
 _SCANNED_ROWS = 1000
 _PROBED_HEAD = 250
@@ -79,6 +81,8 @@ def look_at(
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> Look:
     """`source` is uncut, and its profiling group has no copies and no fixed text."""
+    if sum(group.nbytes for group in source.groups) <= _HELD_BYTES:
+        source = source.with_groups(list(map(in_memory, source.groups)))
     steps, count = prepared(source, cutting, options, own), source.profiling.count
     wanted = max(MOST_VALUES // (steps.samples * steps.average), _FEWEST_TRACES)
     runs = np.array_split(np.arange(count), _SAMPLED_RUNS)
@@ -92,13 +96,20 @@ def look_at(
 
 def _beneath_texts(look: Look) -> Look:
     """A text is known to the attacker, so its leakage comes off if that uncovers the key's."""
+
+    def uncovers(found: Survey) -> bool:
+        before = look.survey.sure_peaks
+        return any(peak > _UNCOVERED * before.get(key, 0) for key, peak in found.sure_peaks.items())
+
     distinct = look.traces.only(is_first(input_numbers([look.traces.fields])))
     recorded = (name for name in TEXTS if is_recorded(distinct.fields, name))
     steps = [step for name in recorded if (step := WithoutText.seen_in(distinct, name))]
     for step in steps:
-        traces, before = step.apply(look.traces), look.survey.sure_peaks
-        found = survey(traces, own=look.own)
-        if any(peak > _UNCOVERED * before.get(key, 0) for key, peak in found.sure_peaks.items()):
+        traces = step.apply(look.traces)
+        # The few samples that change are quick to try.
+        if not uncovers(survey(in_memory(traces, step.samples), own=look.own, with_shares=False)):
+            continue
+        if uncovers(found := survey(traces, own=look.own)):
             longer = replace(look.preprocessing, steps=(*look.preprocessing.steps, step))
             look = replace(look, preprocessing=longer, survey=found, traces=traces)
     return replace(look, strong_texts=[step.text for step in steps])

@@ -55,21 +55,23 @@ class WithoutText(Step):
         return cls(text, sorted(leak for _, leak in strongest)) if found else None
 
     @cached_property
-    def _weights(self) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """The samples that change, and per bit of the text what it adds to each."""
+    def samples(self) -> NDArray[np.int64]:
+        """Those that change."""
+        return np.unique([int(leak[0]) for leak in self.leaks])
+
+    @cached_property
+    def _weights(self) -> NDArray[np.float32]:
+        """What each bit of the text adds to each of `samples`."""
         leaks = np.array(self.leaks)
-        (samples, places), bytes_ = (
-            np.unique(leaks[:, 0], return_inverse=True),
-            leaks[:, 1].astype(int),
-        )
-        weights = np.zeros((bytes_.max() + 1, 8, len(samples)), np.float32)
+        places, bytes_ = np.searchsorted(self.samples, leaks[:, 0]), leaks[:, 1].astype(int)
+        weights = np.zeros((bytes_.max() + 1, 8, len(self.samples)), np.float32)
         weights[bytes_, :, places] = leaks[:, 2:]
-        return samples.astype(np.int64), weights.reshape(-1, len(samples))
+        return weights.reshape(-1, len(self.samples))
 
     def apply(self, traces: TraceGroup) -> TraceGroup:
         if self.text not in traces.fields:
             return traces
-        changed, weights = self._weights
+        changed, weights = self.samples, self._weights
         texts = traces.fields[self.text][:, : len(weights) // 8]
 
         def read(first: int, end: int, rows: int, samples: slice) -> Iterator[Rows]:
