@@ -44,11 +44,15 @@ def recover(
     models, notes = _usable_models(run, traces, decrypts)
     guesses: dict[Secret, dict[int, ByteGuess]] = defaultdict(dict)
     parts, new = {}, NewTraces(traces)
-    for verdict, row, stored in models:
-        model, secret = SavedModel.of(stored, network), secret_of(row["leakage"])
-        with reading("The new traces"):
+    saved = [SavedModel.of(stored, network) for _, _, stored in models]
+    with reading("The new traces"):
+        for model in saved:
             if not is_aligned:
                 model.check_length(traces.samples)
+            model.in_step(new)  # A lag that one model finds serves those that find none.
+    for model, (verdict, row, stored) in zip(saved, models, strict=True):
+        secret = secret_of(row["leakage"])
+        with reading("The new traces"):
             target = model_target(model, traces.fields, labels)
             min_rate = _min_rate(verdict, row, stored)
             guess = guess_byte(model, target, model.in_step(new), min_rate, len(models))

@@ -41,7 +41,18 @@ def hum(amplitude, frequency=0.083):
     return amplitude * np.sin(2 * np.pi * frequency * np.arange(SAMPLES) + random(0, 7, seed=9))
 
 
+def spoilt(traces, rows, samples=slice(None)):
+    result = traces.copy()
+    result[rows, samples] = np.random.default_rng(7).normal(0, 200, traces.shape)[rows, samples]
+    return result
+
+
+def share(part):
+    return random(0, 1, seed=6)[:, 0] < part
+
+
 JITTERED = late(CLEAN, random(0, 20))
+COMMON = np.random.default_rng(8).normal(0, 40, (TRACES, 1)) * RNG.normal(size=SAMPLES)
 FAULTY = {
     "jitter": (JITTERED, ["shift"]),
     "delays": (late(late(CLEAN, random(0, 12), 80), random(0, 12, seed=2), 20), ["warp"]),
@@ -53,6 +64,10 @@ FAULTY = {
     "hum": (CLEAN + hum(20), ["filter"]),
     "wander": (CLEAN + hum(30, 0.004), ["filter"]),
     "all": (JITTERED + hum(9) + random(-9, 9, seed=3), ["filter", "shift", "level"]),
+    "common_mode": (NOISE + COMMON, ["common_mode"]),
+    "inverted_attack": (np.where(IS_ATTACK, 50 - CLEAN, CLEAN), ["polarity"]),
+    "inverted_midway": (np.where(np.arange(TRACES)[:, None] < 200, CLEAN, -CLEAN), ["polarity"]),
+    "inverted_and_jittered": (np.where(IS_ATTACK, -JITTERED, JITTERED), ["polarity", "shift"]),
     "trigger_without_pattern": (
         late(NOISE * np.where(np.isin(range(SAMPLES), LEAKS), 2, 1), 3 * IS_ATTACK),
         ["group_match"],
@@ -113,6 +128,76 @@ def test_a_fault_is_mended_by_its_own_steps_and_they_are_replayed(fault):
 @pytest.mark.parametrize("blind", [None, lambda _: 0.0], ids=["no key", "masked"])
 def test_clear_faults_are_mended_where_no_leak_is_seen(fault, blind):
     assert fitted(FAULTY[fault][0], blind) == repaired(fault)
+
+
+@pytest.mark.parametrize("decider", [judge, None], ids=["judged", "no key"])
+@pytest.mark.parametrize(
+    "is_bad",
+    [share(0.03), share(0.25), share(0.1) & IS_ATTACK[:, 0]],
+    ids=["few", "a quarter", "attack only"],
+)
+def test_garbage_becomes_the_median_trace_and_is_counted(is_bad, decider):
+    traces = spoilt(CLEAN, is_bad)
+    steps = Preprocessing.from_plain(json.loads(json.dumps(fitted(traces, decider).plain())))
+    assert repairs(steps) == ["outliers"]
+    assert f"of 600 traces checked, {is_bad.sum()} replaced" in steps.describe()
+    after = prepared(steps, traces)
+    assert np.allclose(after[~is_bad], CLEAN[~is_bad], atol=1e-4)
+    assert abs(after[is_bad] - PATTERN).max() < 0.5
+
+
+def test_a_burst_costs_a_trace_only_those_samples():
+    traces = spoilt(CLEAN, share(0.05), slice(40, 70))
+    after = prepared(fitted(traces), traces)
+    assert (peak_snr(after, TEXT) > 0.8 * peak_snr(CLEAN, TEXT)).all()
+    assert np.allclose(after[:, 80:], CLEAN[:, 80:], atol=1e-4)
+    assert fitted(traces, None, filter="off").is_plain
+
+
+@pytest.mark.parametrize(
+    ("traces", "step"),
+    [
+        (JITTERED, "shift"),
+        (late(CLEAN, 9 * (random(0, 1) < 0.2)), "shift"),
+        (CLEAN + 30 * (random(0, 1) < 0.2), "level"),
+        (CLEAN * (1 + 2 * IS_ATTACK), "level"),
+    ],
+    ids=["jitter", "some late", "some raised", "attack gain"],
+)
+def test_garbage_is_told_from_other_faults(traces, step):
+    assert repairs(fitted(traces, None)) == [step]
+    steps = fitted(traces := spoilt(traces, is_bad := share(0.05)), None)
+    assert repairs(steps) == ["outliers", step] and steps.steps[1].replaced == is_bad.sum()
+    after = prepared(steps, traces)[~is_bad]
+    assert (peak_snr(after, TEXT[~is_bad]) > 0.8 * peak_snr(CLEAN, TEXT)).all()
+
+
+def test_rare_leaks_and_the_few_random_texts_among_fixed_ones_are_no_outliers():
+    pulse = np.where(abs(np.arange(SAMPLES) - 80) < 15, 10 * PATTERN[::-1], 0)
+    assert fitted(CLEAN + share(0.02)[:, None] * pulse, None).is_plain
+    assert fitted(PATTERN + NOISE * np.where(share(0.55), 0.05, 1)[:, None], None).is_plain
+
+
+def test_a_group_of_another_set_up_is_not_replaced():
+    steps = fitted(spoilt(CLEAN, share(0.05)), None)
+    other = groups(CLEAN + hum(30))[1]
+    assert np.allclose(loaded(steps.apply(other)), loaded(other), atol=1e-4)
+
+
+def test_common_mode_noise_is_no_reason_to_align():
+    assert fitted(NOISE + COMMON, None, filter="off").is_plain
+
+
+def test_a_group_whose_pattern_shows_only_in_its_mean_is_turned_back():
+    faint = PATTERN / 12 + NOISE
+    traces = np.where(IS_ATTACK, 5 - faint, faint)
+    assert (prepared(fitted(traces), traces) - faint).std() < 0.15
+
+
+@pytest.mark.parametrize("other", [-PATTERN, PATTERN[::-1]], ids=["inverted", "another"])
+def test_attack_traces_are_not_aligned_to_a_pattern_that_they_lack(other):
+    steps = fitted(np.where(IS_ATTACK, other + NOISE, CLEAN), level="off")
+    assert steps.is_plain
 
 
 def test_a_step_that_takes_the_leak_away_is_dropped():
@@ -265,6 +350,20 @@ def test_new_traces_are_brought_in_step_with_a_model_of_few_samples(traces, note
     inputs = loaded(steps.apply(new.in_step(steps, seen.mean(axis=0), 1 / seen.std(axis=0))))
     assert len(new.notes) == notes
     assert np.array_equal(inputs, (CLEAN if notes else traces)[PROFILING:, 46:54])
+
+
+def test_a_model_that_cannot_place_new_traces_follows_one_that_could():
+    traces = CLEAN.copy()
+    traces[:, 120:128] = CLEAN[:, 100:108]
+
+    def inputs(new, start):
+        steps, seen = Preprocessing.cutting((start, start + 8)), traces[:, start : start + 8]
+        return loaded(steps.apply(new.in_step(steps, seen.mean(axis=0), 1 / seen.std(axis=0))))
+
+    new, expected = NewTraces(groups(late(traces, 5))[1]), traces[PROFILING:, 100:108]
+    assert not np.array_equal(inputs(new, 100), expected)
+    inputs(new, 46)
+    assert np.array_equal(inputs(new, 100), expected)
 
 
 def test_a_model_of_jittered_traces_gets_new_ones_as_they_are():

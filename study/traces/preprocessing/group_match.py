@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 
 from study.traces.preprocessing.packing import packed, rounded, unpacked
+from study.traces.preprocessing.resemblance import correlations
 from study.traces.preprocessing.sampling import look_at
 from study.traces.preprocessing.step import Rows, Step, changed_blocks
 from study.traces.source import TraceGroup
@@ -15,6 +16,9 @@ _MOST_STORED = 1024
 _FARTHEST = 256
 _COMPARED = 4096
 _FEWEST_TRACES = 30
+_FEWEST_FOR_SIGN = 32
+"""In fewer samples, another key's leakage can make the mean look inverted."""
+_OPPOSED = 0.8
 _STANDARD_ERRORS = 6
 _LEAST_OFFSET = 0.5
 """In deviations of a sample."""
@@ -49,7 +53,7 @@ class GroupMatch(Step):
         @cache
         def is_like_attack() -> bool:
             some = look_at(traces)
-            corrected = self._misfit(self._corrected(some)) + np.log(self.gain)
+            corrected = self._misfit(self._corrected(some)) + np.log(abs(self.gain))
             return bool(corrected < self._misfit(some))
 
         def read(first: int, end: int, rows: int, samples: slice) -> Iterator[Rows]:
@@ -85,10 +89,13 @@ def group_match(profiling: Rows, attack: Rows, moves: bool, levels: bool) -> Gro
     if not (usual := np.median(ours.std(axis=0))) or not attack.std(axis=0).any():
         return None
     error = np.sqrt(1 / len(ours) + 1 / len(theirs))
+    sign = -1 if levels and _is_inverted(ours, theirs, error * usual) else 1
+    theirs *= sign
     lag = _lag(ours, theirs) if moves else 0
     inside = slice(abs(lag), -abs(lag) or None)
     overlapping = ours[:, inside], moved_by(theirs, lag)[:, inside]
     offset, gain = _offset_and_gain(*overlapping, error) if levels else (0.0, 1.0)
+    offset, gain = sign * offset or 0.0, sign * gain
     if (lag, offset, gain) == (0, 0, 1):
         return None
     stride = -(-ours.shape[1] // _MOST_STORED)
@@ -98,6 +105,16 @@ def group_match(profiling: Rows, attack: Rows, moves: bool, levels: bool) -> Gro
 
 def moved_by(traces: Rows, lag: int) -> Rows:
     return traces.take(np.arange(traces.shape[1]) + lag, axis=1, mode="clip") if lag else traces
+
+
+def _is_inverted(ours: Rows, theirs: Rows, error: float) -> bool:
+    """Whether the means have patterns beyond their `error`, and those have opposite signs."""
+    mean, other = (each[:, :_COMPARED].mean(axis=0) for each in (ours, theirs))
+    if len(mean) < _FEWEST_FOR_SIGN or np.median(abs(mean - np.median(mean))) < 2 * error:
+        return False
+    _, (likeness,) = correlations(other[None], mean)
+    upright, inverted = likeness.max(), -likeness.min()
+    return bool(inverted > _OPPOSED and 1 - upright**2 > 2 * (1 - inverted**2))
 
 
 def _lag(ours: Rows, theirs: Rows) -> int:

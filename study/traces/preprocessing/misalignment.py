@@ -24,6 +24,7 @@ from study.traces.preprocessing.alignment import (
 )
 from study.traces.preprocessing.filtering import mirrored_spectrum
 from study.traces.preprocessing.fitting import Evidence, Proposal
+from study.traces.preprocessing.resemblance import correlations
 from study.traces.preprocessing.shifting import Shift, common_pattern, stay_in_place
 from study.traces.preprocessing.step import Rows
 from study.traces.preprocessing.warping import Warp
@@ -46,6 +47,9 @@ _DEEPEST = 1e-3
 """Whitening lifts no frequency from below this share of the mean power."""
 _WARP_GAIN = 0.05
 """What warping must add to shifting."""
+_RELATED = 0.45
+_ARRIVED = np.log(5)
+"""The `likeness` of a correlation of 0.9."""
 _SEGMENTS = {48: 6, 384: 3}
 """How many stretches of each length are searched for delays inside the traces."""
 _SEGMENT_TRACES = 200
@@ -92,7 +96,9 @@ def alignments(
         return [Proposal(warp, Evidence.FORCED)]
     gains = [_likeness(warp, each) - _likeness(shift, each) for each in groups]
     reasons = [
-        why for why, gain in zip(inside, gains, strict=True) if why and _is_real(gain, _WARP_GAIN)
+        why
+        for why, gain, each in zip(inside, gains, groups, strict=True)
+        if why and _is_real(gain, _WARP_GAIN) and (each is scores or _arrive(warp, each, scores))
     ]
     return [*found, Proposal(warp, max(*reasons, evidence or Evidence.CLEAR))] if reasons else found
 
@@ -166,7 +172,7 @@ def _attack_is_out_of_step(scores: Rows, others: Rows, theirs: Shift) -> bool:
     if min(len(scores), len(others)) < 2:
         return False
     gain = _likeness(theirs, others) - likeness(others, unmoved(others), theirs.pattern)
-    if not _is_real(gain, _LEAST_GAIN):
+    if not _is_real(gain, _LEAST_GAIN) or not _arrive(theirs, others, scores):
         return False
     # As the attack traces are, half of the profiling traces are strangers to the pattern.
     half, strangers = scores[::2], scores[1::2]
@@ -177,6 +183,23 @@ def _attack_is_out_of_step(scores: Rows, others: Rows, theirs: Shift) -> bool:
     by_chance, lags = own.match(strangers).lags, theirs.match(others).lags
     is_reliable = (by_chance == 0).mean() > 0.9 or lags.std() > 3 * by_chance.std()
     return bool(is_reliable or _shifted(others).evidence is Evidence.NEEDED)
+
+
+def _arrive(step: Alignment, others: Rows, scores: Rows) -> bool:
+    """Whether the attack traces end up on the pattern. Any other pattern fits a little, somewhere.
+
+    Noisier traces stay less like it than the profiling traces are, but their mean does not.
+    """
+    # A mean that is not blurred shows their own pattern, even where single traces hardly do.
+    own = others.mean(axis=0)
+    is_sharp = np.square(own).mean() - 2 / len(others) > np.square(step.pattern).mean() / 2
+    if is_sharp and correlations(own[None], step.pattern)[1].max() < _RELATED:
+        return False
+    match = step.match(others)
+    if likeness(others, match, step.pattern).mean() > _likeness(step, scores).mean() / 2:
+        return True
+    mean = standardised(mean_where(*match.moved(others))[None])
+    return bool(likeness(mean, unmoved(mean), step.pattern)[0] > _ARRIVED)
 
 
 def _delays_inside(scores: Rows, shift: Shift | None) -> Evidence | None:

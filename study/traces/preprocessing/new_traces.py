@@ -40,12 +40,15 @@ class NewTraces:
 
     stored: TraceGroup
     notes: list[str] = field(default_factory=list)
+    _lags: set[int] = field(default_factory=set, init=False)
+    """Those that were clear to some model."""
 
     def in_step(self, steps: Preprocessing, mean: Rows, scale: Rows) -> TraceGroup:
         """The traces, moved if that clearly brings `steps` of them to the profiling traces' mean.
 
         `mean` and `scale` (1 / deviation) are per prepared sample. A few samples cannot place one
         trace. So traces are first aligned with each other, and then their mean is placed.
+        A model that cannot place it follows the earlier ones, so call this for all models first.
         """
         if any(isinstance(step, Alignment) for step in steps.steps):
             return self.stored
@@ -63,6 +66,11 @@ class NewTraces:
         # Beyond its ends a trace is flat, and that must not pass for a weak pattern.
         is_flat = misfits[reach + lag] > misfits_of(np.zeros((1, len(mean))))[0] / 2
         lag = 0 if is_flat else lag
+        if lag:
+            self._lags.add(lag)
+        elif len(self._lags) == 1 and abs(shared := min(self._lags)) <= reach:
+            # One model's chance match must not move traces that suit this one as they are.
+            lag = shared if misfits[reach + shared] < misfits[reach] else 0
         if done:
             # A model that was profiled on traces out of step expects them so.
             as_stored = self._sample.mean(axis=0, dtype=np.float64, keepdims=True)

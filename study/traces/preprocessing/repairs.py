@@ -14,6 +14,7 @@ from study.traces.preprocessing.alignment import LONGEST_REFERENCE, Alignment
 from study.traces.preprocessing.fitting import Check, Evidence, Fitting, Tried
 from study.traces.preprocessing.group_match import GroupMatch, group_match
 from study.traces.preprocessing.misalignment import FEWEST_SAMPLES, FEWEST_TRACES
+from study.traces.preprocessing.outliers import Outliers
 from study.traces.preprocessing.routes import Look, Route, RouteFinder
 from study.traces.preprocessing.sampling import loaded, look_at, spread_over
 from study.traces.preprocessing.step import Rows, Step
@@ -26,6 +27,8 @@ _JUDGED = 6_000, 6_000_000
 _JUDGED_AGAIN = 40_000, 40_000_000
 """The most traces and values that are judged: at first, and if those showed nothing."""
 _FEWEST_JUDGED = 50
+_RARE = {"outliers": "filter", "polarity": "level", "common_mode": "filter"}
+"""Steps that are mentioned only where they were proposed, and the topic that switches each."""
 
 
 @dataclass
@@ -44,13 +47,21 @@ class Repairs:
         look = Look(look_at(self.fitting.profiling), theirs)
         routes = RouteFinder(options, self.columns).routes(look)
         route, match = self._best(routes), None
-        for proposal in route:
-            look = look.after(proposal)
+        if route.outliers and isinstance(step := route.outliers.step, Outliers):
+            route = route._replace(outliers=route.outliers._replace(step=self._counted(step)))
+        look = look.along(route)
         if look.attack is not None:
             moves, levels = options.align is not Align.OFF, options.level is not Switch.OFF
             match = group_match(look.profiling, look.attack, moves, levels)
         checks = tuple(self._checks(routes, route, match))
         return [*route.steps, *filter(None, [match])], Tried(checks, self._judged)
+
+    def _counted(self, step: Outliers) -> Outliers:
+        for group in filter(None, (self.fitting.profiling, self.fitting.attack)):
+            if group.count and not step.is_foreign(look_at(group)):
+                some = loaded(spread_over(group, self._affordable(*_JUDGED, group)))
+                step = step.counted(some)
+        return step
 
     def _best(self, routes: Sequence[Route]) -> Route:
         clear = [each for each in reversed(routes) if Evidence.POSSIBLE not in each.evidence]
@@ -67,9 +78,9 @@ class Repairs:
             return by_sight
         return routes[int(np.argmax(np.divide(figures, list(map(_handicap, routes)))))]
 
-    def _affordable(self, traces: int, values: int) -> int:
-        profiling = self.fitting.profiling
-        return min(profiling.count, traces, max(_FEWEST_JUDGED, values // profiling.samples))
+    def _affordable(self, traces: int, values: int, group: TraceGroup | None = None) -> int:
+        group = group or self.fitting.profiling
+        return min(group.count, traces, max(_FEWEST_JUDGED, values // group.samples))
 
     def _figures(self, routes: Sequence[Route], count: int) -> list[float]:
         assert self.fitting.judge
@@ -99,6 +110,12 @@ class Repairs:
             "filter": (options.filter, none.format("interference"), None),
         }
         why = "showed no more leakage" if self._judged else "could not be judged without a key"
+        for kind, topic in _RARE.items():
+            tried = [getattr(each, kind).step for each in routes if getattr(each, kind)]
+            if kept := getattr(route, kind):
+                yield Check(topic, True, kept.step.describe())
+            elif tried:
+                yield Check(topic, False, f"mending the {kind.replace('_', ' ')} {why}")
         for topic, (asked, nothing, is_matched) in topics.items():
             proposed = [getattr(each, topic).step for each in routes if getattr(each, topic)]
             if kept := getattr(route, topic):

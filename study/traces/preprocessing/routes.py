@@ -1,16 +1,20 @@
-"""The combinations of filter, alignment and level that a look without labels suggests."""
+"""The combinations of repairs that a look without labels suggests."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple
 
 from study.traces.options import Align, PreparationOptions, Switch
 from study.traces.preprocessing.alignment import Alignment
+from study.traces.preprocessing.common_mode import common_mode
 from study.traces.preprocessing.filtering import Filter
 from study.traces.preprocessing.fitting import Evidence, Proposal
 from study.traces.preprocessing.interference import interference
 from study.traces.preprocessing.levelling import levelling
 from study.traces.preprocessing.misalignment import alignments
+from study.traces.preprocessing.outliers import Outliers, outliers
+from study.traces.preprocessing.polarity import polarity
 from study.traces.preprocessing.step import Rows, Step
 
 _LEAST_MOVED = 0.01
@@ -26,13 +30,21 @@ class Look(NamedTuple):
     def after(self, proposal: Proposal | None) -> "Look":
         if proposal is None:
             return self
-        change = proposal.step.changed
-        return Look(change(self.profiling), None if self.attack is None else change(self.attack))
+        step, attack = proposal.step, self.attack
+        if attack is not None and not (isinstance(step, Outliers) and step.is_foreign(attack)):
+            attack = step.changed(attack)
+        return Look(step.changed(self.profiling), attack)
+
+    def along(self, route: "Route") -> "Look":
+        return reduce(Look.after, route, self)
 
 
 class Route(NamedTuple):
     """In the order in which they are applied."""
 
+    outliers: Proposal | None = None
+    polarity: Proposal | None = None
+    common_mode: Proposal | None = None
     filter: Proposal | None = None
     alignment: Proposal | None = None
     level: Proposal | None = None
@@ -54,6 +66,40 @@ class RouteFinder:
 
     def routes(self, look: Look) -> list[Route]:
         """The first has only the forced steps, and the last has most."""
+        routes = self._upright(look)
+        if self.options.filter is Switch.OFF or not (found := outliers(*look)):
+            return routes
+        # A few traces with delays or hum look like garbage, and are better mended than replaced.
+        clear = (each for each in routes if each.steps and Evidence.POSSIBLE not in each.evidence)
+        if any(not outliers(*look.along(each)) for each in clear):
+            return routes
+        cleaned = [each._replace(outliers=found) for each in self._upright(look.after(found))]
+        return _doubted(routes) + cleaned
+
+    def _upright(self, look: Look) -> list[Route]:
+        routes = self._usual(look)
+        if self.options.level is not Switch.OFF:
+            aligned = _clear_alignment(routes)
+            if found := polarity(*look, aligned.pattern if aligned and not aligned.start else None):
+                turned = look.after(found)
+                later = self._quiet(turned, self._usual(turned))
+                return _doubted(routes) + [each._replace(polarity=found) for each in later]
+        return self._quiet(look, routes)
+
+    def _quiet(self, look: Look, routes: list[Route]) -> list[Route]:
+        """With those that damp common-mode noise, if none of `routes` does as well."""
+        ours = Look(look.profiling, None)
+        rivals = (ours.along(each).profiling for each in routes)
+        if self.options.filter is Switch.OFF:
+            # Even if the noise must stay, it is no reason to align.
+            return _doubted(routes) if common_mode(look.profiling, rivals) else routes
+        if not (found := common_mode(look.profiling, rivals)):
+            return routes
+        damped = [each._replace(common_mode=found) for each in self._usual(look.after(found))]
+        return _doubted(routes) + damped
+
+    def _usual(self, look: Look) -> list[Route]:
+        """Those of filter, alignment and level."""
         if isinstance(band := self.options.filter, tuple):
             forced = Filter.keeping(band, look.profiling.shape[1])
             return list(self._after(Proposal(forced, Evidence.FORCED), look))
@@ -98,12 +144,23 @@ class RouteFinder:
             if options.level is not Switch.OFF:
                 level = levelling(*aligned, options.level is Switch.ON)
             for each in _with_or_without([level] if level else []):
-                yield Route(first, alignment, each)
+                yield Route(filter=first, alignment=alignment, level=each)
 
     def _differ(self, before: Look, after: Look) -> bool:
         """False if only the surroundings were out of step."""
         pairs = ((a, b) for a, b in zip(before, after, strict=True) if a is not None)
         return any((a != b)[:, self.columns].mean() > _LEAST_MOVED for a, b in pairs)
+
+
+def _doubted(routes: Sequence[Route]) -> list[Route]:
+    """For routes that another fault may have suggested: each step must now earn its place."""
+
+    def doubted(proposal: Proposal | None) -> Proposal | None:
+        if proposal is None or proposal.evidence is Evidence.FORCED:
+            return proposal
+        return proposal._replace(evidence=Evidence.POSSIBLE)
+
+    return [Route(*map(doubted, route)) for route in routes]
 
 
 def _with_or_without(proposals: list[Proposal]) -> list[Proposal | None]:
