@@ -47,7 +47,9 @@ class Recovery:
     value: bytes | None = None
     """The secret, if it is verified, or if nothing refutes it and every byte leads clearly."""
     key: bytes | None = None
-    """The AES master key that follows from `value`."""
+    """The AES master key that follows from `value`, if it is verified or its length is known."""
+    key_if_aes128: bytes | None = None
+    """In place of `key` if the length is unknown. It is wrong for AES-192 and AES-256."""
     place: int | None = None
     """The rank of a verified key among the candidates, from 1."""
 
@@ -110,7 +112,10 @@ def assembled(recovery: Recovery, pairs: list[Pair], searched: int = SEARCHED_KE
         return recovery
     best = likeliest_keys(recovery.totals, 1)
     value = best.astype(best.dtype.newbyteorder(">")).tobytes()
-    return replace(recovery, value=value, key=to_master(best).tobytes() if to_master else None)
+    key = to_master(best).tobytes() if to_master else None
+    if recovery.key_bits is None:
+        return replace(recovery, value=value, key_if_aes128=key)
+    return replace(recovery, value=value, key=key)
 
 
 def verified(recovery: Recovery, value: Bytes, key: Bytes, place: int) -> Recovery:

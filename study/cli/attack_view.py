@@ -157,9 +157,13 @@ def _values(recovery: Recovery) -> str:
         values = " ".join(_hex(clear[byte], recovery) if byte in clear else "??" for byte in parts)
         return f"Part of the {name}: {values}"
     if recovery.secret is MASTER_KEY:
-        whole = f"Key: {recovery.key.hex()}" if recovery.key else None
-        return whole or f"First 16 bytes of the key: {recovery.value.hex()}"
+        if recovery.key:
+            return f"Key: {recovery.key.hex()}"
+        whole = "\nIf this is AES-128, that is the whole key." if recovery.key_if_aes128 else ""
+        return f"First 16 bytes of the key: {recovery.value.hex()}{whole}"
     key = f"\nKey: {recovery.key.hex()}" if recovery.key else ""
+    if recovery.key_if_aes128:
+        key = f"\nOnly if this is AES-128, the key is {recovery.key_if_aes128.hex()}."
     return f"{name.capitalize()}: {recovery.value.hex()}{key}"
 
 
@@ -198,6 +202,7 @@ def _plain(recovery: Recovery, has_run: bool) -> dict[str, Any]:
         "secret": recovery.secret.name,
         "value": recovery.value and recovery.value.hex(),
         "key": recovery.key and recovery.key.hex(),
+        "key_if_aes128": recovery.key_if_aes128 and recovery.key_if_aes128.hex(),
         "proof": recovery.proof,
         "key_bits": None if recovery.secret is CUSTOM_KEY else recovery.key_bits,
         "decrypts": recovery.decrypts,

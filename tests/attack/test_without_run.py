@@ -92,12 +92,23 @@ def test_the_key_is_found_whatever_leaks(tmp_path, options, method):
 def test_one_text_gives_an_unverified_key_and_a_pair_proves_it_either_way_round(tmp_path):
     arrays, without = device(), ("key", "ciphertext")
     found = attack(tmp_path, arrays, without=without)
-    assert (found["proof"], found["key"]) == ("unverified", key_of(arrays))
+    assert (found["proof"], found["key"]) == ("unverified", None)
+    assert found["value"] == found["key_if_aes128"] == key_of(arrays)
     assert "AES-192 or AES-256" in found["conclusion"]
     texts = [arrays[name][0].tobytes().hex() for name in ("plaintext", "ciphertext")]
     for first, second in (texts, texts[::-1]):
         pair = f"--plaintext={first}", f"--ciphertext={second}"
         assert attack(tmp_path, arrays, *pair, without=without)["proof"] == "verified"
+
+
+@pytest.mark.parametrize(("leakage", "text"), [("last_hw", "plaintext"), ("hw", "ciphertext")])
+def test_a_key_of_unknown_length_is_only_conditional(tmp_path, leakage, text):
+    leakage = Leakage[leakage.upper()]
+    arrays = device(leakage=leakage, key_bits=256)
+    found = attack(tmp_path, arrays, without=("key", text))
+    assert found["value"] == leakage.intermediate.secret.of(arrays["key"])[0, :16].tobytes().hex()
+    assert found["key"] is None and "Key: " not in found["conclusion"]
+    assert "if this is aes-128" in found["conclusion"].lower()
 
 
 def test_streamed_traces_with_a_glitch_in_windows_give_the_stored_samples(tmp_path, monkeypatch):
