@@ -18,6 +18,7 @@ from study.sca.leakage import AesTarget, Fields, Leakage, Target
 from study.sca.methods.classical import modelled_leakage
 from study.sca.metrics.correlation import Floats, Rows
 from study.sca.metrics.correlation_lead import OVERDISPERSED_FROM
+from study.sca.metrics.correlation_text import can_remove, text_leaks, text_table
 from study.traces.source import TraceGroup
 
 _SUMMED_VALUES = 1 << 25
@@ -26,6 +27,8 @@ _SCORED_VALUES = 1 << 19
 _STANDS_OUT = 35
 """As a χ² among the other guesses at the same sample. Each regressor adds 4 to it."""
 _RIDGE = 1e-6
+_MOSTLY_LINEAR = 0.75
+"""Labels that owe this share of their variance to the text's bits would go with them."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class GuessedLabels:
         assert not Leakage(target.leakage).is_weight
         _, first, kinds = np.unique(inputs, return_index=True, return_inverse=True)
         texts = fields[target.text_field][first].repeat(target.guesses, axis=0)
-        guesses = np.tile(np.arange(target.guesses, dtype=np.uint8), len(first))
+        guesses = np.tile(np.arange(target.guesses, dtype=zeros.dtype), len(first))
         table = target.labels({target.text_field: texts}, guesses).reshape(len(first), -1)
         # A distance to another text byte differs between traces of one input, but not by guess.
         flips = target.labels(fields, zeros) ^ table[kinds, 0]
@@ -78,6 +81,13 @@ class Peaks(NamedTuple):
     samples: Rows
 
 
+class _Sums(NamedTuple):
+    by_kind: Floats
+    """Shaped (signs, kinds, samples)."""
+    with_text: Floats
+    """Each sample's product with the text's basis, shaped (columns, samples)."""
+
+
 def bit_signs(values: NDArray[np.integer], bits: int) -> Floats:
     """1 for a bit that is clear and −1 for one that is set, along a new first axis."""
     return np.stack([1 - 2 * (values >> bit & 1).astype(np.float32) for bit in range(bits)])
@@ -94,6 +104,8 @@ def best_samples(
         χ² = −(n − K − 1) ln(1 − R²),  evidence = (χ² − K − K ln(χ² / K)) / 2
 
     so that e^−evidence bounds the chance of such a χ², whatever K is. One regressor is CPA.
+    Where a sample leaks the bits of the text byte, they are first taken out of it and of the
+    regressors. R² is then a share of what is left, and n is less by their number.
     """
     regressions = [_Regression(each, has_free_weights) for each in labels]
     width = max(_SUMMED_VALUES // sum(each.sums_per_sample for each in regressions), 1)
@@ -124,7 +136,14 @@ class _Regression:
             levels = modelled_leakage(labels.classes).astype(np.float32)
             self._terms = (levels - levels.mean())[labels.table][None]
         self._regressors = len(self._terms) if has_free_weights else 1
-        self._totals, self._whitening = self._moments()
+        table, self._text_rows = text_table(labels.inputs)
+        self._text = table.astype(np.float32)
+        self._totals, scatter = self._moments()
+        self._text_totals = self._products_with_text()
+        linear = np.einsum("jgc,kgc->gjk", self._text_totals, self._text_totals, dtype=float)
+        self._whitening, self._partial_whitening = map(self._whiten, (scatter, scatter - linear))
+        is_linear = np.einsum("gkk->", linear) > _MOSTLY_LINEAR * np.einsum("gkk->", scatter)
+        self._removes_text = can_remove(*table.shape) and not is_linear
         guesses = labels.table.shape[1]
         self._best, self._best_at = np.zeros(guesses), np.zeros(guesses, np.int64)
 
@@ -132,27 +151,31 @@ class _Regression:
     def sums_per_sample(self) -> int:
         return int(self._sign_count * self._terms.shape[1])
 
-    def empty_sums(self, samples: int) -> Floats:
-        return np.zeros((self._sign_count, self._terms.shape[1], samples), np.float32)
+    def empty_sums(self, samples: int) -> _Sums:
+        by_kind = np.zeros((self._sign_count, self._terms.shape[1], samples), np.float32)
+        return _Sums(by_kind, np.zeros((self._text.shape[1], samples), np.float32))
 
-    def add(self, sums: Floats, block: Floats, first_row: int) -> None:
+    def add(self, sums: _Sums, block: Floats, first_row: int) -> None:
         rows = slice(first_row, first_row + len(block))
-        _add_by_kind(sums, block, self._kinds[rows], self._flips[rows])
+        _add_by_kind(sums.by_kind, block, self._kinds[rows], self._flips[rows])
+        sums.with_text[:] += self._text[self._text_rows[rows]].T @ block
 
-    def score(self, sums: Floats, powers: NDArray[np.float64], first_sample: int) -> None:
+    def score(self, sums: _Sums, powers: NDArray[np.float64], first_sample: int) -> None:
         """`powers` holds each sample's sum, and the sum of its squares."""
         means = (powers[0] / self._count).astype(np.float32)
         scatters = powers[1] - powers[0] ** 2 / self._count
         inverses = (1 / np.where(scatters > _RIDGE * powers[1], scatters, np.inf)).astype("f4")
         for part in _slices(len(means), max(_SCORED_VALUES // self._totals.size, 1)):
-            covariances = self._terms.transpose(0, 2, 1) @ sums[:, :, part]
+            covariances = self._terms.transpose(0, 2, 1) @ sums.by_kind[:, :, part]
             covariances -= self._totals[:, :, None] * means[part]
-            if self._regressors == 1:
-                shares = np.square(covariances.sum(axis=0) * self._whitening[:, 0])
-            else:
-                whitened = self._whitening @ covariances.transpose(1, 0, 2)
-                shares = np.einsum("gks,gks->gs", whitened, whitened)
-            shares *= inverses[part]
+            shares = self._explained(covariances, self._whitening) * inverses[part]
+            with_text = sums.with_text[:, part]
+            of_text = np.square(with_text).sum(axis=0) * inverses[part]
+            leaks = text_leaks(of_text, self._count, len(with_text)) & self._removes_text
+            if leaks.any():
+                left = covariances[:, :, leaks] - self._text_totals @ with_text[:, leaks]
+                explained = self._explained(left, self._partial_whitening) * inverses[part][leaks]
+                shares[:, leaks] = self._partial_shares(explained, 1 - of_text[leaks])
             self._discount_text(shares)
             best, places = shares.max(axis=1), first_sample + part.start + shares.argmax(axis=1)
             self._best_at = np.where(best > self._best, places, self._best_at)
@@ -167,6 +190,20 @@ class _Regression:
         freedom = max(self._count - self._regressors - 1, 0)
         return np.asarray(-freedom * np.log1p(-np.minimum(shares, 1 - _RIDGE)))
 
+    def _explained(self, covariances: Floats, whitening: Floats) -> Floats:
+        """The sum of squares that each guess explains, shaped (guesses, samples)."""
+        if self._regressors == 1:
+            return np.asarray(np.square(covariances.sum(axis=0) * whitening[:, 0]))
+        whitened = whitening @ covariances.transpose(1, 0, 2)
+        return np.asarray(np.einsum("gks,gks->gs", whitened, whitened))
+
+    def _partial_shares(self, explained: Floats, left: Floats) -> Floats:
+        """Shares of what the text leaves, as the R² that has the same χ² with all of the traces."""
+        # Of a text without noise, only rounding is left.
+        shares = np.minimum(explained / np.where(left > 10 * _RIDGE, left, np.inf), 1 - _RIDGE)
+        freedom = max(self._count - self._regressors - 1, 1)
+        return np.asarray(-np.expm1(np.log1p(-shares) * max(1 - self._text.shape[1] / freedom, 0)))
+
     def _discount_text(self, shares: Floats) -> None:
         """Where the text leaks, all guesses explain much: only one that stands out keeps its R²."""
         spreads = shares.mean(axis=0) * (self._count - 1) / self._regressors
@@ -175,8 +212,8 @@ class _Regression:
         stands_out = self._chi_squared(own) > spreads * (_STANDS_OUT + 4 * self._regressors)
         shares[:, lifted] = np.where(stands_out, own, own / spreads)
 
-    def _moments(self) -> tuple[Floats, Floats]:
-        """Each term's sum, (terms, guesses), and what whitens the regressors, (guesses, K, K)."""
+    def _moments(self) -> tuple[Floats, NDArray[np.float64]]:
+        """Each term's sum, (terms, guesses), and the terms' scatter, (guesses, terms, terms)."""
         terms, kinds, guesses = self._terms.shape
 
         def counts(mask: int) -> Floats:
@@ -189,10 +226,22 @@ class _Regression:
         for j, k in zip(*np.triu_indices(terms), strict=True):
             products = counts(int(1 << j ^ 1 << k)) @ (self._terms[j] * self._terms[k])
             scatter[:, j, k] = scatter[:, k, j] = products - totals[j] * totals[k] / self._count
+        return totals, scatter
+
+    def _products_with_text(self) -> Floats:
+        """Each term's product with the text's basis, shaped (terms, guesses, columns)."""
+        terms, kinds, guesses = self._terms.shape
+        products = np.empty((terms, guesses, self._text.shape[1]), np.float32)
+        sums = np.zeros((self._sign_count, kinds, self._text.shape[1]), np.float32)
+        _add_by_kind(sums, self._text[self._text_rows], self._kinds, self._flips)
+        return np.matmul(self._terms.transpose(0, 2, 1), sums, out=products)
+
+    def _whiten(self, scatter: NDArray[np.float64]) -> Floats:
+        """What whitens the regressors, shaped (guesses, K, K)."""
         if self._regressors == 1:
             scatter = scatter.sum(axis=(1, 2), keepdims=True)
         ridge = 100 * _RIDGE * self._count * np.eye(self._regressors)
-        return totals, np.linalg.inv(np.linalg.cholesky(scatter + ridge)).astype(np.float32)
+        return np.linalg.inv(np.linalg.cholesky(scatter + ridge)).astype(np.float32)
 
 
 @kernel

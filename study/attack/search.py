@@ -15,6 +15,7 @@ from study.sca.aes import Bytes
 from study.sca.methods.classical import modelled_leakage
 from study.sca.metrics.correlation import Floats, Rows
 from study.sca.metrics.correlation_lead import correlation_lead
+from study.sca.metrics.correlation_text import leaking_basis, residual
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.step import changed_blocks
 from study.traces.source import TraceGroup
@@ -158,7 +159,8 @@ def _lead(sample: Floats, peak: _Peak, guess: int) -> float:
     levels = modelled_leakage(labels.classes)
     if peak.tried.has_free_weights:
         signs = bit_signs(np.arange(labels.classes), labels.bits).T
-        levels = signs @ _rounded_weights(sample, signs[labels.under(guess)])
+        text = leaking_basis(sample, labels.inputs)
+        levels = signs @ _rounded_weights(sample, residual(signs[labels.under(guess)], text))
         tries *= (3**labels.bits - 1) // 2
 
     def predictions(rows: Rows) -> NDArray[np.float64]:
@@ -167,9 +169,8 @@ def _lead(sample: Floats, peak: _Peak, guess: int) -> float:
     return correlation_lead(sample, predictions, labels.inputs, tries)
 
 
-def _rounded_weights(sample: Floats, bits: Floats) -> NDArray[np.float64]:
+def _rounded_weights(sample: Floats, centred: NDArray[np.float64]) -> NDArray[np.float64]:
     """The signs of the largest regression weights: as many as correlate best with the sample."""
-    centred = bits - bits.mean(axis=0, dtype=np.float64)
     scatter, covariances = centred.T @ centred, centred.T @ sample
     weights = np.linalg.lstsq(scatter, covariances)[0]
     choices = [np.sign(weights) * (abs(weights) >= least) for least in abs(weights)]

@@ -136,6 +136,19 @@ def test_texts_alone_give_no_claim_and_a_stored_key_is_never_used(tmp_path):
         assert words in output
 
 
+@pytest.mark.parametrize(
+    ("count", "weights"), [(600, (1,) * 8), (600, (1, -1) * 4), (60, (2,) * 8)]
+)
+def test_a_text_that_leaks_on_the_same_sample_hides_nothing(tmp_path, count, weights):
+    arrays = device(count)
+    bits = np.unpackbits(SBOX[arrays["plaintext"] ^ arrays["key"]][..., None], axis=2)
+    leaked = bits @ np.array(weights) + 8.0 * np.bitwise_count(arrays["plaintext"])
+    arrays["traces"] = leaked + np.random.default_rng(0).normal(size=leaked.shape)
+    found = attack(tmp_path, arrays)
+    assert (found["proof"], found["key"]) == ("verified", key_of(arrays))
+    assert count < 100 or standings(found) == ["clear"] * 16
+
+
 def test_one_leaking_byte_is_claimed_alone(tmp_path):
     arrays = device(leaking_bytes=(6,), bit_weights=(0,) * 7 + (4,), samples=8)
     found = attack(tmp_path, arrays, without=("key", "ciphertext"))
