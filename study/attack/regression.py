@@ -135,6 +135,8 @@ class _Regression:
         else:
             levels = modelled_leakage(labels.classes).astype(np.float32)
             self._terms = (levels - levels.mean())[labels.table][None]
+        self._per_kind = np.bincount(self._kinds).astype(np.float32)[:, None]
+        self._has_means = labels.flips is None and self._count >= 2 * len(self._per_kind)
         self._regressors = len(self._terms) if has_free_weights else 1
         table, self._text_rows = text_table(labels.inputs)
         self._text = table.astype(np.float32)
@@ -176,7 +178,9 @@ class _Regression:
                 left = covariances[:, :, leaks] - self._text_totals @ with_text[:, leaks]
                 explained = self._explained(left, self._partial_whitening) * inverses[part][leaks]
                 shares[:, leaks] = self._partial_shares(explained, 1 - of_text[leaks])
-            self._discount_text(shares)
+            by_kind, removed = sums.by_kind[0, :, part], of_text * leaks
+            fits = self._fits_means(shares, by_kind, means[part], inverses[part], removed)
+            self._discount_text(shares, fits)
             best, places = shares.max(axis=1), first_sample + part.start + shares.argmax(axis=1)
             self._best_at = np.where(best > self._best, places, self._best_at)
             self._best = np.maximum(best, self._best)
@@ -204,13 +208,29 @@ class _Regression:
         freedom = max(self._count - self._regressors - 1, 1)
         return np.asarray(-np.expm1(np.log1p(-shares) * max(1 - self._text.shape[1] / freedom, 0)))
 
-    def _discount_text(self, shares: Floats) -> None:
+    def _fits_means(
+        self, shares: Floats, by_kind: Floats, means: Floats, inverses: Floats, removed: Floats
+    ) -> NDArray[np.bool_]:
+        """Whether a guess stands out by how much it explains of the inputs' mean samples.
+
+        Among few guesses none can stand out from the rest: a real leak lifts the wrong ones too.
+        `removed` is each sample's share that went with the text.
+        """
+        freedom = len(by_kind) - self._text.shape[1] - self._regressors - 1
+        if not self._has_means or freedom <= 0:
+            return np.zeros(shares.shape, bool)
+        between = (np.square(by_kind - self._per_kind * means) / self._per_kind).sum(axis=0)
+        most = (between * inverses - removed) / np.maximum(1 - removed, _RIDGE)
+        needed = -np.expm1(-(_STANDS_OUT + 4 * self._regressors) / freedom)
+        return np.asarray(shares > needed * most)
+
+    def _discount_text(self, shares: Floats, fits: NDArray[np.bool_]) -> None:
         """Where the text leaks, all guesses explain much: only one that stands out keeps its R²."""
         spreads = shares.mean(axis=0) * (self._count - 1) / self._regressors
         lifted = np.flatnonzero(spreads > OVERDISPERSED_FROM)
         own, spreads = shares[:, lifted], spreads[lifted]
         stands_out = self._chi_squared(own) > spreads * (_STANDS_OUT + 4 * self._regressors)
-        shares[:, lifted] = np.where(stands_out, own, own / spreads)
+        shares[:, lifted] = np.where(stands_out | fits[:, lifted], own, own / spreads)
 
     def _moments(self) -> tuple[Floats, NDArray[np.float64]]:
         """Each term's sum, (terms, guesses), and the terms' scatter, (guesses, terms, terms)."""

@@ -13,6 +13,7 @@ from study.attack.one_byte import ByteGuess
 from study.attack.regression import GuessedLabels, best_samples
 from study.cli.analyze import app
 from study.sca.aes import SBOX, SHIFT_ROWS, master_key, mix_columns, round_keys
+from study.sca.custom_target import CustomTarget
 from study.sca.imperfections import Imperfections
 from study.sca.leakage import MASTER_KEY, AesTarget, Leakage
 from study.sca.unmasked_device import ALL_BYTES, UnmaskedDevice
@@ -209,7 +210,33 @@ def test_own_labels_find_a_des_round_key(tmp_path):
     arrays = {"traces": traces + rng.normal(size=traces.shape), **fields}
     found = attack(tmp_path, arrays, f"--labels={des.__file__}:sbox_weight")
     assert [each["likeliest"][0] for each in found["bytes"]] == [each[0] for each in parts]
-    assert "clear" in standings(found) and found["key"] is None
+    assert standings(found) == ["clear"] * 8 and found["key"] is None
+    assert found["value"] == bytes(each[0] for each in parts).hex()
+
+
+def test_des_texts_alone_give_no_claim_however_clean(tmp_path):
+    plaintext = np.random.default_rng(0).integers(256, size=(2000, 8), dtype=np.uint8)
+    inputs = np.stack([des._six_bits(plaintext, bits) for bits in des._TEXT_BITS], axis=1)
+    weights, steps = np.bitwise_count(inputs), np.bitwise_count((inputs ^ inputs >> 1) & 31)
+    traces = np.hstack([weights, (weights - 3.0) ** 2, steps, inputs == 0])
+    arrays = {"traces": traces, "plaintext": plaintext}
+    found = attack(tmp_path, arrays, f"--labels={des.__file__}:sbox_weight", without=())
+    assert standings(found) == ["no lead"] * 8
+
+
+def test_guesses_beyond_256_do_not_wrap():
+    rng = np.random.default_rng(0)
+    table, fields = rng.integers(16, size=512), {"plaintext": rng.integers(256, size=(300, 2))}
+
+    def labels(fields, byte, guess):
+        return table[fields["plaintext"] @ [256, 1] % 512 ^ guess]
+
+    labels.guesses, labels.key_parts = 512, 1
+    fields["plaintext"] = fields["plaintext"].astype(np.uint8)
+    guessed = GuessedLabels.of(CustomTarget(labels, 0, 16, ("plaintext", 1)), fields)
+    traces = (labels(fields, 0, 400) + rng.normal(size=300)).astype(np.float32)[:, None]
+    (peaks,) = best_samples(group_of(traces, {}), [guessed], False)
+    assert peaks.evidence.argmax() == 400
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
+from study.sca.metrics.correlation_text import leaking_basis, residual, text_basis
 from study.sca.metrics.lead import bounded_lead
 
 Predictions = Callable[[NDArray[np.int64]], NDArray[np.floating]]
@@ -21,6 +22,9 @@ _TESTS = 3
 _FEWEST_INPUTS = 8
 _FEWEST_TO_REGRESS = 128
 """On fewer inputs, the regression would take a notable part of a real leak with it."""
+_FEWEST_MEANS = 32
+_MOSTLY_QUADRATIC = 0.9
+"""Weights and distances of text bits can fit labels that owe this share to pairs of bits."""
 
 
 def correlation_lead(
@@ -36,7 +40,10 @@ def correlation_lead(
 
         z² = max(grouped², ranked²) − 2 ln(3 × tries)
 
-    Both take the null of `key_lead`: whatever the traces owe to the texts and to time, the S-box
+    From 32 to 127 inputs, if they repeat or the text leaks, `_means_square` is a further test, and
+    the 3 is a 4. That choice does not depend on the S-box, so it is no try.
+
+    All take the null of `key_lead`: whatever the traces owe to the texts and to time, the S-box
     assigns its outputs to the inputs as if at random. So each counts an input once.
     """
     _, first, groups = np.unique(inputs, return_index=True, return_inverse=True)
@@ -44,9 +51,18 @@ def correlation_lead(
         return 0.0
     if len(first) >= _FEWEST_TO_REGRESS:
         sample = _without_linear_part(sample, inputs)
-    grouped = _grouped_square(sample, predictions, groups)
-    ranked = _ranked_square(sample[first], predictions(first))
-    return math.sqrt(max(max(grouped, ranked) - 2 * math.log(_TESTS * tries), 0))
+    members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
+    squares = [_grouped_square(sample, predictions, members)]
+    squares.append(_ranked_square(sample[first], predictions(first)))
+    tests = _TESTS
+    if _FEWEST_MEANS <= len(first) < _FEWEST_TO_REGRESS and (
+        len(sample) >= 2 * len(first) or leaking_basis(sample, inputs).size
+    ):
+        means = np.array([sample[rows].mean(dtype=np.float64) for rows in members])
+        predicted = np.array([predictions(rows).mean(axis=0, dtype=np.float64) for rows in members])
+        squares.append(_means_square(means, predicted, inputs[first]))
+        tests += 1
+    return math.sqrt(max(max(squares) - 2 * math.log(tests * tries), 0))
 
 
 def _without_linear_part(
@@ -62,11 +78,10 @@ def _without_linear_part(
 
 
 def _grouped_square(
-    sample: NDArray[np.floating], predictions: Predictions, groups: NDArray[np.intp]
+    sample: NDArray[np.floating], predictions: Predictions, members: list[NDArray[np.intp]]
 ) -> float:
     """z² by `bounded_lead`, of T[v, g] = ± Σ (x[i] − mean x) h[i, g] over the traces of input v."""
     centred = sample - sample.mean(dtype=np.float64)
-    members = np.split(np.argsort(groups, kind="stable"), np.bincount(groups).cumsum()[:-1])
     totals = np.array([centred[rows] @ predictions(rows) for rows in members], np.float64)
     totals -= totals.mean(axis=1, keepdims=True)
     by_guess, variance = totals.sum(axis=0), totals.var(axis=1).sum()
@@ -91,6 +106,34 @@ def _ranked_square(sample: NDArray[np.floating], predictions: NDArray[np.floatin
     squares = (_normal_scores(count) @ centred) ** 2 / np.maximum((centred**2).sum(axis=0), 1e-12)
     evidence = -(count - 2) * math.log(max(1 - squares[0], 1e-3))
     return evidence / _overdispersion((count - 1) * squares[1:])
+
+
+def _means_square(
+    means: NDArray[np.float64], predictions: NDArray[np.float64], inputs: NDArray[np.integer]
+) -> float:
+    """z² from the mean sample of each of m inputs, less the part that is linear in their q bits.
+
+    Many traces make the means exact, and a near-perfect fit is then strong evidence, even on the
+    64 inputs of DES. It is the lesser of two values of −(m − q − 2) ln(1 − r²):
+
+    - that of the means' normal scores, so that a few odd inputs cannot make the fit;
+    - that of the means themselves over the wrong guesses' mean z², since structure that the text
+      shares with the labels leaves fewer independent inputs than m.
+    """
+    basis = text_basis(inputs)
+    freedom, left = len(means) - basis.shape[1] - 2, residual(means, basis)
+    labels, beyond_pairs = residual(predictions, basis), text_basis(inputs, has_pairs=True)
+    own, rest = (np.square(residual(predictions[:, 0], b)).sum() for b in (basis, beyond_pairs))
+    can_tell = len(means) - beyond_pairs.shape[1] > _FEWEST_INPUTS
+    if not can_tell or rest <= (1 - _MOSTLY_QUADRATIC) * own + 1e-9:
+        return 0.0
+    if left @ left <= 1e-10 * (means @ means):  # only rounding is left
+        return 0.0
+    labels /= np.maximum(np.linalg.norm(labels, axis=0), 1e-6)
+    scores = residual(_normal_scores(len(left))[left.argsort().argsort()], basis)
+    plain, ranked = ((each @ labels) ** 2 / (each @ each) for each in (left, scores))
+    of_plain, of_ranks = (-freedom * math.log(max(1 - r[0], 1e-3)) for r in (plain, ranked))
+    return float(min(of_ranks, of_plain / _overdispersion((freedom + 1) * plain[1:])))
 
 
 def _overdispersion(wrong_squares: NDArray[np.float64]) -> float:
