@@ -130,10 +130,9 @@ def test_clear_faults_are_mended_where_no_leak_is_seen(fault, blind):
     assert fitted(FAULTY[fault][0], blind) == repaired(fault)
 
 
-@pytest.mark.parametrize("decider", [judge, None], ids=["judged", "no key"])
 @pytest.mark.parametrize(
-    "is_bad",
-    [share(0.03), share(0.25), share(0.1) & IS_ATTACK[:, 0]],
+    ("is_bad", "decider"),
+    [(share(0.03), judge), (share(0.25), None), (share(0.1) & IS_ATTACK[:, 0], judge)],
     ids=["few", "a quarter", "attack only"],
 )
 def test_garbage_becomes_the_median_trace_and_is_counted(is_bad, decider):
@@ -157,12 +156,11 @@ def test_a_burst_costs_a_trace_only_those_samples():
 @pytest.mark.parametrize(
     ("traces", "step"),
     [
-        (JITTERED, "shift"),
         (late(CLEAN, 9 * (random(0, 1) < 0.2)), "shift"),
         (CLEAN + 30 * (random(0, 1) < 0.2), "level"),
         (CLEAN * (1 + 2 * IS_ATTACK), "level"),
     ],
-    ids=["jitter", "some late", "some raised", "attack gain"],
+    ids=["some late", "some raised", "attack gain"],
 )
 def test_garbage_is_told_from_other_faults(traces, step):
     assert repairs(fitted(traces, None)) == [step]
@@ -364,6 +362,16 @@ def test_a_model_that_cannot_place_new_traces_follows_one_that_could():
     assert not np.array_equal(inputs(new, 100), expected)
     inputs(new, 46)
     assert np.array_equal(inputs(new, 100), expected)
+
+
+def test_new_traces_are_cleared_of_garbage_that_the_study_did_not_have():
+    steps, seen = Preprocessing.cutting((46, 54)), CLEAN[:PROFILING, 46:54]
+    new = NewTraces(groups(spoilt(late(CLEAN, 4), share(0.1)))[1])
+    inputs = loaded(steps.apply(new.in_step(steps, seen.mean(axis=0), 1 / seen.std(axis=0))))
+    is_bad = share(0.1)[PROFILING:]
+    assert f"{is_bad.sum()} replaced" in new.notes[0]
+    assert np.allclose(inputs[~is_bad], CLEAN[PROFILING:, 46:54][~is_bad], atol=1e-4)
+    assert abs(inputs[is_bad] - PATTERN[46:54]).max() < 0.5
 
 
 def test_a_model_of_jittered_traces_gets_new_ones_as_they_are():

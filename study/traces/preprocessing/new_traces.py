@@ -11,6 +11,7 @@ from study.traces.options import PreparationOptions, Switch
 from study.traces.preprocessing.alignment import Alignment
 from study.traces.preprocessing.fitting import Fitting
 from study.traces.preprocessing.group_match import moved_by
+from study.traces.preprocessing.outliers import Outliers, outliers
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.sampling import loaded, look_at
 from study.traces.preprocessing.step import Rows, changed_blocks
@@ -51,7 +52,7 @@ class NewTraces:
         A model that cannot place it follows the earlier ones, so call this for all models first.
         """
         if any(isinstance(step, Alignment) for step in steps.steps):
-            return self.stored
+            return self._cleared
         traces, sample, done = self._among_themselves
         reach = min(traces.samples // 2, _FARTHEST, _SEARCHED_VALUES // traces.samples // 2)
         padded = np.pad(sample.mean(axis=0, dtype=np.float64), reach, "edge")
@@ -76,7 +77,7 @@ class NewTraces:
             as_stored = self._sample.mean(axis=0, dtype=np.float64, keepdims=True)
             before = loaded(steps.apply(TraceGroup.in_memory(as_stored, {})))
             if misfits_of(before)[0] < misfits[reach + lag]:
-                return self.stored
+                return self._cleared
         changes = [done] if done else []
         if lag:
             changes.append(f"moved {abs(lag)} samples {'earlier' if lag > 0 else 'later'}")
@@ -86,18 +87,30 @@ class NewTraces:
         return _moved(traces, lag) if lag else traces
 
     @cached_property
+    def _cleared(self) -> TraceGroup:
+        """Without their own outliers, which a study of tidy traces has no step for."""
+        if not self.stored.count or not outliers(look_at(self.stored), None):
+            return self.stored
+        whole = Preprocessing.cutting((0, self.stored.samples))
+        steps = whole.repaired(Fitting(self.stored, None, PreparationOptions(), None)).steps
+        if not (step := next((each for each in steps if isinstance(each, Outliers)), None)):
+            return self.stored
+        self.notes.append(f"They were {step.describe()}.")
+        return step.apply(self.stored)
+
+    @cached_property
     def _sample(self) -> Rows:
-        return look_at(self.stored)
+        return look_at(self._cleared)
 
     @cached_property
     def _among_themselves(self) -> _Aligned:
         only_alignment = PreparationOptions(level=Switch.OFF)
         whole = Preprocessing.cutting((0, self.stored.samples))
-        steps = whole.repaired(Fitting(self.stored, None, only_alignment, None)).steps
+        steps = whole.repaired(Fitting(self._cleared, None, only_alignment, None)).steps
         # Hum may have had to go before the traces could be aligned, and then stays away.
         if not any(isinstance(step, Alignment) for step in steps):
-            return _Aligned(self.stored, self._sample, "")
-        aligned = Preprocessing(steps).apply(self.stored)
+            return _Aligned(self._cleared, self._sample, "")
+        aligned = Preprocessing(steps).apply(self._cleared)
         if aligned.nbytes <= _KEPT_BYTES:
             aligned = TraceGroup.in_memory(loaded(aligned), aligned.fields)
         return _Aligned(aligned, look_at(aligned), ", ".join(s.describe() for s in steps[1:]))
