@@ -148,8 +148,10 @@ class PreparationOptions(ReadOptions):
         Align, "shift moves whole traces, warp also removes delays inside them. Default: auto."
     )
     level: Switch | None = TRACES.choice(
-        Switch, "Give all traces one offset and gain. Default: auto."
+        Switch, "Give all traces one offset, gain and polarity. Default: auto."
     )
     filter: Switch | Band | None = TRACES.option(
-        _band, "auto|off|LOW:HIGH", "The band to keep, in cycles per sample. Default: auto."
+        _band,
+        "auto|off|LOW:HIGH",
+        "The band to keep, in cycles per sample. Default: auto, which also removes hum and outliers.",
     )
