@@ -46,7 +46,12 @@ def main() -> None:
             f"--data={path}",
             f"--out={folder}/run",
         ]
-        options += [f"--window={WINDOW.start}:{WINDOW.stop}", "--models=4", "--epochs=1"]
+        options += [
+            f"--window={WINDOW.start}:{WINDOW.stop}",
+            "--models=4",
+            "--epochs=1",
+            "--first-look=off",
+        ]
         peak, seconds = watched_study(*options)
         size = path.stat().st_size / 1e9
     print(f"A file of {size:.1f} GB: {peak:.2f} GB at the peak, {seconds:.0f} s")

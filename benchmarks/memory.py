@@ -24,7 +24,12 @@ def main():
             attack, path = min(count // 3, 100_000), Path(folder, "traces.h5")
             source = Simulator(Device.MASKED, 2, 0.3, SAMPLES).source(count - attack, attack)
             hdf5.write(path, source, lambda group: target.true_labels(group.fields))
-            options = ["--space=mlp_id,cnn_id", f"--data={path}", f"--out={folder}/run"]
+            options = [
+                "--space=mlp_id,cnn_id",
+                f"--data={path}",
+                f"--out={folder}/run",
+                "--first-look=off",
+            ]
             options += ["--models=2", "--epochs=1", "--remedies=none", f"--sizes={count - attack}"]
             peak, seconds = watched_study(*options)
         data = count * SAMPLES / 1e9

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from study.options import flag
 from study.sca.simulator import Device, Simulator
 
 SPACE = Path("examples/small_mlp_hd.toml").resolve()
@@ -32,8 +33,8 @@ def main() -> None:
             data, times = f"{folder}/traces.npz", []
             np.savez(data, traces=np.concatenate(list(group.blocks())), **group.fields)
             for inline in (False, True):
-                options = OPTIONS | {"sizes": count // 2}
-                words = [f"--{name}={value}" for name, value in options.items()]
+                options = OPTIONS | {"sizes": count // 2, "first_look": "off"}
+                words = [f"{flag(name)}={value}" for name, value in options.items()]
                 words += [f"--space={SPACE}", f"--data={data}", f"--out={folder}/command{inline}"]
                 times.append(seconds("run_study.py", *words, *(["--inline"] if inline else [])))
                 options |= {"inline": inline, "out": f"{folder}/python{inline}"}

@@ -53,7 +53,7 @@ def main():
         folder = Path(name)
         hdf5.write(folder / "traces.h5", SOURCE, lambda group: TARGET.true_labels(group.fields))
         command = [sys.executable, "run_study.py", *STUDY, "--remedies=dropout"]
-        command += [f"--data={folder}/traces.h5", f"--out={folder}/run"]
+        command += [f"--data={folder}/traces.h5", f"--out={folder}/run", "--first-look=off"]
         print("Dry run:", run([*command, "--dry-run"]).stdout.splitlines()[-1])
         started = time.perf_counter()
         run(command, timeout=None)

@@ -153,5 +153,5 @@ class PreparationOptions(ReadOptions):
     filter: Switch | Band | None = TRACES.option(
         _band,
         "auto|off|LOW:HIGH",
-        "The band to keep, in cycles per sample. Default: auto, which also removes hum and outliers.",
+        "The band to keep, in cycles per sample. Default: auto, which removes hum and outliers.",
     )
