@@ -15,6 +15,7 @@ from study.reporting.drawing import Picture, legend_above, report_style, saved
 from study.sca.intake.inspection import Inspection
 from study.sca.intake.leaks import MASK, Form, SnrTest
 from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.preprocessing.sampling import loaded
 from study.traces.source import TraceGroup
 
 _MOST_POINTS = 2000
@@ -51,7 +52,7 @@ def survey_figure(inspection: Inspection) -> Picture:
 
 
 def _draw_traces(traces: TraceGroup, steps: Preprocessing, title: str, axes: Axes) -> None:
-    for trace in np.concatenate(list(steps.apply(traces).blocks())):
+    for trace in loaded(steps.apply(traces)):
         places, highs = _thinned(trace, steps.position, np.maximum)
         lows = _thinned(trace, steps.position, np.minimum)[1]
         axes.plot(np.repeat(places, 2), np.column_stack([lows, highs]).ravel(), linewidth=0.5)

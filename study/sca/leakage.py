@@ -17,6 +17,8 @@ Fields = Mapping[str, Bytes]
 """`key`, `plaintext` and `ciphertext`, where present, each shaped (traces, bytes)."""
 
 CUSTOM_LEAKAGE = "custom"
+BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float64)
+"""Each byte's eight bits, the highest first. Shaped (256, 8)."""
 GUESSES = 256
 """Of an AES key byte, and of any target, row or saved model that states no other number."""
 INPUT_GROUPS = 256

@@ -7,11 +7,12 @@ import numpy as np
 
 from study.sca.aes import BLOCK
 from study.sca.intake.inputs import input_numbers
-from study.sca.intake.leaks import FALSE_ALARM_RATE, Form, Span, windows
+from study.sca.intake.leaks import FALSE_ALARM_RATE, Form, windows
 from study.sca.intake.repeats import Labelling
 from study.sca.intake.snr import signal_to_noise
 from study.sca.intake.survey import survey
 from study.sca.leakage import AesTarget, Target, is_identity, value_name
+from study.traces.preprocessing.step import Span
 from study.traces.source import TraceGroup
 
 LABELS = "labels"

@@ -10,8 +10,7 @@ import numpy as np
 
 from study.sca.intake.snr import Snr
 from study.sca.leakage import is_identity, is_linear, secret_name, value_name
-
-Span = tuple[int, int]
+from study.traces.preprocessing.step import Span
 
 FALSE_ALARM_RATE = 0.01
 """The chance of any false peak in a file. Its samples, bytes and models share it (Bonferroni)."""

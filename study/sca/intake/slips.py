@@ -16,7 +16,8 @@ from study.compiled import kernel
 from study.errors import InputError
 from study.sca.intake.inputs import input_numbers
 from study.sca.intake.stretches import Stretch
-from study.sca.leakage import Target
+from study.sca.leakage import BITS, Target
+from study.traces.preprocessing.sampling import loaded
 from study.traces.source import TraceGroup
 
 Floats = NDArray[np.floating]
@@ -45,7 +46,7 @@ def likeliest_offset(group: TraceGroup, targets: Sequence[Target]) -> int:
 
     It is a hint, from a bounded amount of work: long traces get fewer offsets.
     """
-    seen = _standardised(np.concatenate(list(group.blocks())))
+    seen = _standardised(loaded(group))
     labels = _standardised(np.stack([each.true_labels(group.fields) for each in targets], axis=1))
     offsets = _OFFSETS[: max(_MOST_PRODUCTS // (seen.size * len(targets)), 1)].tolist()
     peaks = [abs(np.roll(labels, -offset, axis=0).T @ seen).max() for offset in offsets]
@@ -66,7 +67,7 @@ class Pairing:
     ) -> None:
         """Sample j of `group` is where target j leaks. Only `usable` rows count as evidence."""
         self._usable = usable = usable if usable.any() else ~usable
-        values = np.concatenate(list(group.blocks())).astype(np.float32)
+        values = loaded(group).astype(np.float32)
         low, middle, high = np.quantile(values[usable], [0.005, 0.5, 0.995], axis=0)
         seen = _steady(np.where(usable[:, None], values.clip(low, high) - middle, 0))
         self._seen = seen / np.maximum(seen[usable].std(axis=0), 1e-30)
@@ -143,8 +144,7 @@ def _trimmed(spans: Sequence[tuple[int, int, int]], doubtful: int) -> Iterator[S
 
 def _terms(classes: int) -> Floats:
     """A weight leaks as a straight line, and any other label bit by bit."""
-    labels = np.arange(classes, dtype=np.uint8)[:, None]
-    return (labels if classes == 9 else np.unpackbits(labels, axis=1)).astype(np.float64)
+    return np.arange(9.0)[:, None] if classes == 9 else BITS[:classes]
 
 
 def _steady(values: Floats) -> Floats:

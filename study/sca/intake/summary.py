@@ -6,7 +6,7 @@ import numpy as np
 
 from study.sca.first_look import FirstLook, Leak
 from study.sca.intake.inputs import TEXTS, is_recorded
-from study.sca.intake.leaks import Form, SnrTest, Span, windows
+from study.sca.intake.leaks import Form, SnrTest, windows
 from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look
 from study.sca.intake.measurements import Measurements
@@ -14,6 +14,7 @@ from study.sca.intake.survey import aes_targets
 from study.sca.intake.tvla import Tvla
 from study.sca.leakage import Fields, Leakage, is_linear
 from study.traces.preprocessing.cutting import spans_in_words
+from study.traces.preprocessing.step import Span
 from study.words import listed
 
 _WHOLE_UP_TO = 1024

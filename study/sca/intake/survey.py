@@ -13,11 +13,10 @@ from study.sca.intake.leaks import FALSE_ALARM_RATE, MASK, MASKED, Form, SnrTest
 from study.sca.intake.metadata import has_aes_fields
 from study.sca.intake.repeats import Labelling, measure
 from study.sca.intake.snr import Model
-from study.sca.leakage import AesTarget, Fields, Leakage, Target
+from study.sca.leakage import BITS, AesTarget, Fields, Leakage, Target
 from study.traces.source import TraceGroup
 
 _VALUES = np.arange(256, dtype=np.uint8)
-_BITS = np.unpackbits(_VALUES[:, None], axis=1).astype(np.float64)
 
 
 class _Name(NamedTuple):
@@ -52,10 +51,10 @@ class _Tests:
                 if key not in self.labellings:
                     classes = value.compute(keyed, texts, byte) if table is None else keyed
                     self._start(key, classes, keyed, self.inputs)
-                beside = None if table is None or value.is_linear else _BITS
+                beside = None if table is None or value.is_linear else BITS
                 few, name = is_few(value.secret, byte), _Name(leakage.value, byte, None, Form.LINE)
                 name = name._replace(may_be_text=few and value.is_linear)
-                bits = _BITS if table is None else _BITS[table]
+                bits = BITS if table is None else BITS[table]
                 if leakage.is_weight:
                     weights = bits.sum(axis=1, keepdims=True)
                     self._add(key, name, Model(weights, beside))
@@ -78,10 +77,10 @@ class _Tests:
         key, table = (target.leakage, target.byte), table if is_table else _VALUES
         self._start(key, keyed if is_table else labels, keyed, self.inputs)
         name = _Name(target.leakage, target.byte, None, Form.LINE, few and not is_table)
-        beside = _BITS if few and is_table else None
+        beside = BITS if few and is_table else None
         self._add(key, name, Model(table[:, None] * 1.0, beside))
         if target.classes > 2:
-            self._add(key, name._replace(form=Form.BITS), Model(_BITS[table], beside))
+            self._add(key, name._replace(form=Form.BITS), Model(BITS[table], beside))
         self._add(key, name._replace(form=Form.CLASSES, may_be_text=few), Model())
 
     def add_shares(self, key_bytes: Sequence[int]) -> None:

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from study.sca.leakage import BITS
 from study.sca.methods.classical import (
     ClassMoments,
     LinearFit,
@@ -13,7 +14,6 @@ from study.sca.methods.classical import (
     modelled_leakage,
 )
 
-_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float64)
 _MOST_POINTS = 1024
 _RIDGES = 10.0 ** np.arange(-6, 2)
 
@@ -31,7 +31,7 @@ class Regression(Template):
     dimensions = (1, 8)
 
     def moments(self, traces: ProfilingTraces) -> ClassMoments:
-        return ClassMoments.of(traces).linear_in(_BITS[: traces.classes])
+        return ClassMoments.of(traces).linear_in(BITS[: traces.classes])
 
 
 class SharedFilter(LinearMethod):
@@ -60,7 +60,7 @@ class SharedFilter(LinearMethod):
 
         both, count = first + last, len(traces.rows)
         shape = _filter(both, max(_RIDGES, key=gain))
-        terms = _BITS if traces.classes == 256 else modelled_leakage(traces.classes)[:, None]
+        terms = BITS if traces.classes == 256 else modelled_leakage(traces.classes)[:, None]
         levels = moments.linear_in(terms).means[:, points] @ shape
         noise = float(shape @ both[:-1, :-1] @ shape - moments.counts @ levels**2) / count
         slopes = levels / max(noise, 1e-9)
