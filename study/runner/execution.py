@@ -100,7 +100,7 @@ def _limits(request: Request) -> Limits:
         raise InputError("The study uses the Ray that this process has. Leave out --address.")
     shares = request.cpus_per_training, request.gpus_per_training
     limits = Limits(request.workers, *shares, deadline_after(request.max_hours))
-    return machine.fitted(limits) if request.inline or is_private(request.address) else limits
+    return limits if machine.uses_cluster(request) else machine.fitted(limits)
 
 
 def _last_lines(request: Request, study: AnyStudy, limits: Limits) -> PlanLines:

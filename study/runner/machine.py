@@ -1,11 +1,13 @@
 """This machine's hardware, for what must be known before Ray starts."""
 
+import math
 from dataclasses import replace
 
 import torch
 
 from study.engine.resources import Limits, Node, Sizing
-from study.engine.startup import in_job, is_connected, usable_cores
+from study.engine.startup import in_job, is_connected, is_private, usable_cores
+from study.memory import Memory
 from study.runner.request import Request
 from study.words import counted
 
@@ -22,6 +24,24 @@ def fitted(limits: Limits) -> Limits:
 
 def uses_gpu(limits: Limits) -> bool:
     return sizing(limits).card is not None
+
+
+def uses_cluster(request: Request) -> bool:
+    return not request.inline and not is_private(request.address)
+
+
+def card_memory(request: Request) -> Memory | None:
+    """Of this machine's largest GPU, if the study trains on one."""
+    if not uses_gpu(Limits(gpus_per_training=request.gpus_per_training)):
+        return None
+    try:
+        cards = map(torch.cuda.get_device_properties, range(torch.cuda.device_count()))
+        largest = max(cards, key=lambda card: card.total_memory)
+    except (RuntimeError, AssertionError, ValueError):
+        # The worker that proves the card says what is wrong with it.
+        return Memory(math.inf, "the GPU")
+    name = f"the {largest.total_memory / 1e9:.1f} GB of the {largest.name}"
+    return Memory(largest.total_memory, name)
 
 
 def describe(request: Request, limits: Limits) -> str:

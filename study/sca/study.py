@@ -6,14 +6,17 @@ from functools import cached_property
 from typing import Any, cast
 
 from study.engine.contract import Payload
+from study.memory import check_fits
 from study.records.files import to_json, write_atomically
 from study.records.rows import Result
 from study.records.writer import RunWriter, supersede
+from study.runner import machine
 from study.runner.contract import PlanLines, Study
 from study.runner.estimate import Estimate, Outlook, Timing
 from study.sca.board import SideChannelBoard
 from study.sca.explanation import describe_attack
 from study.sca.intake.leak_maps import leak_map
+from study.sca.intake.loading import shorter_traces
 from study.sca.intake.measurements import Labelled
 from study.sca.leakage import key_name
 from study.sca.metrics.scores import (
@@ -50,6 +53,10 @@ class SideChannelStudy(Study[RowKey, Row]):
         self.spaces = list(dict.fromkeys(each.space.name for each in plan.all_experiments))
         self._experiments = {each.name: each for each in plan.all_experiments}
         self._cuda_graphs = bool(request.cuda_graphs)
+        # Preparation may have made floats of the samples, and the first look a copy of its own.
+        self._held = sum(group.nbytes for group in trace_arrays(plan).values())
+        if not machine.uses_cluster(request):
+            check_fits(self._held, "The prepared traces", shorter_traces())
 
     @cached_property
     def _setup(self) -> WorkerSetup:
@@ -94,10 +101,8 @@ class SideChannelStudy(Study[RowKey, Row]):
         return self._setup.labels[key.space, key.byte].labelled
 
     def payload(self) -> Payload[Job]:
-        groups = trace_arrays(self.plan)
-        arrays = {name: group.blocks for name, group in groups.items()}
-        nbytes = sum(group.nbytes for group in groups.values())
-        return Payload(arrays, nbytes, self._setup.executor, self.plan.modules)
+        arrays = {name: group.blocks for name, group in trace_arrays(self.plan).items()}
+        return Payload(arrays, self._held, self._setup.executor, self.plan.modules)
 
     def open_writer(self) -> RunWriter[RowKey, Row]:
         if self.plan.data.starts_again:
@@ -151,7 +156,7 @@ class SideChannelStudy(Study[RowKey, Row]):
         return list(map(completed, results))
 
     def describe_plan(self, outlook: Outlook) -> PlanLines:
-        return describe_plan(self.plan, outlook)
+        return describe_plan(self.plan, outlook) + [("Memory", n) for n in self.plan.too_large]
 
     def describe(self, row: Row) -> str:
         is_other = (row["space"], row["byte"]) not in (each.name for each in self.plan.experiments)

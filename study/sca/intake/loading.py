@@ -85,9 +85,12 @@ def open_data(data: Path | InMemory, options: ReadOptions, as_aes: bool = False)
 
 
 def check_fits_in_memory(source: TraceSource) -> None:
+    check_fits(sum(group.nbytes for group in source.groups), "its traces", shorter_traces())
+
+
+def shorter_traces() -> str:
     survey = command("analyze.py", "traces")
-    fix = f"Give --window START:STOP or --average N; `{survey}` finds a window."
-    check_fits(sum(group.nbytes for group in source.groups), "its traces", fix)
+    return f"Give --window START:STOP or --average N; `{survey}` finds a window."
 
 
 def _open(data: Path | InMemory, options: ReadOptions) -> tuple[TraceSource, PublicDataset | None]:

@@ -18,7 +18,7 @@ from study.sca.first_look import FirstLook
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.division import Division, as_acquired, by_input
 from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_recorded
-from study.sca.intake.loading import Opened, check_fits_in_memory, open_data
+from study.sca.intake.loading import Opened, open_data
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.notes import Note
 from study.sca.intake.soundness import check_split
@@ -134,7 +134,6 @@ def open_study_data(
 
 def measured_data(request: SideChannelRequest, stored: Manifest, opened: Opened) -> Measured:
     with reading(opened.source.name):
-        check_fits_in_memory(opened.source)
         content = cleaned(opened.source)
     source = content.source
     check_same_data(stored.get("data"), "traces", source.name, content.fingerprint)

@@ -17,6 +17,7 @@ from study.sca.intake.metadata import any_target, check_aes_fields, key_notes, l
 from study.sca.intake.notes import COMPUTED_CIPHERTEXT, Note, Topic
 from study.sca.intake.soundness import check_texts
 from study.sca.leakage import CUSTOM_LEAKAGE, LAST_ROUND_KEY, AesTarget, Target, secret_of
+from study.sca.networks.blueprints import CustomNetwork
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import AS_THEY_ARE, Capture, ready_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
@@ -25,13 +26,20 @@ from study.sca.planning.manifest import continued, data_sections, space_entry
 from study.sca.planning.other_bytes import other_experiments
 from study.sca.planning.plugins import Plugin, load_plugin
 from study.sca.planning.request import SideChannelRequest
-from study.sca.planning.settings import Settings
+from study.sca.planning.room import Room
+from study.sca.planning.settings import FirstLookMode, Settings
 from study.sca.planning.space import Space
 from study.sca.planning.space_file import load_space
 from study.sca.planning.targets import leakiest_byte, look_experiments, suggested_space
 from study.sca.records import SideChannelRun
 from study.space_files import is_shipped
 from study.training.weights import stored_weights
+
+_LOOK_SKIPPED = Note(
+    Topic.SAMPLES,
+    "This dry run leaves out the first look, which takes minutes on traces this long. The study"
+    " takes it, and may then prepare the traces, add attacks, and choose another --byte.",
+)
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,8 @@ class Plan:
     """What study.json held when this was planned; empty for a new run."""
     modules: tuple[ModuleType, ...]
     """The user's own code that workers need."""
+    too_large: Sequence[str] = ()
+    """Per space, what to say of the models that do not fit into memory."""
 
     @property
     def all_experiments(self) -> tuple[Experiment, ...]:
@@ -66,13 +76,16 @@ def make_plan(request: SideChannelRequest) -> Plan:
     given = _load_spaces(request, references) if references else ()
     stored_spaces = stored.get("spaces", {})
     labels = load_plugin("--labels", request.labels) if request.labels else None
-    subject = _simulated if request.data is None else _measured
-    capture, spaces, targets, own_labels = subject(request, stored, given, labels)
+    network = load_plugin("--network", request.network) if request.network else None
+    capture, spaces, targets, own_labels, too_large = (
+        _simulated(request, stored, given, labels)
+        if request.data is None
+        else _measured(request, stored, given, labels, network.function if network else None)
+    )
     data, settings = capture.data, capture.settings
     with reading(data.name):
         for each in targets:
             check_texts(data.stored, each)
-    network = load_plugin("--network", request.network) if request.network else None
     # Spaces that this request leaves out fall behind if it extends the run.
     is_extended = fingerprint(asdict(settings)) != fingerprint(stored.get("settings"))
     is_extended |= data.starts_again
@@ -98,7 +111,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
     modules = network.modules if network else ()
     found = tuple(look_experiments(data, experiments, own_labels))
     own_work = tuple(experiments), tuple(others), found
-    return Plan(run, settings, data, *own_work, manifest, stored, modules)
+    return Plan(run, settings, data, *own_work, manifest, stored, modules, too_large)
 
 
 def _load_spaces(request: SideChannelRequest, references: Sequence[str]) -> Sequence[Space]:
@@ -133,6 +146,7 @@ class _Subject(NamedTuple):
     targets: Sequence[Target]
     own: Sequence[Target] = ()
     """The user's labels, for each part of the key."""
+    too_large: Sequence[str] = ()
 
 
 def _simulated(
@@ -148,7 +162,11 @@ def _simulated(
 
 
 def _measured(
-    request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
+    request: SideChannelRequest,
+    stored: Manifest,
+    spaces: Sequence[Space],
+    labels: Plugin | None,
+    network: CustomNetwork,
 ) -> _Subject:
     """Without `spaces`, the first look chooses one."""
     assert request.data is not None
@@ -166,10 +184,20 @@ def _measured(
             check_aes_fields(opened.source, any_target(fields[-1]))
             stored_byte, *_ = [labelled_byte(group) for group in opened.source.groups]
         prepared_for = stored_byte if prepared_for is None else prepared_for
+    room = Room.of(request, stored, opened)
+    will_look = not stored and request.first_look is not FirstLookMode.OFF
+    if will_look and not labels:
+        room.check_look()
+    too_large = [room.check(space, network) for space in spaces]
+    if not spaces:
+        room.check_any(_load_spaces(request, ["mlp_id"] if labels else ["mlp_id", "cnn_id"]))
+    if skips_look := bool(will_look and request.dry_run and spaces and room.is_slow_to_look_at):
+        request = replace(request, first_look=FirstLookMode.OFF)
     capture = ready_capture(request, stored, opened, own)
     look = capture.data.first_look
     shared = {name: values for name, values in fields[0].items() if name in fields[-1]}
     spaces = spaces or _load_spaces(request, [suggested_space(look, shared, bool(labels))])
+    too_large = too_large or [room.check(space, network) for space in spaces]
 
     def target(space: Space) -> Target:
         found = leakiest_byte(CUSTOM_LEAKAGE if labels else space.leakage, look)
@@ -188,8 +216,9 @@ def _measured(
     ]
     if opened.lacks_ciphertext and LAST_ROUND_KEY in map(secret_of, attacked):
         notes.append(COMPUTED_CIPHERTEXT)
+    notes += [_LOOK_SKIPPED] if skips_look else []
     data = replace(capture.data, notes=(*capture.data.notes, *notes))
-    return _Subject(replace(capture, data=data), spaces, targets, own)
+    return _Subject(replace(capture, data=data), spaces, targets, own, too_large)
 
 
 def _try_network(experiment: Experiment, settings: Settings) -> None:

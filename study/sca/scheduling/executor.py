@@ -8,10 +8,12 @@ from study.engine.contract import Executor
 from study.records.rows import Result
 from study.sca.methods.dataset import Dataset
 from study.sca.methods.held_out import NO_EXCESS
+from study.sca.methods.network import Network
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.metrics.scores import selection_merit
 from study.sca.networks.blueprints import rebuild
+from study.sca.planning.footprint import check_room
 from study.sca.planning.plan import Plan
 from study.sca.rows import Kind, Row
 from study.sca.scheduling.jobs import Job
@@ -51,6 +53,7 @@ class WorkerSetup:
     def executor(self, arrays: Mapping[str, BlockArray]) -> Executor[Job]:
         """`arrays` holds the blocks of `trace_arrays`."""
         datasets = {name: self._dataset(own, arrays) for name, own in self.labels.items()}
+        held = sum(each.nbytes for each in arrays.values())
 
         def execute(job: Job, host: Host) -> list[Result]:
             name = job.key.space, job.key.byte
@@ -61,6 +64,9 @@ class WorkerSetup:
             data = (
                 data.narrowed(columns) if columns is not None and job.method.is_profiled else data
             )
+            if isinstance(job.method, Network) and host.device.type == "cpu":
+                shape = data.samples, data.classes, job.key.profiling_size
+                check_room(job.method.configuration, *shape, held)
             if job.control:
                 return [_control(job, data, self.labels[name], host)]
             return job.method.run(data, job.key.profiling_size, host)

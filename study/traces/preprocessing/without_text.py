@@ -19,6 +19,7 @@ _LEAST_SHARE = 0.12
 _BEYOND_CHANCE = 60
 """In χ², with eight degrees of freedom."""
 _MOST_LEAKS = 2048
+_SAMPLES_PER_PASS = 8192
 
 
 @dataclass(frozen=True)
@@ -40,17 +41,11 @@ class WithoutText(Step):
         some = spread_over(
             traces, min(max(_FITTED_VALUES // traces.samples, fewest), most, traces.count)
         )
-        values = loaded(some).astype(np.float64)
-        values -= values.mean(axis=0)
-        total, found = np.maximum(np.square(values).sum(axis=0), 1e-300), []
-        for byte, column in enumerate(some.fields[text].T):
-            bits = _bits(column[:, None]).astype(np.float64)
-            bits -= bits.mean(axis=0)
-            products = bits.T @ values
-            weights = np.linalg.pinv(bits.T @ bits) @ products
-            shares = (weights * products).sum(axis=0) / total
-            for at in np.flatnonzero(shares > _LEAST_SHARE + _BEYOND_CHANCE / some.count).tolist():
-                found.append((shares[at], [at, byte, *(float(f"{w:.4g}") for w in weights[:, at])]))
+        stored = loaded(some)
+        found: list[tuple[float, list[float]]] = []
+        for left in range(0, some.samples, _SAMPLES_PER_PASS):
+            values = stored[:, left : left + _SAMPLES_PER_PASS].astype(np.float64)
+            found += _leaks(values - values.mean(axis=0), some.fields[text], left)
         strongest = sorted(found, reverse=True)[:_MOST_LEAKS]
         return cls(text, sorted(leak for _, leak in strongest)) if found else None
 
@@ -87,6 +82,21 @@ class WithoutText(Step):
 
     def describe(self) -> str:
         return f"without what the {self.text} leaks"
+
+
+def _leaks(
+    values: NDArray[np.float64], texts: NDArray[np.uint8], left: int
+) -> Iterator[tuple[float, list[float]]]:
+    """Each with its share of the variance. `values` are centred, and start at sample `left`."""
+    total = np.maximum(np.square(values).sum(axis=0), 1e-300)
+    for byte, column in enumerate(texts.T):
+        bits = _bits(column[:, None]).astype(np.float64)
+        bits -= bits.mean(axis=0)
+        products = bits.T @ values
+        weights = np.linalg.pinv(bits.T @ bits) @ products
+        shares = (weights * products).sum(axis=0) / total
+        for at in np.flatnonzero(shares > _LEAST_SHARE + _BEYOND_CHANCE / len(values)).tolist():
+            yield shares[at], [left + at, byte, *(float(f"{w:.4g}") for w in weights[:, at])]
 
 
 def _bits(texts: NDArray[np.uint8]) -> NDArray[np.float32]:
