@@ -9,9 +9,21 @@ from study.training.kernels.dropout import Dropout
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d)
 
 
+class Branches(nn.ModuleList):
+    """Networks side by side on one input. Each has a first layer, and is changed by itself."""
+
+
+class BlockNorm(nn.BatchNorm1d):
+    """Part of a convolution block, with Keras's epsilon. The dense layers still lack theirs."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels, eps=1e-3)
+
+
 def add_dropout(network: nn.Module, rate: float) -> None:
-    dense = _layers(network, (nn.Linear,))
-    _insert_before(network, dense[1:] or dense, lambda _: Dropout(rate))
+    for branch in _branches(network):
+        dense = _layers(branch, (nn.Linear,))
+        _insert_before(branch, dense[1:] or dense, lambda _: Dropout(rate))
 
 
 def add_batch_norm(network: nn.Module, momentum: float) -> None:
@@ -19,8 +31,14 @@ def add_batch_norm(network: nn.Module, momentum: float) -> None:
         width = layer.get_parameter("weight").shape[1] * getattr(layer, "groups", 1)
         return nn.BatchNorm1d(width, momentum=momentum)
 
-    if not _layers(network, (nn.BatchNorm1d,)):
-        _insert_before(network, _layers(network, WEIGHT_LAYERS)[1:], normaliser)
+    for branch in _branches(network):
+        if _layers(branch, (nn.BatchNorm1d,)) == _layers(branch, (BlockNorm,)):
+            _insert_before(branch, _layers(branch, WEIGHT_LAYERS)[1:], normaliser)
+
+
+def _branches(network: nn.Module) -> list[nn.Module]:
+    groups = (each for each in network.modules() if isinstance(each, Branches))
+    return [branch for group in groups for branch in group] or [network]
 
 
 def _layers(network: nn.Module, kinds: tuple[type[nn.Module], ...]) -> list[str]:

@@ -13,6 +13,7 @@ from study.training.devices import CPU, CUDA, reproducible
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.host import Host
 from study.training.optimizers import Optimizer
+from study.training.schedules import Schedule
 from study.training.training import Recipe, Training
 from study.training.turns import TrainingThreads
 
@@ -87,9 +88,10 @@ def _trained_together(inputs: BlockArray, host: Host) -> Tensor:
 def _trained(inputs: BlockArray, host: Host, optimizer: Optimizer) -> Tensor:
     labels, scaler = np.arange(_EXAMPLES) % _CLASSES, Scaler.fit(inputs, _EXAMPLES)
     examples = ScaledExamples(inputs, labels, scaler, host.device)
-    with Training(
-        _network, examples, _EXAMPLES, Recipe(optimizer, 0.01, 16, 2), 0, host
-    ) as training:
+    # A moving rate takes another way through a graph than a constant one.
+    schedule = Schedule.ONE_CYCLE if optimizer is Optimizer.ADAMW else Schedule.CONSTANT
+    recipe = Recipe(optimizer, 0.01, 16, 2, schedule=schedule)
+    with Training(_network, examples, _EXAMPLES, recipe, 0, host) as training:
         list(training.epochs())
         if training.replay_fault:
             raise RuntimeError(training.replay_fault)

@@ -13,11 +13,12 @@ from torch.nn import functional
 
 from study.seeds import stable_seed
 from study.training.devices import allowing_tf32, is_out_of_memory, release_memory, without_cudnn
-from study.training.examples import Examples, Indices
+from study.training.examples import Examples, Indices, batch_sizes
 from study.training.graphs import BatchStep, ReplayedSteps
 from study.training.host import Host
-from study.training.optimizers import Optimizer, Stepper, make_optimizer
+from study.training.optimizers import WEIGHT_DECAY, Optimizer, Stepper, make_optimizer
 from study.training.regularizers import Regularizer
+from study.training.schedules import Rates, Schedule
 from study.training.snapshots import UnfitSnapshotError
 from study.training.transfers import to_host, wait_for
 from study.training.turns import OwnGenerator
@@ -29,9 +30,19 @@ class Recipe:
 
     optimizer: Optimizer
     learning_rate: float
+    """The peak of the schedule."""
     batch_size: int
     epochs: int
     regularizer: Regularizer = field(default_factory=Regularizer)
+    schedule: Schedule = Schedule.CONSTANT
+    weight_decay: float = WEIGHT_DECAY
+    """AdamW's."""
+
+    def rates(self, epochs_done: int, count: int) -> Rates:
+        """One per step of the next epoch on `count` examples. So a snapshot need not hold any."""
+        steps = len(batch_sizes(count, self.batch_size))
+        progress = (epochs_done + np.arange(steps) / steps) / self.epochs
+        return self.learning_rate * self.schedule.shares(progress)
 
 
 @dataclass(frozen=True)
@@ -69,7 +80,9 @@ class Training:
         with self._generator.entered():
             self.network = build().to(examples.device)
         parameters = list(self.network.parameters())
-        optimizer = make_optimizer(recipe.optimizer, parameters, recipe.learning_rate)
+        optimizer = make_optimizer(
+            recipe.optimizer, parameters, recipe.learning_rate, recipe.weight_decay
+        )
         self._parts: dict[str, Any] = {
             "network": self.network,
             "optimizer": optimizer,
@@ -118,6 +131,8 @@ class Training:
         state, recipe = self._state, self._recipe
         # Shuffled before the held-out rows are removed, so that every variant sees one order.
         order = self._shuffler.permutation(self._count)
+        if recipe.schedule is not Schedule.CONSTANT:
+            self._parts["optimizer"].follow(recipe.rates(state.epoch, self.trained))
         state.epoch += 1
         with self._generator.entered():
             self.network.train()

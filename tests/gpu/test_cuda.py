@@ -29,6 +29,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 SHAPES = {
     "adam": {},
+    "adamw in one cycle": {"optimizer": "adamw", "lr_schedule": "one_cycle"},
+    "rmsprop on a cosine": {"optimizer": "rmsprop", "lr_schedule": "cosine"},
     "rmsprop": {"optimizer": "rmsprop"},
     "a last batch of another size": {"batch_size": 300},
     "max pooling": CONVOLUTION,
