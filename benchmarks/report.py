@@ -15,14 +15,13 @@ import numpy as np
 import pandas as pd
 
 from study.sca.planning.space_file import load_space
-from study.space_files import is_robustness_space, shipped_names
 
 BUDGET = 5000
 
 
 def campaign_table(swept_share: float) -> pd.DataFrame:
     rng, rows = np.random.default_rng(0), []
-    for space in map(load_space, itertools.filterfalse(is_robustness_space, shipped_names())):
+    for space in map(load_space, [f"{n}_{k}" for n in ("cnn", "mlp") for k in ("hd", "hw", "id")]):
         sizes = range(50_000, (400_000 if space.leakage == "hd" else 200_000) + 1, 50_000)
         classes = 256 if space.leakage == "id" else 9
         for model in range(500):

@@ -31,7 +31,7 @@ def is_shipped(reference: str) -> bool:
 
 def _with_other_labels(reference: str) -> dict[str, str] | None:
     """mlp_last_hw, say, is the paper's MLP space with the labels of that target."""
-    found = re.fullmatch(r"(mlp|cnn)_(\w+_(?:hw|hd|id))", reference)
+    found = re.fullmatch(r"(mlp|cnn|modern|xor)_(\w+_(?:hw|hd|id))", reference)
     if not found or Path(reference).is_file():
         return None
     return {"extends": f"{found[1]}_hw", "leakage": found[2]}

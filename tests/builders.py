@@ -47,6 +47,12 @@ CONVOLUTION = {
     "pool_stride_1": 2,
 }
 
+PUBLISHED_PARTS = {
+    "input_scaling": "per_trace",
+    "input_pool": 2,
+    "conv_batch_norm": "before_pooling",
+}
+
 PAPER_SPACES = ["cnn_hd", "cnn_hw", "cnn_id", "mlp_hd", "mlp_hw", "mlp_id"]
 
 

@@ -18,7 +18,9 @@ HARDWARE = Panel("Hardware")
 SNAPSHOT_MINUTES = 3
 _RUNS = Path("runs")
 _SPACE_HELP = (
-    "Side channels: mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd. Robustness: mnist_cnn,"
+    "Side channels: the paper's mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd; modern_hw,"
+    " modern_id, modern_hd; for masking, xor_id, xor_hw; the published zaid_ascad, zaid_aes_hd,"
+    " wouters_ascad, wouters_desync, perin_ascad. Robustness: mnist_cnn,"
     " mnist_fc, cifar_resnet. Or a TOML file. Several: separate them with commas. With"
     " traces in --data it may be left out, and follows what leaks."
 )
@@ -48,7 +50,7 @@ class Request(Options, ABC):
     )
     out: Path | None = _EITHER.path("The run's folder. Default: under runs/.")
     dry_run: bool | None = _EITHER.switch("Print the plan and a measured time estimate, and stop.")
-    epochs: int | None = _EITHER.number("Default: 200, or as a robustness space says.", 1)
+    epochs: int | None = _EITHER.number("Default: 200, or as the space says.", 1)
     repeats: int | None = _EITHER.number("Seeds per swept model or width. Default: 1.", 1, 100)
     seed: int | None = _EITHER.number("Default: 0.", 0)
     workers: int | None = HARDWARE.number("Trainings at a time. Default: as many as fit.", 1)

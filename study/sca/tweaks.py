@@ -8,7 +8,7 @@ TWEAKS = "tweaks"
 """The remedy that stands for all of them."""
 
 _OTHER_ACTIVATION = {"relu": "selu", "selu": "relu", "elu": "relu"}
-_OTHER_OPTIMIZER = {"adam": "rmsprop", "rmsprop": "adam"}
+_OTHER_OPTIMIZER = {"adam": "rmsprop", "rmsprop": "adam", "adamw": "rmsprop"}
 
 
 class Tweak(StrEnum):
@@ -37,4 +37,7 @@ def tweak_changes(values: Mapping[str, Any]) -> dict[Tweak, dict[str, Any]]:
         Tweak.DOUBLE_BATCH: ("batch_size", values["batch_size"] * 2),
     }
     real = ((k, name, new) for k, (name, new) in changes.items() if new and new != values[name])
-    return {Tweak.CONTROL: {}} | {tweak: {name: new} for tweak, name, new in real}
+    tweaks = {tweak: {name: new} for tweak, name, new in real}
+    if values["optimizer"] == "adamw" and "weight_decay" in values:
+        tweaks[Tweak.OTHER_OPTIMIZER]["weight_decay"] = 0.0  # RMSprop has none, and its row says so
+    return {Tweak.CONTROL: {}} | tweaks

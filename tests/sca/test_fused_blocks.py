@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numba
 import numpy as np
 import pytest
@@ -29,7 +31,8 @@ def random_blocks(seed):
     activation, padding = list(Activation)[seed % 3], list(Padding)[seed // 3 % 2]
     stride, samples, batch = (int(rng.integers(1, most)) for most in (4, 400, 80))
     torch.manual_seed(seed)
-    shape = Architecture(1, 1, activation, Initializer.HE_UNIFORM, False, blocks, stride, padding)
+    blocks = tuple(replace(block, stride=stride) for block in blocks)
+    shape = Architecture(1, 1, activation, Initializer.HE_UNIFORM, False, blocks, padding)
     return Convolutions(shape, samples), torch.randn(batch, samples, requires_grad=True)
 
 

@@ -66,9 +66,9 @@ def test_a_convolution_block_equals_a_naive_one(seed):
         int(rng.integers(1, most)) for most in (30, 21, 4, 11, 11)
     )
     pooling, padding = list(Pooling)[seed % 2], list(Padding)[seed // 2 % 2]
-    blocks = (ConvBlock(1, kernel, pooling, size, step),)
+    blocks = (ConvBlock(1, kernel, pooling, size, step, stride),)
     architecture = Architecture(
-        1, 5, Activation.ELU, Initializer.HE_UNIFORM, False, blocks, stride, padding
+        1, 5, Activation.ELU, Initializer.HE_UNIFORM, False, blocks, padding
     )
     network = build_network(architecture, length, 9)
     trace, taps = rng.normal(size=length), network[0].plain[1].weight.detach().numpy()[0, 0]

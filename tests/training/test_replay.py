@@ -13,7 +13,15 @@ from study.training.host import Host
 from study.training.proof import prove_device
 from study.training.regularizers import REGULARIZERS
 from study.training.snapshots import Snapshots
-from tests.builders import CONVOLUTION, comparable, dataset, images_and_design, mlp, train
+from tests.builders import (
+    CONVOLUTION,
+    PUBLISHED_PARTS,
+    comparable,
+    dataset,
+    images_and_design,
+    mlp,
+    train,
+)
 from tests.training.graph_stand_in import graphs  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("graphs")
@@ -31,6 +39,9 @@ def replayed(result):
     [
         *(pytest.param(mlp(kind()), id=name) for name, kind in REGULARIZERS.items()),
         pytest.param(mlp(optimizer="rmsprop"), id="rmsprop"),
+        pytest.param(mlp(optimizer="adamw", lr_schedule="one_cycle"), id="adamw in one cycle"),
+        pytest.param(mlp(network="xor", share_features=2), id="xor"),
+        pytest.param(mlp(**CONVOLUTION | PUBLISHED_PARTS), id="published parts"),
         pytest.param(mlp(**CONVOLUTION), id="max pooling"),
         pytest.param(mlp(**CONVOLUTION | {"pool_type_1": "average"}), id="average pooling"),
     ],

@@ -50,7 +50,7 @@ class Network(Method):
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
         recipe = self.configuration.recipe
         evaluator = Evaluator(data, size, host.device, recipe.batch_size)
-        build = partial(self.configuration.build, data.samples, data.classes)
+        build = partial(self.configuration.build, data.samples, data.classes, data.scaler(size))
         with Training(build, evaluator.profiling, size, recipe, self.seed, host) as training:
             history = _History()
             if earlier := host.snapshots.take_earlier():

@@ -1,4 +1,4 @@
-"""The shape of the paper's MLPs and CNNs, and their size on traces of a given length."""
+"""The shape of MLPs and CNNs, and their size on traces of a given length."""
 
 import math
 from collections.abc import Mapping
@@ -27,6 +27,19 @@ class Pooling(StrEnum):
 class Padding(StrEnum):
     SAME = "same"
     VALID = "valid"
+
+
+class NormPlace(StrEnum):
+    """Where a convolution block has its batch normalisation."""
+
+    NONE = "none"
+    BEFORE_POOLING = "before_pooling"
+    AFTER_POOLING = "after_pooling"
+
+
+class InputScaling(StrEnum):
+    PER_SAMPLE = "per_sample"
+    PER_TRACE = "per_trace"
 
 
 @dataclass(frozen=True)
@@ -72,6 +85,17 @@ class ConvBlock:
     pool_type: Pooling
     pool_size: int
     pool_stride: int
+    stride: int = 1
+
+
+_OPTIONAL: Mapping[str, Any] = {
+    "padding": Padding,
+    "pool_padding": Padding,
+    "conv_batch_norm": NormPlace,
+    "input_pool": int,
+    "conv_initializer": Initializer,
+    "output_initializer": Initializer,
+}
 
 
 @dataclass(frozen=True)
@@ -84,22 +108,31 @@ class Architecture:
     initializer: Initializer
     batch_norm: bool = False
     blocks: tuple[ConvBlock, ...] = ()
-    conv_stride: int = 1
     padding: Padding = Padding.SAME
+    pool_padding: Padding | None = None
+    """None means as `padding`."""
+    conv_batch_norm: NormPlace = NormPlace.NONE
+    input_pool: int = 1
+    """So many samples are averaged before the first layer."""
+    conv_initializer: Initializer | None = None
+    output_initializer: Initializer | None = None
+    """For both, None means as `initializer`."""
 
     @classmethod
     def of(cls, values: Mapping[str, Any]) -> Self:
         """The shape that a model's hyperparameters describe."""
         blocks = tuple(
             ConvBlock(
-                filters=values["filters"] * 2 ** (layer - 1),
+                filters=values.get(f"filters_{layer}", values["filters"] * 2 ** (layer - 1)),
                 kernel=values[f"kernel_{layer}"],
                 pool_type=Pooling(values[f"pool_type_{layer}"]),
                 pool_size=values[f"pool_size_{layer}"],
                 pool_stride=values[f"pool_stride_{layer}"],
+                stride=values.get(f"conv_stride_{layer}", values.get("conv_stride", 1)),
             )
             for layer in range(1, values.get("conv_layers", 0) + 1)
         )
+        optional = {name: kind(values[name]) for name, kind in _OPTIONAL.items() if name in values}
         return cls(
             values["dense_layers"],
             values["neurons"],
@@ -107,24 +140,28 @@ class Architecture:
             Initializer(values["initializer"]),
             values["batch_norm"],
             blocks,
-            values.get("conv_stride", 1),
-            Padding(values.get("padding", Padding.SAME)),
+            **optional,
         )
+
+    def input_window(self, samples: int) -> Window:
+        """The pooling before the first layer. It leaves no sample out."""
+        return Window(samples, self.input_pool, self.input_pool, Padding.SAME)
 
     def windows(self, samples: int) -> list[tuple[int, ConvBlock, Window, Window]]:
         """Per block: its input channels, itself, and its convolution and pooling windows."""
         windows = []
-        channels, length = 1, samples
+        channels, length = 1, self.input_window(samples).outputs
+        pool_padding = self.pool_padding or self.padding
         for block in self.blocks:
-            convolution = Window(length, block.kernel, self.conv_stride, self.padding)
-            pooling = Window(convolution.outputs, block.pool_size, block.pool_stride, self.padding)
+            convolution = Window(length, block.kernel, block.stride, self.padding)
+            pooling = Window(convolution.outputs, block.pool_size, block.pool_stride, pool_padding)
             windows.append((channels, block, convolution, pooling))
             channels, length = block.filters, pooling.outputs
         return windows
 
     def dense_widths(self, samples: int, classes: int) -> list[int]:
         """The layers' sizes, from the first dense layer's input to the output."""
-        features = samples
+        features = self.input_window(samples).outputs
         for _, block, _, pooling in self.windows(samples):
             features = block.filters * pooling.outputs
         return [features, *[self.neurons] * self.dense_layers, classes]

@@ -7,34 +7,41 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from study.sca.networks.architecture import Activation, Architecture, Pooling, Window
+from study.sca.networks.architecture import Activation, Architecture, NormPlace, Pooling, Window
 from study.sca.networks.fused_blocks import FusedBlocks, block_geometry
+from study.training.layers import BlockNorm
 
 ACTIVATIONS = {Activation.RELU: nn.ReLU, Activation.SELU: nn.SELU, Activation.ELU: nn.ELU}
 
 
 class Convolutions(nn.Module):
-    """All of a CNN's blocks, from (batch, samples) to (batch, features)."""
+    """All of a CNN's blocks, from (batch, samples) after any input pooling to (batch, features)."""
 
     def __init__(self, architecture: Architecture, samples: int) -> None:
         super().__init__()
-        self.plain = nn.Sequential(nn.Unflatten(1, (1, samples)))
+        self.plain = nn.Sequential(nn.Unflatten(1, (1, architecture.input_window(samples).outputs)))
         self._geometries = []
+        self._has_block_norm = architecture.conv_batch_norm is not NormPlace.NONE
         for channels, block, convolution, pooling in architecture.windows(samples):
-            pool = _MaxPool(pooling) if block.pool_type is Pooling.MAX else _AveragePool(pooling)
-            activation = ACTIVATIONS[architecture.activation]()
-            self.plain.extend(
-                [_Convolution(channels, block.filters, convolution), activation, pool]
-            )
+            pool = _MaxPool(pooling) if block.pool_type is Pooling.MAX else AveragePool(pooling)
+            activation, norm = ACTIVATIONS[architecture.activation](), BlockNorm(block.filters)
+            ends: dict[NormPlace, list[nn.Module]] = {
+                NormPlace.NONE: [pool],
+                NormPlace.BEFORE_POOLING: [norm, pool],
+                NormPlace.AFTER_POOLING: [pool, norm],
+            }
+            self.plain.extend([_Convolution(channels, block.filters, convolution), activation])
+            self.plain.extend(ends[architecture.conv_batch_norm])
             self._geometries.append(
                 block_geometry(convolution, pooling, block.pool_type, architecture.activation)
             )
         self.plain.append(nn.Flatten())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        # Batch normalisation wraps a convolution, and the kernels know nothing of it.
+        # The kernels know nothing of batch normalisation, which may also wrap a convolution.
         bare = [layer for layer in self.plain if isinstance(layer, _Convolution)]
-        if not inputs.is_cpu or inputs.dtype != torch.float32 or len(bare) < len(self._geometries):
+        has_norm = self._has_block_norm or len(bare) < len(self._geometries)
+        if not inputs.is_cpu or inputs.dtype != torch.float32 or has_norm:
             outputs: Tensor = self.plain(inputs)
             return outputs
         fused: Callable[..., Tensor] = FusedBlocks.apply
@@ -71,7 +78,7 @@ class _MaxPool(nn.Module):
         return functional.max_pool1d(padded, self._size, self._stride)
 
 
-class _AveragePool(nn.Module):
+class AveragePool(nn.Module):
     """As in Keras, padding does not count towards the average."""
 
     coverage: Tensor

@@ -1,8 +1,11 @@
 """A rough cost per training, to start long ones first and to scale measured times."""
 
 from itertools import pairwise
+from typing import NamedTuple
 
+from study.sca.networks.architecture import Architecture, ConvBlock, Window
 from study.sca.networks.configuration import Configuration
+from study.sca.networks.shares import SHARES, share_bits
 
 # Seconds on one core. Only their ratios matter: every estimate shown is scaled by a measurement.
 _PER_DENSE_PRODUCT = 4.5e-11
@@ -13,7 +16,29 @@ _PER_WEIGHT_UPDATE = 1.5e-9
 _PER_LAYER_STEP = 1e-4
 _PER_CUSTOM_TRACE = 5e-5
 _EVALUATION = 0.2
+_HEAD_ACTIVATIONS = 8
 _PREDICTED_TRACES, _PREDICTED_VALUES = 2000, 1 << 22
+
+
+class Layers(NamedTuple):
+    """Of the whole network, with all of its branches."""
+
+    widths: list[int]
+    dense_weights: int
+    windows: list[tuple[int, ConvBlock, Window, Window]]
+    share_values: int = 0
+    """How many values an XOR head works on."""
+
+    @classmethod
+    def of(
+        cls, configuration: Configuration, shape: Architecture, samples: int, classes: int
+    ) -> "Layers":
+        features = configuration.hyperparameters.get("share_features")
+        widths, windows = shape.dense_widths(samples, features or classes), shape.windows(samples)
+        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+        if not features:
+            return cls(widths, weights, windows)
+        return cls(SHARES * widths, SHARES * weights, SHARES * windows, 1 << share_bits(classes))
 
 
 def training_cost(configuration: Configuration, samples: int, classes: int, size: int) -> float:
@@ -21,14 +46,14 @@ def training_cost(configuration: Configuration, samples: int, classes: int, size
     recipe, architecture = configuration.recipe, configuration.architecture
     if not architecture:
         return _EVALUATION + recipe.epochs * size * _PER_CUSTOM_TRACE
-    widths = architecture.dense_widths(samples, classes)
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    widths, weights, windows, values = Layers.of(configuration, architecture, samples, classes)
     per_trace = samples * _PER_INPUT + weights * _PER_DENSE_PRODUCT
-    for channels, block, convolution, _ in architecture.windows(samples):
+    per_trace += SHARES * values * (values * _PER_DENSE_PRODUCT + _PER_ACTIVATION)
+    for channels, block, convolution, _ in windows:
         taps = convolution.size - sum(convolution.idle_taps)
         per_output = channels * taps * _PER_CONV_PRODUCT + _PER_ACTIVATION
         per_trace += convolution.outputs * block.filters * per_output
-    layers = len(widths) + 3 * len(architecture.blocks)
+    layers = len(widths) + 3 * len(windows)
     per_step = layers * _PER_LAYER_STEP + weights * _PER_WEIGHT_UPDATE
     return _EVALUATION + recipe.epochs * size * (per_trace + per_step / recipe.batch_size)
 
@@ -46,14 +71,13 @@ def prediction_batch(batch_size: int, samples: int, on_card: bool) -> int:
 def training_memory(configuration: Configuration, samples: int, classes: int) -> int:
     """Bytes on a card, generously: the weights, their copies, a step and a prediction.
 
-    Unknown beyond the paper's networks. Another gets more room if it runs out.
+    Unknown beyond the shipped families. Another gets more room if it runs out.
     """
     if not (architecture := configuration.architecture):
         return 0
-    widths = architecture.dense_widths(samples, classes)
-    weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-    activations = samples + sum(widths)
-    for channels, block, convolution, _ in architecture.windows(samples):
+    widths, weights, windows, values = Layers.of(configuration, architecture, samples, classes)
+    activations = samples + sum(widths) + _HEAD_ACTIVATIONS * values
+    for channels, block, convolution, _ in windows:
         weights += channels * block.filters * block.kernel
         activations += convolution.outputs * block.filters
     batch_size = configuration.recipe.batch_size

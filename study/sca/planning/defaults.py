@@ -1,13 +1,15 @@
 """Settings for a new run, and for one that goes on."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from study.errors import InputError
-from study.records.continuation import keeping
+from study.records.continuation import keeping, unchanged
 from study.records.migration import Manifest
 from study.sca.planning.request import REMEDIES, SideChannelRequest
 from study.sca.planning.settings import ProtocolName, Search, Settings
+from study.sca.planning.space import Space
 from study.sca.tweaks import TWEAKS
 
 _SMALLEST_SIZE = 10
@@ -42,7 +44,9 @@ def resolve_settings(
     request: SideChannelRequest, manifest: Manifest, defaults: Defaults, usual: Sequence[int]
 ) -> Settings:
     """Models, sizes, repeats, remedies and bytes only grow. `usual` are the default sizes."""
-    stored = manifest.get("settings", {})
+    # A search that joins a run of presets must not get their single model.
+    unset = left_to_spaces(stored_own_settings(manifest).values())
+    stored = {name: v for name, v in manifest.get("settings", {}).items() if name not in unset}
     kept = keeping(request, stored)
     sizes = sorted({*stored.get("sizes", ()), *(request.sizes or ())} or usual)
     asked = request.remedies or ()
@@ -72,3 +76,26 @@ def resolve_settings(
             f"{_SMALLEST_SIZE} or more, in whole numbers without separators: 5000,10000."
         )
     return settings
+
+
+def own_settings(request: SideChannelRequest, manifest: Manifest, space: Space) -> dict[str, int]:
+    """Unless options say otherwise, a recipe has its epochs, and one configuration one model."""
+    before, own = stored_own_settings(manifest), {}
+    stored = before.get(space.name, {})
+    if space.epochs:
+        own["epochs"] = unchanged("--epochs", request.epochs, stored.get("epochs"), space.epochs)
+    # An older run of such a space goes on with the run's number.
+    if space.is_one_model and (space.name not in before or "models" in stored):
+        own["models"] = max(stored.get("models", 1), request.models or 1)
+    return own
+
+
+def stored_own_settings(manifest: Manifest) -> dict[str, Mapping[str, int]]:
+    """By space."""
+    return {name: each.get("own_settings", {}) for name, each in manifest.get("spaces", {}).items()}
+
+
+def left_to_spaces(owns: Collection[Mapping[str, int]]) -> dict[str, Any]:
+    """The settings that every space of a run has for itself. The run records the largest."""
+    names = set.intersection(*map(set, owns)) if owns else ()
+    return {name: max(own[name] for own in owns) for name in names}

@@ -64,11 +64,19 @@ def _screen(plan: Plan) -> str:
     settings = plan.settings
     kind = "random" if settings.search is Search.RANDOM else "Optuna-guided"
     pruning = ", pruning" if settings.prune else ""
-    each = " per space" if len(plan.experiments) > 1 else ""
-    return (
-        f"{counted(settings.models, f'{kind} model')}{each}, {counted(settings.epochs, 'epoch')} on"
-        f" {settings.screen_size:,} traces, seed {settings.seed}{pruning}"
-    )
+
+    def work(experiment: Experiment, whose: str = "") -> str:
+        own = experiment.settings(settings)
+        models = counted(own.models, "model" if experiment.space.is_one_model else f"{kind} model")
+        return f"{models}{whose}, {counted(own.epochs, 'epoch')}"
+
+    if len(set(map(work, plan.experiments))) > 1:
+        works = (
+            "; ".join(work(each, f" of {each.space.name}") for each in plan.experiments) + "; all"
+        )
+    else:
+        works = work(plan.experiments[0], " per space" if len(plan.experiments) > 1 else "")
+    return f"{works} on {settings.screen_size:,} traces, seed {settings.seed}{pruning}"
 
 
 def _sweep(plan: Plan) -> str:

@@ -63,10 +63,12 @@ class TimedModels:
         fields = profiling.part(0, len(traces)).fields
         models = [
             [
-                e.configuration(e.space.draw_random(settings.seed, m), settings.epochs)
+                e.configuration(e.space.draw_random(settings.seed, m), e.settings(settings).epochs)
                 for e in experiments
             ]
-            for m in range(min(_TIMED_MODELS, settings.models))
+            for m in range(
+                min(_TIMED_MODELS, max(e.settings(settings).models for e in experiments))
+            )
         ]
         labels = [each.target.true_labels(fields) for each in experiments]
         classes, sizes = (

@@ -1,7 +1,7 @@
 """An experiment: a space of networks, the target that they attack, and the traces that they see."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch import nn
 from study.sca.leakage import Target
 from study.sca.methods.method import Method
 from study.sca.networks.configuration import Configuration
+from study.sca.planning.settings import Settings
 from study.sca.planning.space import Space
 from study.sca.rows import Row, RowKey
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -25,6 +26,12 @@ class Experiment:
     samples: int
     """After preprocessing."""
     custom_network: Callable[..., nn.Module] | None = None
+    own_settings: Mapping[str, int] = field(default_factory=dict)
+    """Its `epochs` and `models`, where its space has a default of its own."""
+
+    def settings(self, of_run: Settings) -> Settings:
+        own: Mapping[str, Any] = self.own_settings
+        return replace(of_run, **own)
 
     @property
     def name(self) -> tuple[str, int]:

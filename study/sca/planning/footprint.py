@@ -1,12 +1,13 @@
 """The memory without which a network cannot be trained."""
 
 from contextlib import suppress
-from itertools import pairwise
 
 import torch
 
 from study.memory import own_memory
+from study.sca.networks.architecture import NormPlace
 from study.sca.networks.configuration import Configuration
+from study.sca.networks.cost import Layers
 from study.training.weights import count_parameters
 
 _WEIGHT_COPIES = 4
@@ -25,10 +26,10 @@ def least_memory(
     """
     weights, per_trace = 0, samples
     if architecture := configuration.architecture:
-        widths = architecture.dense_widths(samples, classes)
-        weights = sum(inputs * outputs for inputs, outputs in pairwise(widths))
-        for _, block, convolution, pooling in architecture.windows(samples):
-            kept = convolution if on_card or architecture.batch_norm else pooling
+        _, weights, windows, _ = Layers.of(configuration, architecture, samples, classes)
+        has_norm = architecture.batch_norm or architecture.conv_batch_norm is not NormPlace.NONE
+        for _, block, convolution, pooling in windows:
+            kept = convolution if on_card or has_norm else pooling
             per_trace += 2 * kept.outputs * block.filters
     elif samples >= _LONG_TRACE:
         # A function that cannot run like this stays of unknown size.

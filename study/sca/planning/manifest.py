@@ -32,12 +32,14 @@ def space_entry(
         "network_code": network and network.fingerprint,
         "labels": None,
     }
+    definition |= {"epochs": space.epochs} if space.epochs else {}
     if isinstance(target, CustomTarget):
         definition["labels"] = fingerprint(target.probed_hypotheses[-256:].tolist())
     regularizers = [name for name in settings.remedies if name in REGULARIZERS]
     strengths = {name: experiment.regularizer(name).strength for name in regularizers}
     return {
         **definition,
+        **({"own_settings": dict(experiment.own_settings)} if experiment.own_settings else {}),
         "fingerprint": fingerprint(definition),
         "labels_code": labels and labels.fingerprint,
         "finished_rows": None,
@@ -59,7 +61,8 @@ def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]
 
     def flat(each: Mapping[str, Any]) -> dict[str, Any]:
         strengths = {f"remedies.{k}": each["remedies"][k]["strength"] for k in stored["remedies"]}
-        return {**picked(each, "network", "leakage"), **each["ranges"], **strengths}
+        recipe = {"epochs": each.get("epochs")}
+        return {**picked(each, "network", "leakage"), **recipe, **each["ranges"], **strengths}
 
     check_same_space(name, flat(stored), flat(entry))
     return entry

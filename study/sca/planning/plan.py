@@ -21,6 +21,7 @@ from study.sca.networks.blueprints import CustomNetwork
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import AS_THEY_ARE, Capture, ready_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
+from study.sca.planning.defaults import left_to_spaces, own_settings, stored_own_settings
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.manifest import continued, data_sections, space_entry
 from study.sca.planning.other_bytes import other_experiments
@@ -77,12 +78,16 @@ def make_plan(request: SideChannelRequest) -> Plan:
     stored_spaces = stored.get("spaces", {})
     labels = load_plugin("--labels", request.labels) if request.labels else None
     network = load_plugin("--network", request.network) if request.network else None
+    # Recipes answer to --epochs themselves, whatever the run's other spaces train for.
+    are_recipes = stored and given and all(space.epochs for space in given)
+    for_run = replace(request, epochs=None) if are_recipes else request
     capture, spaces, targets, own_labels, too_large = (
-        _simulated(request, stored, given, labels)
+        _simulated(for_run, stored, given, labels)
         if request.data is None
-        else _measured(request, stored, given, labels, network.function if network else None)
+        else _measured(for_run, stored, given, labels, network.function if network else None)
     )
-    data, settings = capture.data, capture.settings
+    owns = stored_own_settings(stored) | {s.name: own_settings(request, stored, s) for s in spaces}
+    data, settings = capture.data, replace(capture.settings, **left_to_spaces(owns.values()))
     with reading(data.name):
         for each in targets:
             check_texts(data.stored, each)
@@ -98,7 +103,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
         own = network if space.network == CUSTOM else None
         build = own.function if own else None
         samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
-        experiment = Experiment(space, each, data.preprocessing, samples, build)
+        experiment = Experiment(space, each, data.preprocessing, samples, build, owns[space.name])
         if own:
             _try_network(experiment, settings)
         placed = before["other_bytes"] if before else {}

@@ -12,6 +12,16 @@ Suggest = Callable[[str, Sequence[Any]], Any]
 """Picks one of a hyperparameter's values, given its name."""
 
 PER_LAYER = ("kernel", "pool_type", "pool_size", "pool_stride")
+_LAYER_NAMES = (*PER_LAYER, "conv_stride", "filters")
+MOST_CONV_LAYERS = 8
+LAYER_KEYS = {
+    f"{name}_{layer}": (name, layer)
+    for layer in range(1, MOST_CONV_LAYERS + 1)
+    for name in _LAYER_NAMES
+}
+"""A key such as kernel_2 gives one layer a range of its own."""
+HALF_KERNEL, POOL_SIZE = "half", "size"
+"""In place of a range: a stride that follows from its layer's window."""
 
 
 @dataclass(frozen=True)
@@ -24,15 +34,41 @@ class Space:
     """The values of each hyperparameter, sorted."""
     strengths: Mapping[str, float]
     """Of the regularizers whose strength the file sets."""
+    epochs: int | None = None
+    """Its own default, if the file has a recipe."""
+
+    @property
+    def is_one_model(self) -> bool:
+        return all(len(values) == 1 for values in self.ranges.values())
 
     def draw(self, suggest: Suggest) -> dict[str, Any]:
-        """One model's hyperparameters. Only the layers that it has are asked for."""
-        per_layer = PER_LAYER if self.network == "cnn" else ()
+        """One model's hyperparameters. Only those that it has are asked for."""
+        is_cnn = self.network == "cnn"
         drawn: dict[str, Any] = {"network": self.network}
-        drawn |= {k: suggest(k, values) for k, values in self.ranges.items() if k not in per_layer}
-        for layer in range(1, drawn["conv_layers"] + 1 if per_layer else 0):
-            for name in per_layer:
-                drawn[f"{name}_{layer}"] = suggest(f"{name}_{layer}", self.ranges[name])
+        for name, values in self.ranges.items():
+            is_unused = name == "weight_decay" and drawn["optimizer"] != "adamw"
+            if not is_unused and not (is_cnn and self._is_per_layer(name)):
+                drawn[name] = suggest(name, values)
+        for layer in range(1, drawn["conv_layers"] + 1 if is_cnn else 0):
+            drawn |= self._draw_layer(layer, suggest)
+        return drawn
+
+    def _is_per_layer(self, name: str) -> bool:
+        return name in PER_LAYER or name in LAYER_KEYS or self.ranges[name][0] == HALF_KERNEL
+
+    def _draw_layer(self, layer: int, suggest: Suggest) -> dict[str, Any]:
+        drawn: dict[str, Any] = {}
+        for name in _LAYER_NAMES:
+            key = f"{name}_{layer}"
+            if key not in self.ranges and not self._is_per_layer(name):
+                continue
+            values = self.ranges.get(key, self.ranges[name])
+            if values[0] == HALF_KERNEL:
+                drawn[key] = max(drawn[f"kernel_{layer}"] // 2, 1)
+            elif values[0] == POOL_SIZE:
+                drawn[key] = drawn[f"pool_size_{layer}"]
+            else:
+                drawn[key] = suggest(key, values)
         return drawn
 
     def drawn_in(self, row: Columns) -> dict[str, Any]:

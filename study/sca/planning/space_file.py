@@ -1,6 +1,6 @@
 """Reads a shipped space by name, or a user's by path."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from pydantic import BaseModel
@@ -8,41 +8,55 @@ from pydantic import BaseModel
 from study.errors import InputError, unknown_name
 from study.sca.leakage import Leakage
 from study.sca.networks.families import CUSTOM, FAMILIES
-from study.sca.planning.space import Space
-from study.sca.planning.space_schema import CnnRanges, MlpRanges, TrainingRanges, custom_values
+from study.sca.planning.space import LAYER_KEYS, Space
+from study.sca.planning.space_schema import (
+    CnnRanges,
+    MlpRanges,
+    OwnEpochs,
+    TrainingRanges,
+    XorRanges,
+    custom_values,
+)
 from study.sca.rows import TRIAL_COLUMNS, Row
 from study.space_files import missing, read_lineage, space_name, validated
 from study.training.regularizers import REGULARIZERS
 
-_SCHEMAS: dict[str, type[BaseModel]] = {"mlp": MlpRanges, "cnn": CnnRanges}
+_SCHEMAS: dict[str, type[BaseModel]] = {"mlp": MlpRanges, "cnn": CnnRanges, "xor": XorRanges}
 """Any other network has only `TrainingRanges` beside its [custom] table."""
 _TABLES = {"remedies": "dropout = 0.3", "custom": "width = [16, 32]"}
-_KEYS = ("network", "leakage", *_TABLES, *CnnRanges.model_fields)
+_RANGE_KEYS = {key: None for schema in _SCHEMAS.values() for key in schema.model_fields}.keys()
+_KEYS = ("network", "leakage", "epochs", *_TABLES, *_RANGE_KEYS)
 
 
 def load_space(name_or_path: str) -> Space:
     """The space's name is the file's, without its ending."""
-    document = _resolve(name_or_path)
+    lineage = read_lineage(name_or_path, _KEYS, _TABLES)
+    document = _resolve(lineage)
     name = space_name(name_or_path)
     try:
         network = _choice(document, "network", [*FAMILIES, CUSTOM])
         leakage = Leakage(_choice(document, "leakage", list(map(str, Leakage))))
         strengths = _strengths(document.pop("remedies"))
         custom = _custom_ranges(document.pop("custom"), network)
-        return Space(name, network, leakage, _ranges(document, network) | custom, strengths)
+        epochs = validated(OwnEpochs, {"epochs": document.pop("epochs", None)}, "").epochs
+        ranges = _in_use(_ranges(document, network), own=lineage[-1])
+        return Space(name, network, leakage, ranges | custom, strengths, epochs)
     except ValueError as error:
         raise InputError(f"{name_or_path}: {error}") from error
 
 
-def _resolve(reference: str) -> dict[str, Any]:
+def _resolve(lineage: Sequence[dict[str, Any]]) -> dict[str, Any]:
     """A file's keys over those of the files that it extends."""
     merged: dict[str, Any] = {table: {} for table in _TABLES}
-    for document in read_lineage(reference, _KEYS, _TABLES):
+    for document in lineage:
         # A file that changes the network leaves behind the ranges that no longer apply.
         if "network" in document:
             schema = _SCHEMAS.get(str(document["network"]).lower(), TrainingRanges)
-            for key in CnnRanges.model_fields.keys() - schema.model_fields.keys():
+            for key in _RANGE_KEYS - schema.model_fields.keys():
                 merged.pop(key, None)
+        # And `kernel` replaces an inherited `kernel_2` too.
+        for key in (key for key, (name, _) in LAYER_KEYS.items() if name in document):
+            merged.pop(key, None)
         merged |= document | {table: merged[table] | document[table] for table in _TABLES}
     return merged
 
@@ -60,7 +74,25 @@ def _ranges(document: dict[str, Any], network: str) -> dict[str, list[Any]]:
     schema = _SCHEMAS.get(network, TrainingRanges)
     if unwanted := document.keys() - schema.model_fields.keys():
         raise ValueError(f"{min(unwanted)!r} does not apply to network = {network!r}.")
-    return validated(schema, document, "cnn_id").model_dump(mode="json")
+    example = "xor_id" if schema is XorRanges else "cnn_id"
+    return validated(schema, document, example).model_dump(mode="json", exclude_unset=True)
+
+
+def _in_use(ranges: dict[str, list[Any]], own: Collection[str]) -> dict[str, list[Any]]:
+    """Without the keys that no model would have. Among the file's `own`, one is a mistake."""
+    layers = max(ranges.get("conv_layers", [0]))
+    needs = {key: f"conv_layers of {n} or more" for key, (_, n) in LAYER_KEYS.items() if n > layers}
+    if "adamw" not in ranges["optimizer"]:
+        needs["weight_decay"] = 'optimizer = "adamw"'
+    if unused := [key for key in own if key in needs]:
+        raise ValueError(f"{unused[0]!r} needs {needs[unused[0]]}.")
+    used = {key: values for key, values in ranges.items() if key not in needs}
+    if max(used.get("weight_decay", [0])) * max(used["learning_rate"]) >= 1:
+        raise ValueError(
+            "weight_decay times learning_rate must be below 1: each step takes that share off"
+            " the weights."
+        )
+    return used
 
 
 def _custom_ranges(table: dict[str, Any], network: str) -> dict[str, list[Any]]:

@@ -70,7 +70,7 @@ class JobQueue:
             trained = [row for row in own if not is_auxiliary(row)]
             self._add(schedule.resume(trained))
             self._add(schedule.again(row) for row in trained if RowKey.of(row) in redo)
-            missing = [model for model in range(settings.models) if model not in schedule.screened]
+            missing = sorted(set(range(schedule.settings.models)) - schedule.screened.keys())
             if name in self._guides:
                 self._unproposed[name] = deque(missing)
                 for row in schedule.screened.values():
@@ -132,7 +132,7 @@ class JobQueue:
         """The cost of what is left, if every model that has yet to be screened turns out good."""
         cost = self.outlook().cost
         for name, schedule in self._schedules.items():
-            unscreened = self._settings.models - len(schedule.screened)
+            unscreened = schedule.settings.models - len(schedule.screened)
             more = max(unscreened - schedule.expected_sweeps(), 0)
             cost += more * self._with_tweaks(self._typical[name][1])
         return cost
@@ -170,7 +170,7 @@ class JobQueue:
 
     def _typical_costs(self, schedule: SpaceSchedule) -> tuple[Outlook, Outlook]:
         """The mean cost of screening one model, and of sweeping one."""
-        draws = list(map(schedule.draw, range(min(_TYPICAL_MODELS, self._settings.models))))
+        draws = list(map(schedule.draw, range(min(_TYPICAL_MODELS, schedule.settings.models))))
         sweeps = [schedule.sweep_of(0, drawn) for drawn in draws]
         return (
             Outlook(1, fmean(schedule.screening(0, drawn).cost for drawn in draws)),

@@ -21,7 +21,7 @@ class SpaceSchedule:
 
     def __init__(self, experiment: Experiment, settings: Settings) -> None:
         self.experiment = experiment
-        self._settings = settings
+        self.settings = experiment.settings(settings)
         self.screened: dict[int, Row] = {}
         self._swept: set[int] = set()
         self._baselines: dict[int, dict[RowKey, Row]] = defaultdict(dict)
@@ -42,10 +42,10 @@ class SpaceSchedule:
         key, ready = RowKey.of(row), []
         if row["screening"]:
             self.screened[key.model] = row
-            if is_good(row, self._settings.protocol):
+            if is_good(row, self.settings.protocol):
                 ready += self._sweep(key.model)
-            if len(self.screened) == self._settings.models:
-                for model in promoted(self.screened, self._settings.protocol):
+            if len(self.screened) == self.settings.models:
+                for model in promoted(self.screened, self.settings.protocol):
                     ready += self._sweep(model)
         if key.variant == BASELINE and row["status"] != Status.FAILED:
             self._baselines[key.model][key] = row
@@ -53,12 +53,12 @@ class SpaceSchedule:
         return ready
 
     def draw(self, model: int) -> dict[str, Any]:
-        return self.experiment.space.draw_random(self._settings.seed, model)
+        return self.experiment.space.draw_random(self.settings.seed, model)
 
     def screening(
         self, model: int, drawn: Mapping[str, Any], prune_below: float = -math.inf
     ) -> Job:
-        key = self._key(model, BASELINE, 0, self._settings.screen_size)
+        key = self._key(model, BASELINE, 0, self.settings.screen_size)
         return self._job(key, Stage.SCREEN, self._configuration(drawn), prune_below)
 
     def again(self, row: Row) -> Job:
@@ -69,15 +69,15 @@ class SpaceSchedule:
 
     def expected_sweeps(self) -> int:
         """How many more models the rest of the screen is likely to send on."""
-        models, screened = self._settings.models, len(self.screened)
+        models, screened = self.settings.models, len(self.screened)
         if screened == models:
             return 0
         likely = round(len(self._swept) / (screened + 2) * models)
-        return max(max(likely, sweep_quota(models, self._settings.protocol)) - len(self._swept), 0)
+        return max(max(likely, sweep_quota(models, self.settings.protocol)) - len(self._swept), 0)
 
     def sweep_of(self, model: int, drawn: Mapping[str, Any]) -> list[Job]:
         """Every size and repeat, plain and with each regularizer, but for the screening row."""
-        settings, baseline = self._settings, self._configuration(drawn)
+        settings, baseline = self.settings, self._configuration(drawn)
         variants = [(Stage.SWEEP, BASELINE, baseline)]
         for name in (name for name in settings.remedies if name != TWEAKS):
             variants.append((Stage.REGULARIZE, name, self.experiment.regularized(baseline, name)))
@@ -96,7 +96,7 @@ class SpaceSchedule:
         return self._new(self.sweep_of(model, self.experiment.space.drawn_in(self.screened[model])))
 
     def _tweaks(self, model: int) -> list[Job]:
-        settings, baselines = self._settings, self._baselines[model]
+        settings, baselines = self.settings, self._baselines[model]
         is_due = (
             TWEAKS in settings.remedies and len(baselines) >= len(settings.sizes) * settings.repeats
         )
@@ -112,7 +112,7 @@ class SpaceSchedule:
         )
 
     def _configuration(self, drawn: Mapping[str, Any]) -> Configuration:
-        return self.experiment.configuration(drawn, self._settings.epochs)
+        return self.experiment.configuration(drawn, self.settings.epochs)
 
     def _key(self, model: int, variant: str, repeat: int, size: int) -> RowKey:
         return RowKey(*self.experiment.name, model, variant, repeat, size)
@@ -120,7 +120,7 @@ class SpaceSchedule:
     def _job(
         self, key: RowKey, stage: Stage, configuration: Configuration, bar: float = -math.inf
     ) -> Job:
-        network = Network(configuration, training_seed(self._settings.seed, key), prune_below=bar)
+        network = Network(configuration, training_seed(self.settings.seed, key), prune_below=bar)
         return Job.of(self.experiment, key, stage, network)
 
     def _new(self, trainings: Iterable[Job]) -> list[Job]:

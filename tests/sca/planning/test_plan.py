@@ -48,6 +48,47 @@ def test_attack_traces_follow_the_profiling_traces(plan, tmp_path, sizes, start)
         assert (split.attack.fields["plaintext"] == file["plaintext"][start:]).all()
 
 
+def work(made):
+    """Models and epochs, by space."""
+    owns = {each.space.name: each.settings(made.settings) for each in made.experiments}
+    return {name: (own.models, own.epochs) for name, own in owns.items()}
+
+
+def test_a_preset_is_one_model_with_its_own_epochs_unless_options_say_otherwise(plan):
+    spaces = "mlp_id,zaid_ascad,perin_ascad"
+    expected = {"mlp_id": (500, 200), "zaid_ascad": (1, 50), "perin_ascad": (1, 100)}
+    assert work(plan(space=spaces)) == expected
+    assert work(plan(space=spaces, models=3, epochs=7)) == dict.fromkeys(expected, (3, 7))
+
+
+def test_a_run_of_presets_keeps_their_settings_and_does_not_impose_them(plan):
+    first = plan(store=True, space="zaid_ascad", epochs=7, models=2)
+    assert (first.settings.models, first.settings.epochs) == (2, 7)
+    assert work(plan(space="zaid_ascad")) == {"zaid_ascad": (2, 7)}
+    with pytest.raises(InputError, match="--epochs is 7 in this run, and is now 50"):
+        plan(space="zaid_ascad", epochs=50)
+    assert work(plan(store=True, space="mlp_id")) == {"mlp_id": (500, 200)}
+    assert work(plan(space="zaid_ascad", epochs=7, models=4)) == {"zaid_ascad": (4, 7)}
+
+
+def test_a_run_refuses_a_changed_recipe(plan, tmp_path):
+    (space := tmp_path / "mine.toml").write_text('extends = "zaid_ascad"')
+    plan(store=True, space=space)
+    space.write_text('extends = "zaid_ascad"\nepochs = 9')
+    with pytest.raises(InputError, match="epochs of space mine is 50 in this run, and is now 9"):
+        plan(space=space)
+
+
+def test_an_older_run_of_one_configuration_keeps_its_models(plan, tmp_path):
+    lines = 'extends = "mlp_id"\noptimizer = "adam"\nlearning_rate = 0.1\nbatch_size = 9'
+    (space := tmp_path / "mine.toml").write_text(f'network = "custom"\n{lines}')
+    options = {"space": space, "network": "torch.nn:Linear"}
+    first = plan(**options, models=6)
+    del first.manifest["spaces"]["mine"]["own_settings"]
+    RunWriter(first.run, first.manifest)
+    assert work(plan(**options)) == {"mine": (6, 200)}
+
+
 def test_a_run_grows_but_keeps_its_split_and_screen(plan):
     first = plan(store=True, sizes=(200, 600), epochs=3, models=5)
     second = plan(sizes=(100, 400), models=2, repeats=2, remedies=("l2",))

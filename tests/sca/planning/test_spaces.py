@@ -4,8 +4,9 @@ import pytest
 
 from benchmarks.panel import draws
 from study.errors import InputError
+from study.records.fingerprints import fingerprint
+from study.sca.networks.architecture import Architecture
 from study.sca.planning.space_file import load_space
-from study.space_files import is_robustness_space, shipped_names
 from tests.builders import PAPER_SPACES
 
 
@@ -19,12 +20,43 @@ def space_from(tmp_path):
 
 
 def test_the_six_spaces_have_the_papers_ranges():
-    assert [name for name in shipped_names() if not is_robustness_space(name)] == PAPER_SPACES
     for name in PAPER_SPACES:
         space = load_space(name)
         assert f"{space.network}_{space.leakage}" == name
         assert space.ranges["batch_size"] == list(range(100, 1001, 100))
         assert space.ranges.get("kernel") == (list(range(4, 21)) if "cnn" in name else None)
+
+
+def test_the_six_spaces_draw_what_they_always_drew():
+    spaces = list(map(load_space, PAPER_SPACES))
+    draws = [list(each.draw_random(0, model).items()) for each in spaces for model in range(50)]
+    assert fingerprint([[dict(each.ranges) for each in spaces], draws]) == "3329e1de5583ade2"
+    assert not any(each.epochs or each.is_one_model for each in spaces)
+
+
+def test_a_stride_follows_its_window_and_a_layer_may_have_its_own_range(space_from):
+    lines = 'conv_stride = "half"\npool_stride = "size"\nkernel_2 = [1, 45]\nconv_stride_3 = [7, 9]'
+    space = space_from(f'extends = "cnn_id"\nconv_layers = 3\nfilters_3 = 5\n{lines}')
+    draws = [space.draw_random(0, model) for model in range(40)]
+    shapes = [Architecture.of(drawn).blocks for drawn in draws]
+    assert {(second.kernel, second.stride) for _, second, _ in shapes} == {(1, 1), (45, 22)}
+    assert {(third.filters, third.stride) for *_, third in shapes} == {(5, 7), (5, 9)}
+    for drawn, (first, *_) in zip(draws, shapes, strict=True):
+        assert 4 <= first.kernel <= 20 and first.stride == first.kernel // 2
+        assert first.pool_stride == first.pool_size
+        # Beside another space's numbers, a word would spoil the table's column.
+        assert not {"half", "size"} & set(drawn.values()) and space.drawn_in(drawn) == drawn
+
+
+def test_a_file_leaves_behind_the_inherited_keys_that_it_replaces_or_cannot_use(space_from):
+    space = space_from('extends = "perin_ascad"\nconv_layers = 2\npool_size = 3')
+    blocks = Architecture.of(space.draw_random(0, 0)).blocks
+    assert [(block.kernel, block.pool_size) for block in blocks] == [(46, 3), (50, 3)]
+    assert "weight_decay" not in space_from('extends = "modern_id"\noptimizer = "adam"').ranges
+    mixed = space_from('extends = "modern_id"\noptimizer = ["adam", "adamw"]')
+    draws = [mixed.draw_random(0, model) for model in range(20)]
+    kinds = {(drawn["optimizer"], "weight_decay" in drawn) for drawn in draws}
+    assert kinds == {("adam", False), ("adamw", True)}
 
 
 def test_the_benchmarks_panel_is_what_the_spaces_draw():
@@ -69,7 +101,17 @@ def test_a_file_saved_on_windows_or_typed_loosely_is_the_same_space(space_from):
     [
         ("neuron = [10]", "unknown key 'neuron'. Did you mean 'neurons'"),
         ("learning-rate = 0.1", "Did you mean 'learning_rate'"),
-        ("epochs = 10", "Give it as --epochs"),
+        ("models = 10", "Give it as --models"),
+        ("epochs = [10, 20]", "epochs cannot be .*valid integer"),
+        ("epochs = 0", "epochs cannot be 0"),
+        ('lr_schedule = "onecycle"', "lr_schedule cannot be 'onecycle'.*'one_cycle'"),
+        ("weight_decay = 0.1", 'needs optimizer = "adamw"'),
+        ('optimizer = "adamw"\nweight_decay = -1', "weight_decay cannot be -1"),
+        ('optimizer = "adamw"\nweight_decay = 200', "times learning_rate must be below 1"),
+        ("input_scaling = true", "input_scaling cannot be True.*'per_trace'"),
+        ("input_pool = 0", "input_pool cannot be 0"),
+        ("share_features = 2", "'share_features' does not apply"),
+        ('network = "xor"', "'share_features' is missing.*xor_id"),
         ('activation = "tanh"', "activation cannot be 'tanh'.*'relu', 'selu' or 'elu'"),
         ("neurons = []", "neurons cannot be"),
         ("neurons = [10.5]", "valid integer"),
@@ -100,6 +142,10 @@ def test_mistakes_are_named(space_from, line, message):
         ('extends = "mine.toml"', "extends itself"),
         ('extends = "cnn-id"', "Did you mean 'cnn_id'"),
         ("", "'network' is missing"),
+        ('extends = "cnn_id"\nkernel_5 = 3', "'kernel_5' needs conv_layers of 5 or more"),
+        ('extends = "cnn_id"\nkernel_2 = 0', "kernel_2 cannot be 0"),
+        ('extends = "cnn_id"\nconv_stride = [1, "half"]', 'whole numbers, or "half" alone'),
+        ('extends = "cnn_id"\npool_stride_1 = "half"', 'whole numbers, or "size" alone'),
     ],
 )
 def test_a_bad_base_is_named(space_from, text, message):
