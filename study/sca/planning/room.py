@@ -97,6 +97,8 @@ class Room:
 
     def check(self, space: Space, network: CustomNetwork) -> str:
         """Refuses the space, or returns what the plan says of the models that do not fit."""
+        if space.is_one_model and self.models > 1:
+            return replace(self, models=1).check(space, network)
         if not (too_large := self._too_large(space, network)):
             return ""
         drawn = counted(min(self.models, _COUNTED_MODELS), "model")
