@@ -9,7 +9,7 @@ from study.commands import command
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
 from study.sca.records import SideChannelRun
-from study.sca.report import wording
+from study.sca.report import wording, yardstick
 from study.sca.report.advice import next_steps
 from study.sca.report.build import Report
 from study.sca.report.findings import Findings, select
@@ -82,4 +82,5 @@ def print_report(console: Console, built: Report) -> None:
 
 def _trends(report: Report) -> list[tuple[str, str]]:
     data, remedies = wording.more_data(report.findings), wording.remedies(report.findings)
-    return [("More data", data), ("Remedies", remedies), ("Report", str(report.page))]
+    lines = [("Yardstick", yardstick.summary(report.findings)), ("More data", data)]
+    return [*lines, ("Remedies", remedies), ("Report", str(report.page))]

@@ -1,18 +1,17 @@
 """`analyze.py simulate`."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
-from typing import Any
 
 from typer import Argument, Option
 
 from study.cli.messages import make_console, reporting_errors
 from study.commands import command
 from study.errors import InputError, unknown_name
-from study.sca.imperfections import Imperfections
 from study.sca.leakage import AesTarget, Leakage, swap_texts
 from study.sca.simulator import Device, Simulator
-from study.sca.unmasked_device import ALL_BYTES, Keys, UnmaskedDevice
+from study.sca.unmasked_device import Keys, UnmaskedDevice
 
 _UNMASKED, _CAPTURE = "The unmasked device", "The capture"
 _NO_LEAK = "none"
@@ -83,32 +82,47 @@ def simulate(
     ),
 ) -> None:
     """Write simulated traces as ASCAD-style HDF5."""
+    from study.sca.simulation import Simulation
     from study.traces.formats import hdf5
 
     if file.exists() or not file.parent.is_dir():
         raise InputError(f"{file} exists already, or its folder does not. Give another name.")
     target = _target(device, leakage, decrypt, byte)
-    common = _given(noise=noise, samples=samples, seed=seed)
-    simulated: Simulator | UnmaskedDevice
+    usual: Simulator | UnmaskedDevice
     if device is DeviceName.UNMASKED:
-        simulated = UnmaskedDevice(
-            None if leakage == _NO_LEAK else target.leakage,
-            ALL_BYTES if all_bytes else (target.byte,),
-            **_given(key_bits=key_bits, keys=keys, decrypts=decrypt, **common),
-        )
-        study_options = ["--data", file]
-    elif all_bytes or decrypt or _given(leakage=leakage, key_bits=key_bits, keys=keys):
+        usual, study_options = UnmaskedDevice(), ["--data", file]
+    elif all_bytes or decrypt or (leakage, key_bits, keys) != (None, None, None):
         raise InputError(
             "--leakage, --all-bytes, --key-bits, --keys and --decrypt need --device unmasked."
         )
     else:
-        kind = Device(device)
-        simulated = Simulator(kind, target.byte, **{"noise": kind.default_noise, **common})
+        usual = Simulator(Device(device), target.byte, Device(device).default_noise)
         study_options = ["--space", f"mlp_{target.leakage}", "--data", file, "--byte", target.byte]
-    imperfections = Imperfections(jitter, delays, offset_step=offset_step, seed=seed)
-    source = imperfections.apply(simulated.source(profiling, attack, fixed_text))
+    if not math.isfinite((noise or 0) + offset_step):
+        raise InputError("--noise and --offset-step take numbers.")
+    simulation = Simulation(
+        device=device.value,
+        byte=target.byte,
+        noise=usual.noise if noise is None else noise,
+        samples=samples or usual.samples,
+        seed=seed,
+        leakage=None if leakage == _NO_LEAK else target.leakage,
+        all_bytes=all_bytes,
+        key_bits=UnmaskedDevice.key_bits if key_bits is None else key_bits,
+        keys=keys or UnmaskedDevice.keys,
+        decrypts=decrypt,
+        jitter=jitter,
+        delays=delays,
+        offset_step=offset_step,
+        fixed_text=fixed_text,
+    )
     in_cipher_names = swap_texts if decrypt else dict
-    hdf5.write(file, source, lambda group: target.true_labels(in_cipher_names(group.fields)))
+    hdf5.write(
+        file,
+        simulation.source(profiling, attack),
+        lambda group: target.true_labels(in_cipher_names(group.fields)),
+        simulation.model_dump_json(),
+    )
     study = command("run_study.py", *study_options)
     make_console().print(f"Wrote {profiling:,} + {attack:,} traces. Study them with: {study}")
 
@@ -125,7 +139,3 @@ def _target(device: DeviceName, name: str | None, decrypt: bool, byte: int | Non
             f"--leakage: {unknown_name('leakage', name, [*map(str, Leakage), _NO_LEAK])}"
         )
     return AesTarget(leakage, leakage.default_byte if byte is None else byte)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}

@@ -51,6 +51,17 @@ class Simulator:
     def name(self) -> str:
         return f"simulated {self.device} AES"
 
+    @property
+    def gain(self) -> float:
+        """Of an 8-bit oscilloscope whose range holds the signal and five deviations of noise."""
+        return 127 / (4 + 5 * self.noise)
+
+    def signal(self, leaks: Bytes) -> NDArray[np.float64]:
+        """Traces before noise and gain, from the weights that leak, shaped (traces, places)."""
+        centres = (np.arange(leaks.shape[1]) + 0.5) * self.samples / leaks.shape[1]
+        bumps = np.exp(-(((np.arange(self.samples) - centres[:, None]) / _BUMP_WIDTH) ** 2) / 2)
+        return np.asarray((leaks - np.float32(4)) @ bumps)
+
     def source(self, profiling: int, attack: int, fixed_text: bool = False) -> TraceSource:
         """With `fixed_text`, all traces share the attack key, and half of them one plaintext."""
         return TraceSource(
@@ -82,14 +93,9 @@ class Simulator:
         return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read, is_simulated=True)
 
     def _chunk(self, purpose: str, leaks: Bytes, index: int, rows: slice) -> NDArray[np.int8]:
-        values = leaks[rows] - np.float32(4)
-        centres = (np.arange(values.shape[1]) + 0.5) * self.samples / values.shape[1]
-        bumps = np.exp(-(((np.arange(self.samples) - centres[:, None]) / _BUMP_WIDTH) ** 2) / 2)
-        generator = self._generator(purpose, "noise", index)
-        noise = generator.standard_normal((len(values), self.samples), np.float32)
-        # An 8-bit oscilloscope whose range holds the signal and five deviations of noise.
-        gain = 127 / (4 + 5 * self.noise)
-        traces: NDArray[np.float64] = gain * (values @ bumps + self.noise * noise)
+        signal, generator = self.signal(leaks[rows]), self._generator(purpose, "noise", index)
+        noise = generator.standard_normal(signal.shape, np.float32)
+        traces: NDArray[np.float64] = self.gain * (signal + self.noise * noise)
         return traces.round().clip(-128, 127).astype(np.int8)
 
     def _generator(self, *purpose: int | str) -> np.random.Generator:

@@ -28,6 +28,7 @@ from study.sca.metrics.scores import (
 )
 from study.sca.planning.description import describe_plan
 from study.sca.planning.estimate import TimedModels
+from study.sca.planning.optimum import optima
 from study.sca.planning.plan import make_plan
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Search
@@ -52,7 +53,7 @@ class SideChannelStudy(Study[RowKey, Row]):
         self.run, self.manifest, self.previous = plan.run, plan.manifest, plan.previous
         self.spaces = list(dict.fromkeys(each.space.name for each in plan.all_experiments))
         self._experiments = {each.name: each for each in plan.all_experiments}
-        self._cuda_graphs = bool(request.cuda_graphs)
+        self._request, self._cuda_graphs = request, bool(request.cuda_graphs)
         # Preparation may have made floats of the samples, and the first look a copy of its own.
         self._held = sum(group.nbytes for group in trace_arrays(plan).values())
         if not machine.uses_cluster(request):
@@ -107,6 +108,8 @@ class SideChannelStudy(Study[RowKey, Row]):
     def open_writer(self) -> RunWriter[RowKey, Row]:
         if self.plan.data.starts_again:
             supersede(self.run, ["snr"])
+        if optimum := optima(self.plan, self._request):
+            self.manifest["optimum"] = optimum
         writer = super().open_writer()
         for row in self._settled(writer.rows).values():
             writer.add(Result(row))

@@ -17,7 +17,7 @@ from study.seeds import stable_seed
 from study.traces.source import TraceGroup, TraceSource
 
 ALL_BYTES = tuple(range(BLOCK))
-_PULSE = {-1: 0.5, 0: 1.0, 1: 0.5}
+PULSE = {-1: 0.5, 0: 1.0, 1: 0.5}
 """The height of a leak around its place."""
 _CENTRED_BITS = (np.arange(256)[:, None] >> np.arange(8) & 1) - 0.5
 
@@ -132,10 +132,10 @@ class UnmaskedDevice:
         shape = len(fields["key"]), self.samples
         traces = self._generator(purpose, "noise", number).standard_normal(shape, np.float32)
         traces *= self.noise
-        traces += self._program()
+        traces += self.program()
         levels = {leak: self._levels(fields, *leak) for leak in set(self._leaks)}
         for leak, place in zip(self._leaks, self._places, strict=True):
-            for distance, height in _PULSE.items():
+            for distance, height in PULSE.items():
                 traces[:, place + distance] += height * levels[leak]
         return traces
 
@@ -148,9 +148,9 @@ class UnmaskedDevice:
         levels: NDArray[np.float64] = _CENTRED_BITS @ self.bit_weights
         return levels[value.compute(keyed, fields[value.text], byte)]
 
-    def _program(self) -> NDArray[np.float64]:
+    def program(self) -> NDArray[np.float64]:
         """Random, and as smooth as a pulse."""
-        pulse = np.array(list(_PULSE.values()))
+        pulse = np.array(list(PULSE.values()))
         rough = self._generator("program").normal(0, self.pattern, self.samples + len(pulse) - 1)
         return np.convolve(rough, pulse / np.linalg.norm(pulse), "valid")
 

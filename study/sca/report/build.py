@@ -15,7 +15,7 @@ from study.reporting.page import file_name, render, report_files
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
 from study.sca.metrics.scores import NOTABLE_RATIO
-from study.sca.report import page_tables, population_figures, wording
+from study.sca.report import page_tables, population_figures, wording, yardstick
 from study.sca.report.advice import next_steps
 from study.sca.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
 from study.sca.report.findings import Findings, select
@@ -28,6 +28,7 @@ from study.sca.verdict import Verdict
 _LATEX_COLUMNS = {
     "verdicts": "target verdict space model variant profiling_size tn tn_posterior",
     "attacks": "target profiling_size method tn tn_low tn_high ge",
+    "networks": "space model variant profiling_size tn val_pi strongest_tn strongest_val_pi",
     "sizes": "space model variant profiling_size seeds_recovered tn tn_low tn_high",
     "regimes": "space model variant repeat profiling_size params fit regime",
     "trends": "space model variant trend tn_path",
@@ -72,6 +73,7 @@ def build_report(
         text_table=text_table,
         side_by_side_note=SIDE_BY_SIDE_NOTE,
         wording=wording,
+        yardstick=yardstick,
         advice=" ".join(step.text for step in next_steps(findings)),
         methods=methods,
         tables=page_tables,

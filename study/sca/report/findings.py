@@ -13,6 +13,7 @@ from study.analysis.regularization import ALL
 from study.analysis.sources import Source, combine
 from study.analysis.verdicts import NamedVerdicts, attack_table, tabulate, verdicts
 from study.analysis.whole_key import WholeKey, whole_keys
+from study.analysis.yardsticks import Yardstick, network_table, yardsticks
 from study.sca.metrics.scores import Score
 
 
@@ -33,6 +34,8 @@ class Findings:
     verdicts: NamedVerdicts
     """Each source's strongest, and then those on the bytes that were studied."""
     whole_keys: Sequence[tuple[str, WholeKey]]
+    yardsticks: Sequence[Yardstick]
+    """For those of `verdicts` that weigh a network."""
     tables: dict[str, pd.DataFrame]
     """By file name. A table is empty if the columns do not allow it."""
 
@@ -48,9 +51,11 @@ class Findings:
             for whole in whole_keys(source.run, [v for name, v in named if name == source.name])
         ]
         ranks = [whole.ranks.assign(run=name, key=whole.secret) for name, whole in keys]
+        measures = yardsticks(sources, named)
         tables = {
             "verdicts": tabulate(named, sources),
             "attacks": attack_table(named),
+            "networks": network_table(measures),
             "key_rank": pd.concat(ranks) if ranks else pd.DataFrame(),
             "sizes": analysis.size_summary(trials, rule),
             "regimes": regimes if "train_accuracy" in trials else regimes.iloc[:0],
@@ -67,7 +72,8 @@ class Findings:
         shown = [(name, each) for name, each in named if each.is_studied or each is leading[name]]
         in_full = {id(each) for _, each in shown}
         keys = [(name, whole) for name, whole in keys if set(map(id, whole.verdicts)) - in_full]
-        return cls(sources, rule, trials, outcomes(trials), shown, keys, tables)
+        measures = [each for each in measures if id(each.verdict) in in_full]
+        return cls(sources, rule, trials, outcomes(trials), shown, keys, measures, tables)
 
     def source(self, name: str) -> Source:
         return next(source for source in self.sources if source.name == name)

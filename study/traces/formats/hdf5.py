@@ -1,6 +1,7 @@
 """HDF5: ASCAD-style and flat files, eShard's .ets, and MATLAB 7.3."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from study.traces.source import TraceGroup, TraceSource
 
 PROFILING_GROUP = "Profiling_traces"
 ATTACK_GROUP = "Attack_traces"
-_SIMULATED = "simulated_by"
-"""An attribute of the file."""
+_SIMULATED, _SIMULATION = "simulated_by", "simulation"
+"""Attributes of the file."""
 
 
 def is_hdf5(path: Path) -> bool:
@@ -26,6 +27,16 @@ def is_simulated(path: Path) -> bool:
         return False
     with h5py.File(path, "r") as file:
         return _SIMULATED in file.attrs
+
+
+def simulation(path: Path) -> str:
+    """What `write` was told of the simulated device. Empty if the file has no such text."""
+    if not is_hdf5(path):
+        return ""
+    with h5py.File(path, "r") as file, suppress(OSError, TypeError):
+        if isinstance(text := file.attrs.get(_SIMULATION), str):
+            return text
+    return ""
 
 
 def read_hdf5(path: Path) -> Arrays:
@@ -66,12 +77,17 @@ class _Dataset(StoredArray):
 
 
 def write(
-    path: Path, source: TraceSource, label: Callable[[TraceGroup], NDArray[np.uint8]]
+    path: Path,
+    source: TraceSource,
+    label: Callable[[TraceGroup], NDArray[np.uint8]],
+    simulation: str = "",
 ) -> None:
     """Writes ASCAD's layout, block by block, so the traces need not fit in memory."""
     with h5py.File(path, "w") as file:
         if source.is_simulated:
             file.attrs[_SIMULATED] = "capacity-study"
+        if simulation:
+            file.attrs[_SIMULATION] = simulation
         for name, group in zip((PROFILING_GROUP, ATTACK_GROUP), source.groups, strict=False):
             shape = group.count, group.samples
             traces = file.create_dataset(f"{name}/traces", shape, group.dtype)
