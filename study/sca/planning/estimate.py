@@ -18,7 +18,7 @@ from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.cost import prediction_batch, training_cost, training_memory
-from study.sca.planning.footprint import least_memory
+from study.sca.planning.footprint import check_room, least_memory
 from study.sca.planning.plan import Plan
 from study.training.examples import BlockArray, ScaledExamples, Scaler
 from study.training.host import Host
@@ -94,6 +94,12 @@ class TimedModels:
         for configurations in self.models:
             for number, configuration in enumerate(configurations):
                 shape = self.samples, self.classes[number]
+                if not configuration.architecture and host.device.type == "cpu":
+                    # It is timed at its full size, if it can be trained at all.
+                    try:
+                        check_room(configuration, *shape, len(self.traces), 0)
+                    except MemoryError:
+                        continue
                 per_epoch, per_evaluation = ranking[number]
                 fitting, predicting = self._time_network(configuration, number, scaler, host)
                 for size in self.sizes:
@@ -103,6 +109,8 @@ class TimedModels:
                     nominal += training_cost(configuration, *shape, size)
             if time.monotonic() > deadline:
                 break
+        if not nominal:
+            raise MemoryError("none of the first models fits into this worker's memory")
         return measured / nominal
 
     def _time_network(

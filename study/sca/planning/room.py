@@ -23,7 +23,7 @@ from study.words import counted
 _MOST_LEFT_OUT = 0.1
 """Of a space's models. Without more, the study would no longer be of that space."""
 _COUNTED_MODELS = 500
-_MARGIN = 2.5
+_MARGIN = 4
 """Advice allows so many times `least_memory`, so that following it works."""
 _AVERAGED_BYTES = 4
 _LOOK_BYTES = 1400

@@ -154,9 +154,9 @@ def test_a_first_look_that_cannot_fit_is_refused(tmp_path, free, unread):
     np.savez(path, traces=np.zeros((40, 50_000), "i1"), **fields)
     options = {"space": space(tmp_path, 10), "sizes": 20}
     free(50 * MB)
-    with pytest.raises(InputError, match=r"first look.*12,500 samples, or --average 4\."):
+    with pytest.raises(InputError, match=r"first look.*8,333 samples, or --average 6\."):
         plan_study(request(tmp_path, path, **options))
-    for step in ({"average": 4}, {"window": "0:12500"}, {"first_look": "off"}):
+    for step in ({"average": 6}, {"window": "0:8333"}, {"first_look": "off"}):
         with pytest.raises(Read):
             plan_study(request(tmp_path, path, **options, **step))
 
@@ -196,3 +196,14 @@ def test_a_large_model_is_timed_on_short_traces_and_scaled_up(tmp_path, traces, 
     long = replace(models, samples=10**6)
     assert long.seconds_per_cost(Host()) == pytest.approx(1, rel=0.02)
     assert set(shapes) == {(250, 500)}
+
+
+def test_a_users_network_that_cannot_fit_is_not_timed(tmp_path, traces, monkeypatch):
+    asked = request(tmp_path, traces, space=space(tmp_path, 10), models=1, first_look="off")
+    models, timed = estimate.TimedModels.of(plan_study(asked).plan), mock.Mock(return_value=(1, 1))
+    values = models.models[0][0].hyperparameters | {"network": "custom"}
+    huge = Configuration(values, custom_network=lambda n, *_, **__: nn.Linear(n, n))
+    small = Configuration(values, custom_network=lambda n, *_, **__: nn.Linear(n, 9))
+    monkeypatch.setattr(estimate.TimedModels, "_time_network", timed)
+    replace(models, samples=10**6, models=[[huge], [small]]).seconds_per_cost(Host())
+    assert [call.args[0] for call in timed.call_args_list] == [small]
