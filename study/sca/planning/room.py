@@ -113,7 +113,7 @@ class Room:
             raise InputError(f"{facts} {self._advice(space, network)}{self._memory.more}")
         if self.is_cluster:
             return f"{facts} On a node that is no larger, they are recorded as failed."
-        return f"{facts} They are recorded as failed, until the run goes on with more memory."
+        return f"{facts} Any left to train are recorded as failed, until there is more memory."
 
     @property
     def _memory(self) -> Memory:

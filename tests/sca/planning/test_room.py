@@ -21,6 +21,7 @@ from study.sca.planning.space_file import load_space
 from study.sca.records import SideChannelRun
 from study.sca.unmasked_device import UnmaskedDevice
 from study.studies import make_request, plan_study
+from study.traces.preprocessing.without_text import WithoutText
 from study.traces.source import TraceGroup
 from study.training.host import Host
 
@@ -207,3 +208,10 @@ def test_a_users_network_that_cannot_fit_is_not_timed(tmp_path, traces, monkeypa
     monkeypatch.setattr(estimate.TimedModels, "_time_network", timed)
     replace(models, samples=10**6, models=[[huge], [small]]).seconds_per_cost(Host())
     assert [call.args[0] for call in timed.call_args_list] == [small]
+
+
+def test_a_texts_leak_is_found_far_into_a_long_trace():
+    device = UnmaskedDevice(None, leaking_texts=("plaintext",), noise=0.5, samples=12_000)
+    step = WithoutText.seen_in(device.source(300).profiling, "plaintext")
+    places = {(at, byte) for byte in range(16) for at in device.places(byte, "plaintext")}
+    assert max(places)[0] > 8192 and places <= {(at, byte) for at, byte, *_ in step.leaks}
