@@ -22,7 +22,15 @@ from study.training.proof import prove_card
 from study.training.regularizers import REGULARIZERS
 from study.training.training import Training
 from study.training.turns import on_stream
-from tests.builders import CONVOLUTION, comparable, dataset, images_and_design, mlp, train
+from tests.builders import (
+    CONVOLUTION,
+    PUBLISHED_PARTS,
+    comparable,
+    dataset,
+    images_and_design,
+    mlp,
+    train,
+)
 from tests.workers import carry_out_together, ready_worker
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
@@ -39,6 +47,8 @@ SHAPES = {
 }
 MODELS = {name: mlp(epochs=4, **changes) for name, changes in SHAPES.items()}
 MODELS |= {name: mlp(kind(), epochs=6) for name, kind in REGULARIZERS.items()}
+MODELS["xor"] = mlp(network="xor", share_features=2, epochs=4)
+MODELS["published parts"] = mlp(**CONVOLUTION | PUBLISHED_PARTS, epochs=4)
 
 
 @pytest.fixture
