@@ -43,8 +43,7 @@ def tiny_study(folder, leakage, most_jobs=None, **options):
     The first look is off unless asked for: it would attack every byte that a test's device leaks.
     """
     options = {"models": 2, "epochs": 3, "remedies": "none", "out": folder / "run"} | options
-    if "data" in options:
-        options.setdefault("first_look", "off")
+    options.setdefault("first_look", "off")
     request = make_request(space=tiny_space(folder, leakage), inline=True, **options)
     counter = JobCounter(most_jobs)
     with suppress(KeyboardInterrupt), mock.patch("study.sca.study.build_report"):

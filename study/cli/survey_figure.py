@@ -21,6 +21,10 @@ from study.traces.source import TraceGroup
 _MOST_POINTS = 2000
 _MOST_NAMED = 4
 _SHOWN_TRACES = 5
+_SHARE_TITLES = {
+    True: "The shares, by the stored masks",
+    False: "The shares, each in its product with the other's best sample",
+}
 
 
 def survey_figure(inspection: Inspection) -> Picture:
@@ -32,12 +36,17 @@ def survey_figure(inspection: Inspection) -> Picture:
     panels = [partial(_draw_traces, some, cutting, "A few traces, as stored")]
     if not steps.is_plain:
         panels.append(partial(_draw_traces, some, steps, "The same, as prepared"))
-    shares = [test for test in found.tests if test.mask is not None and test.is_significant]
-    shown = {(t.leakage, t.form): t for t in (*found.leaks, *found.doubtful, *shares)}
+    shown = {(t.leakage, t.form): t for t in (*found.leaks, *found.doubtful)}
     for leakage, form in shown:
         alike = [t for t in found.tests if (t.leakage, t.form) == (leakage, form)]
         panels.append(partial(_draw_tests, alike, f"{leakage}, by {form}", steps.position))
-    if not shown and (lines := [test for test in found.tests if test.form is Form.LINE]):
+    for is_stored, title in _SHARE_TITLES.items():
+        own = (each for each in inspection.masking.values if bool(each.masks) is is_stored)
+        if shares := list({id(test): test for each in own for test in each.tests}.values()):
+            panels.append(partial(_draw_tests, shares, title, steps.position))
+    if not (shown or inspection.masking.values) and (
+        lines := [test for test in found.tests if test.form is Form.LINE]
+    ):
         panels.append(partial(_draw_tests, lines, "The weights of all values", steps.position))
     if t_test := inspection.tvla:
         panels.append(partial(draw_tvla, result=t_test, position=steps.position))
@@ -85,5 +94,5 @@ def _thinned(
 
 def _name(test: SnrTest) -> str:
     if test.leakage == MASK:
-        return f"mask {test.mask}"
+        return f"byte {test.byte}, other share" if test.mask is None else f"mask {test.mask}"
     return f"byte {test.byte}" + ("" if test.mask is None else f", mask {test.mask}")

@@ -9,9 +9,9 @@ from rich.table import Table
 
 from study.sca.first_look import leakage_in_words, sensitivity
 from study.sca.intake.inspection import Inspection
-from study.sca.intake.leaks import FALSE_ALARM_RATE, MASK, MASKED, SnrTest
-from study.sca.intake.summary import leaking_texts, untested
-from study.sca.leakage import key_name
+from study.sca.intake.leaks import FALSE_ALARM_RATE, SnrTest
+from study.sca.intake.summary import leaking_texts, masked_leak, pair_reach, untested
+from study.sca.leakage import key_name, value_name
 from study.words import listed
 
 
@@ -21,15 +21,16 @@ def best_per_cell(tests: Iterable[SnrTest]) -> dict[tuple[str, int | None], SnrT
 
 
 def print_survey(console: Console, inspection: Inspection) -> None:
+    _print_first_order(console, inspection)
+    if inspection.masking.values:
+        _print_masked(console, inspection)
+
+
+def _print_first_order(console: Console, inspection: Inspection) -> None:
     """A column for each value that leaks in some byte, and else for the first that was tested."""
     found = inspection.look.survey
-    tests = [test for test in found.tests if test.leakage != MASK]
+    tests, shown = [t for t in found.tests if t.mask is None], [*found.leaks, *found.doubtful]
     values = list(dict.fromkeys(test.intermediate for test in tests))
-    shown = [
-        *found.leaks,
-        *found.doubtful,
-        *(t for t in tests if t.mask is not None and t.is_significant),
-    ]
     columns = [
         each for each in values if any(test.intermediate == each for test in shown)
     ] or values[:1]
@@ -38,33 +39,48 @@ def print_survey(console: Console, inspection: Inspection) -> None:
         (t.intermediate, t.byte) for t in tests if not (math.isinf(t.threshold) or t.follows_time)
     }
     cells = best_per_cell(untestable) | best_per_cell(shown)
-    masks = {test.mask: test for test in found.tests if test.leakage == MASK}
 
     def cell(test: SnrTest | None) -> str:
         if test and test.is_significant:
-            name = f"{test.leakage} " if test.mask is None else ""
             doubt = "?" if test.may_be_text else ""
-            return f"{name}{test.peak:.3g} at {inspection.stored(test.sample):,}{doubt}"
-        if not test or (test.intermediate, test.byte) in tested or test.mask is not None:
+            return f"{test.leakage} {test.peak:.3g} at {inspection.stored(test.sample):,}{doubt}"
+        if not test or (test.intermediate, test.byte) in tested:
             return "–"
         if test.snr.levels < 2:
             return "constant"
         return "follows time" if test.follows_time else "too few traces"
 
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in ("Byte", *columns, *(["its mask"] if MASKED in columns else [])):
+    for name in ("Byte", *columns):
         table.add_column(name, justify="right")
     for byte in sorted({test.byte or 0 for test in tests}):
-        own = [cells.get((value, byte)) for value in columns]
-        if MASKED in columns:
-            own.append(masks[own[-1].mask] if own[-1] and own[-1].is_significant else None)
-        table.add_row(str(byte), *map(cell, own))
+        table.add_row(str(byte), *(cell(cells.get((value, byte))) for value in columns))
     console.print(
         "\nThe best labels, their peak signal-to-noise ratio, and its sample", style="bold"
     )
     console.print(table)
     for remark in _remarks(inspection, [each for each in values if each not in columns]):
         console.print(remark, style="dim")
+
+
+def _print_masked(console: Console, inspection: Inspection) -> None:
+    def at(test: SnrTest) -> str:
+        return f"{test.peak:.3g} at {inspection.stored(test.sample):,}"
+
+    values = sorted(inspection.masking.values, key=lambda value: value.byte)
+    stored = ["Mask", "Its SNR", "Masked value"] if any(each.masks for each in values) else []
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in ("Byte", "Value", "Centred product", *stored):
+        table.add_column(name, justify="right")
+    for value in values:
+        places = " × ".join(f"{inspection.stored(sample):,}" for sample in value.samples)
+        first = [str(value.byte), value_name(value.leakage)]
+        first += [f"{value.pair.test.peak:.3g} at {places}" if value.pair else "–"]
+        lines = [[str(mask.mask), at(mask), at(masked)] for masked, mask in value.shares]
+        for place, line in enumerate(lines if value.masks else [[]]):
+            table.add_row(*([""] * len(first) if place else first), *line)
+    console.print("\nMasked values, their signal-to-noise ratios, and the samples", style="bold")
+    console.print(table)
 
 
 def _remarks(inspection: Inspection, silent: list[str]) -> Iterable[str]:
@@ -84,28 +100,33 @@ def _remarks(inspection: Inspection, silent: list[str]) -> Iterable[str]:
 
 
 def conclusion(inspection: Inspection) -> str:
-    found, sentences = inspection.look.survey, []
+    look, opened, masked = inspection.look, inspection.opened, inspection.masking.values
+    found, pairs = look.survey, pair_reach(inspection.masking, look)
     if (best := found.best) and not best.may_be_text:
-        sentences.append(
+        sentences = [
             f"The best first-order target is {key_name(best.leakage, best.byte or 0)} under"
             f" {best.leakage} ({leakage_in_words(best.leakage)}), at sample"
-            f" {inspection.stored(best.sample):,}."
-        )
+            f" {inspection.stored(best.sample):,}.",
+            pairs.describe(),
+        ]
     elif found.weakest is None:
-        sentences.append("There are too few traces to test anything.")
+        sentences = ["There are too few traces to test anything."]
+    elif masked:
+        sentences = ["No first-order leakage of the key is significant.", pairs.describe()]
     else:
-        sentences += [
+        sentences = [
             "No first-order leakage of the key is significant. That is what masking or too few"
             " traces look like, and it does not show that the device is safe.",
             sensitivity(found.weakest),
+            pairs.describe(),
+            pairs.sensitivity(),
         ]
-        if texts := leaking_texts(inspection.look):
+        if texts := leaking_texts(look):
             sentences.append(f"The {listed(texts)} may be what leaks, or the key may be wrong.")
-        if left := list(untested(inspection.look, inspection.opened)):
+        if left := list(untested(look, opened.stored_samples, opened.lacks_ciphertext)):
             sentences.append(f"Not tested: {'; '.join(left)}.")
-    if inspection.tvla and inspection.tvla.leaks and not found.leaks:
+    if masked:
+        sentences.append(f"The best masked target is {masked_leak(masked[0], look).describe()}.")
+    elif inspection.tvla and inspection.tvla.leaks and not found.leaks:
         sentences.append("The t-test below does find leakage.")
-    if found.shares:
-        places = " and ".join(f"{inspection.stored(test.sample):,}" for test in found.shares)
-        sentences.append(f"Both shares of byte {found.shares[0].byte} leak, at samples {places}.")
-    return " ".join(sentences)
+    return " ".join(filter(None, sentences))

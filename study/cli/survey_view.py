@@ -18,7 +18,7 @@ from study.sca.custom_target import own_targets
 from study.sca.intake.inspection import Inspection, inspect_traces
 from study.sca.intake.leaks import SnrTest, windows
 from study.sca.intake.loading import Opened, open_data
-from study.sca.intake.summary import space_for
+from study.sca.intake.summary import masked_leak, pair_reach, space_for
 from study.sca.planning.plugins import load_plugin
 from study.sca.planning.request import SideChannelRequest, option_text
 from study.sca.planning.settings import Slips
@@ -26,6 +26,7 @@ from study.traces.preprocessing.cutting import spans_in_words
 
 _LONGEST_FOR_ALL_BYTES = 1400
 """Samples: as many as the paper's networks had. Beyond that, a window is for one byte."""
+_MASKED_KEYS = ("leakage", "byte", "samples", "snr", "masks", "places")
 
 
 def show_traces(data: Path, request: SideChannelRequest, plot: Path | None, as_json: bool) -> None:
@@ -46,6 +47,7 @@ def show_traces(data: Path, request: SideChannelRequest, plot: Path | None, as_j
             own,
             request.slips is not Slips.KEEP,
             lambda done: progress.update(task, completed=done),
+            lambda done: progress.update(task, completed=done, description="Pairing samples"),
         )
     suggestion = _command(data, request, inspection) if inspection.look.survey.tests else None
     plot = plot or Path("runs", f"{Path(opened.source.name).stem}-snr.png")
@@ -99,6 +101,11 @@ def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
         "best": found.best and described(found.best),
         "significant": list(map(described, reversed(significant.values()))),
         "weakest_snr": found.weakest,
+        "masked": [
+            picked(vars(masked_leak(value, inspection.look)), *_MASKED_KEYS)
+            for value in inspection.masking.values
+        ],
+        "pairs": vars(pair_reach(inspection.masking, inspection.look)),
         "preprocessing": inspection.look.preprocessing.describe(),
         "tvla": inspection.tvla and tvla_document(inspection.tvla, inspection.stored),
         "plot": str(plot),
@@ -108,13 +115,15 @@ def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
 def _command(data: Path, request: SideChannelRequest, inspection: Inspection) -> str:
     found, steps = inspection.look.survey, inspection.look.preprocessing
     best = found.best if found.best and not found.best.may_be_text else None
-    leaking = found.about(best) if best else found.shares or ()
-    fields = inspection.traces.fields
-    space = "mlp_id" if request.labels else space_for(best.leakage if best else None, fields)
+    masked = inspection.masking.values
+    leaking = found.about(best) if best else masked[0].tests if masked else []
+    labels = best.leakage if best else None, masked[0].leakage if masked else None
+    space = "mlp_id" if request.labels else space_for(*labels, inspection.traces.fields)
     byte = leaking[0].byte if leaking else inspection.labelled
     asked = steps.windows if request.window else ()
     everything = [test for leak in found.leaks for test in found.about(leak)]
-    wide = windows([*leaking, *everything, *(found.shares or ())]) if leaking else []
+    everything += [test for value in masked for test in value.tests]
+    wide = windows([*leaking, *everything]) if leaking else []
     is_short = sum(stop - start for start, stop in wide) <= _LONGEST_FOR_ALL_BYTES
     spans = steps.stored_spans(wide if is_short else windows(leaking)) if leaking else asked
     given = {

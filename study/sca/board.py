@@ -6,7 +6,7 @@ from typing import Any
 from study.records.rows import picked, stored_columns
 from study.records.tensorboard import Board
 from study.sca.metrics.scores import is_attacked
-from study.sca.rows import NO_MODEL, TRIAL_COLUMNS, Kind, Row, RowKey, is_auxiliary, look_space
+from study.sca.rows import NO_MODEL, TRIAL_COLUMNS, Kind, Row, RowKey, is_auxiliary, is_look_space
 
 _SIZE_METRICS = (
     *("ge", "tn", "sr", "ge_posterior", "tn_posterior"),
@@ -23,7 +23,7 @@ class SideChannelBoard(Board[RowKey, Row]):
 
     def place(self, row: Row) -> tuple[str, int] | None:
         is_yardstick = Kind.of(row) in (Kind.CLASSICAL, Kind.ENSEMBLE)
-        is_yardstick &= row["space"] != look_space(row["leakage"])
+        is_yardstick &= not is_look_space(row["space"])
         is_shown = is_attacked(row) and (is_yardstick or not is_auxiliary(row))
         return (f"sizes/{_series(RowKey.of(row))}", row["profiling_size"]) if is_shown else None
 

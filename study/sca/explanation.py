@@ -48,7 +48,7 @@ def explain(verdict: Verdict, manifest: Mapping[str, Any] | None = None) -> list
         )
     lines += _control(verdict) + _passed_over(verdict) + _lacking_classical(verdict)
     if verdict.unconfirmed and (look := FirstLook.stored_in(manifest or {})):
-        lines += [] if look.sure_leaks else look.limits()
+        lines += [] if look.all_leaks else look.limits()
     return lines + ([part] if (part := key_part(data.get("key_bits", 128))) else [])
 
 
@@ -189,7 +189,7 @@ def _no_evidence(verdict: Verdict, pooled: str, manifest: Mapping[str, Any]) -> 
         "This does not show that the device is safe: only that these attacks found nothing here.",
     ]
     look = FirstLook.stored_in(manifest)
-    seen = [leak for leak in (look.sure_leaks if look else ()) if leak.key_byte == verdict.target]
+    seen = [leak for leak in (look.all_leaks if look else ()) if leak.key_byte == verdict.target]
     if seen:
         found = f"The first look sees it leak: {seen[0].describe()}."
         return [found, lines[0], "That is for lack of traces: do not call the device safe."]
@@ -213,8 +213,8 @@ def _no_evidence(verdict: Verdict, pooled: str, manifest: Mapping[str, Any]) -> 
 
 def _scope(look: FirstLook | None, manifest: Mapping[str, Any]) -> list[str]:
     """How hard the study looked, beside the attacks on this byte."""
-    if look and look.sure_leaks:
-        strongest = look.sure_leaks[0].describe()
+    if look and look.all_leaks:
+        strongest = look.all_leaks[0].describe()
         return [f"The device does leak, most of all {strongest}.", *look.limits()]
     if look:
         return look.limits()

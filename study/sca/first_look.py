@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
 
-from study.sca.leakage import Leakage, key_name
+from study.sca.leakage import Leakage, key_name, value_name
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
 
@@ -14,7 +14,7 @@ _TRACES_AT_SNR_1 = 14
 _NEVER_TRIED = (
     "the inner rounds",
     "distances between two bytes' values, or between one trace's and the next's",
-    "masked leakage, except by the networks",
+    "masks that are not XORed, and three shares or more",
 )
 
 
@@ -48,6 +48,79 @@ class Leak:
 
 
 @dataclass(frozen=True)
+class MaskedLeak:
+    """A value whose two shares leak, and which gets the attacks on a masked device."""
+
+    leakage: str
+    byte: int
+    samples: Sequence[int]
+    """Where the shares peak, in the stored trace."""
+    snr: float | None
+    """Of the centred product. None if only the stored masks show the shares."""
+    masks: Sequence[int]
+    """Its columns of the stored masks."""
+    places: Sequence[Sequence[Sequence[int]]]
+    """For each share, the spans of the stored trace in which it leaks."""
+    spans: Sequence[Sequence[int]]
+    """The prepared samples that its attacks read."""
+    pair: Sequence[int]
+    """`samples`, among those of `spans`."""
+
+    @property
+    def key_byte(self) -> str:
+        return key_name(self.leakage, self.byte)
+
+    def describe(self) -> str:
+        """
+        >>> MaskedLeak("id", 2, [48, 144], None, [], [], [], []).describe()
+        'key byte 2, by two shares of the S-box output (at samples 48 and 144, by the stored masks)'
+        """
+        first, second = self.samples
+        place = f"at samples {first:,} and {second:,}"
+        place = f"both at sample {first:,}" if first == second else place
+        seen = (
+            f"with an SNR of {self.snr:.2g} in their product" if self.snr else "by the stored masks"
+        )
+        value = (
+            f"the {value_name(self.leakage)}"
+            if self.leakage in list(Leakage)
+            else "your own labels"
+        )
+        return f"{self.key_byte}, by two shares of {value} ({place}, {seen})"
+
+
+@dataclass(frozen=True)
+class PairReach:
+    """How far the search for second-order leakage went."""
+
+    samples: int
+    """How many it paired up. 0 if it could test nothing."""
+    available: int
+    complete_up_to: int
+    """The longest trace of which it would take every sample."""
+    weakest_snr: float | None
+    """Two Hamming weights are found from this SNR of each on, nine times in ten."""
+
+    def describe(self) -> str:
+        if not self.samples:
+            return "Second order could not be tested on these traces."
+        limit = f"that search is complete up to {counted(self.complete_up_to, 'sample')}"
+        which = f"the {counted(self.samples, 'sample')}"
+        if self.samples < self.available:
+            which = f"only the {self.samples:,} of {self.available:,} samples that vary most"
+            limit += ", so a narrower --window may show more"
+        return f"At second order it tested all pairs of {which}, and each one by itself ({limit})."
+
+    def sensitivity(self) -> str:
+        if not self.samples:
+            return ""
+        if self.weakest_snr is None:
+            return "These traces are too few for two Hamming weights to show that way."
+        snr = f"{self.weakest_snr:.2g}"
+        return f"Two shares' Hamming weights would have shown there from an SNR of {snr} each."
+
+
+@dataclass(frozen=True)
 class FirstLook:
     preprocessing: Preprocessing
     """Its own, whatever the networks get."""
@@ -65,8 +138,9 @@ class FirstLook:
     best_labels: str | None
     """The leakage model that suits networks best, if anything surely leaks."""
     leaking_texts: Sequence[str]
-    masked_byte: int | None
-    """The byte whose two shares leak under the stored masks."""
+    masked: Sequence[MaskedLeak]
+    """The strongest first."""
+    pairs: PairReach
     t_test: Sequence[float] | None
     """The largest significant |t| between a capture's two groups, and its stored sample."""
     untested: Sequence[str]
@@ -80,24 +154,29 @@ class FirstLook:
             return None
         steps = Preprocessing.from_plain(own["preprocessing"])
         leaks = [Leak(**each) for each in own["leaks"]]
-        return cls(**own | {"preprocessing": steps, "leaks": leaks})
+        masked = [MaskedLeak(**each) for each in own["masked"]]
+        parts = {"leaks": leaks, "masked": masked, "pairs": PairReach(**own["pairs"])}
+        return cls(**own | {"preprocessing": steps} | parts)
 
     def plain(self) -> dict[str, Any]:
-        leaks = list(map(asdict, self.leaks))
-        return vars(self) | {"preprocessing": self.preprocessing.plain(), "leaks": leaks}
+        return asdict(self) | {"preprocessing": self.preprocessing.plain()}
 
     @property
     def sure_leaks(self) -> list[Leak]:
         return [leak for leak in self.leaks if not leak.may_be_text]
+
+    @property
+    def all_leaks(self) -> list[Leak | MaskedLeak]:
+        """The sure ones, at first order and then at second."""
+        return [*self.sure_leaks, *self.masked]
 
     def describe(self) -> str:
         """What was done to the traces, and what leaks."""
         changes = listed(self.preprocessing.changes)
         steps = "" if self.preprocessing.is_plain else f"It took the traces {changes}."
         rest = f"{_capitalised('; '.join(self.left_alone))}." if self.left_alone else ""
-        return " ".join(
-            filter(None, [f"Tested {self._extent}. {self._findings()}", *self._t_test, steps, rest])
-        )
+        found = [f"Tested {self._extent}.", self._findings(), self.pairs.describe(), self._masked()]
+        return " ".join(filter(None, [*found, *self._t_test, steps, rest]))
 
     def limits(self) -> list[str]:
         """How hard it looked: the weakest leak that it would have shown, and what it left out."""
@@ -105,6 +184,7 @@ class FirstLook:
             reach = "The first look could test nothing on these traces."
         else:
             reach = f"The first look tested {self._extent}. {sensitivity(self.weakest_snr)}"
+            reach = " ".join(filter(None, [reach, self.pairs.describe(), self.pairs.sensitivity()]))
         return [*self._t_test, reach, f"Not tried: {'; '.join([*self.untested, *_NEVER_TRIED])}."]
 
     @property
@@ -122,16 +202,19 @@ class FirstLook:
         ]
 
     def _findings(self) -> str:
-        if sure := self.sure_leaks:
-            count = len({leak.key_byte for leak in sure})
-            lead = "One leaks:" if count == 1 else f"{count} key bytes leak, most of all"
-            return f"{lead} {sure[0].describe()}."
-        found = "No key byte surely leaks at first order"
-        if self.masked_byte is not None:
-            return f"{found}, but both shares of byte {self.masked_byte} do."
-        if self.leaking_texts:
-            return f"{found}, but the {listed(self.leaking_texts)} may."
-        return f"{found}."
+        if self.sure_leaks:
+            return _strongest_of(self.sure_leaks)
+        texts = f", but the {listed(self.leaking_texts)} may" if self.leaking_texts else ""
+        return f"No key byte surely leaks at first order{texts}."
+
+    def _masked(self) -> str:
+        return _strongest_of(self.masked) if self.masked else ""
+
+
+def _strongest_of(leaks: Sequence[Leak | MaskedLeak]) -> str:
+    count = len({leak.key_byte for leak in leaks})
+    lead = "One leaks:" if count == 1 else f"{count} key bytes leak, most of all"
+    return f"{lead} {leaks[0].describe()}."
 
 
 def sensitivity(snr: float) -> str:

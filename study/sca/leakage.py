@@ -174,6 +174,16 @@ def value_name(leakage: str) -> str:
     return Leakage(leakage).intermediate.name if leakage in list(Leakage) else leakage
 
 
+def whole_value(leakage: str) -> str:
+    """The labels that are the value itself, of which these may be the weight.
+
+    >>> whole_value("hw"), whole_value("hd_id"), whole_value(CUSTOM_LEAKAGE)
+    ('id', 'hd_id', 'custom')
+    """
+    same = (each.value for each in Leakage if each.intermediate.name == value_name(leakage))
+    return next(filter(is_identity, same), leakage)
+
+
 def secret_name(leakage: str) -> str:
     return secret_of(leakage).name
 
@@ -263,3 +273,10 @@ class AesTarget(Target):
         keyed = self.text_bytes(fields) ^ key_bytes
         value = self.leakage.intermediate.compute(keyed, fields[self.text_field], self.byte)
         return np.bitwise_count(value) if self.leakage.is_weight else value
+
+
+def target_named(leakage: str, byte: int, own: Sequence[Target]) -> Target:
+    """`own` are the user's labels, for each part of the key."""
+    if leakage == CUSTOM_LEAKAGE:
+        return next(each for each in own if each.byte == byte)
+    return AesTarget(Leakage(leakage), byte)

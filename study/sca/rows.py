@@ -16,6 +16,7 @@ UNPROFILED = 0
 """The `profiling_size` of an attack that profiles nothing."""
 ATTACKS = "attacks"
 """The journal, and the table, of the auxiliary attacks."""
+_LOOK = "look~"
 
 
 class TrialRow(BaseRow, total=False):
@@ -96,9 +97,13 @@ def is_profiled(row: Row) -> bool:
     return row["profiling_size"] != UNPROFILED
 
 
-def look_space(leakage: str) -> str:
+def look_space(leakage: str, is_masked: bool = False) -> str:
     """The `space` of the first look's attacks with these labels. No file's name has a tilde."""
-    return f"look~{leakage}"
+    return f"{_LOOK}shares~{leakage}" if is_masked else f"{_LOOK}{leakage}"
+
+
+def is_look_space(name: str) -> bool:
+    return name.startswith(_LOOK)
 
 
 def is_auxiliary(row: Row) -> bool:

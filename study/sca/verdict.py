@@ -38,7 +38,10 @@ SMALLEST_LEAD = 2.0
 """A smaller lead shows nothing."""
 
 _ONE_SIDED_95 = 1.645
-_LINEAR_IN_BITS = ("correlation", "regression", "shared_filter")
+_LINEAR_IN_BITS = (
+    *("correlation", "regression", "shared_filter"),
+    *("centred_product", "mixture", "share_templates"),
+)
 
 
 class Finding(StrEnum):

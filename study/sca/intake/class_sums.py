@@ -55,7 +55,7 @@ def class_sums(
     counts = np.stack([np.bincount(own, minlength=most + 1) for own in classes])
     for left in range(0, group.samples, _SAMPLES_PER_PASS):
         samples = slice(left, min(left + _SAMPLES_PER_PASS, group.samples))
-        parts = _clipped(group, samples)
+        parts = clipped(group, samples)
         if units is not None:
             parts = _without_drift(_averaged(parts, sizes))
         sums = np.zeros((*counts.shape, samples.stop - left), np.float32)
@@ -83,8 +83,8 @@ def _add_rows(sums: Matrix, squares: Matrix, rows: Matrix, classes: Bytes, first
             squares[sample] += np.float64(rows[row, sample]) ** 2
 
 
-def _clipped(group: TraceGroup, samples: slice) -> Iterator[Matrix]:
-    """The samples around their median, with their outer 1% clipped each way.
+def clipped(group: TraceGroup, samples: slice) -> Iterator[Matrix]:
+    """The samples around their median, with their outer 1% clipped each way, and a range of 1.
 
     Unclipped, one spike in a rare class would pass the test as leakage.
     """

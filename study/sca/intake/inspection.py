@@ -7,10 +7,12 @@ import numpy as np
 
 from study.errors import InputError, reading
 from study.sca.first_look import key_part
+from study.sca.intake.candidates import aes_targets
 from study.sca.intake.cleaning import Cleaned, cleaned
 from study.sca.intake.leaks import Form
 from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look, find_slips, look_at, slip_notes, t_test
+from study.sca.intake.masking import Masking, find_masking
 from study.sca.intake.metadata import (
     any_target,
     check_aes_fields,
@@ -21,7 +23,7 @@ from study.sca.intake.metadata import (
 )
 from study.sca.intake.notes import DECRYPTION, Note, Topic
 from study.sca.intake.soundness import check_apart, check_variation
-from study.sca.intake.survey import aes_targets, independent_traces
+from study.sca.intake.survey import independent_traces
 from study.sca.intake.tvla import Tvla
 from study.sca.intake.tvla_groups import find_groups
 from study.sca.leakage import Target
@@ -34,6 +36,7 @@ class Inspection:
     opened: Opened
     notes: list[Note]
     look: Look
+    masking: Masking
     labelled: int | None
     """The byte that the stored labels are for."""
     traces: TraceGroup
@@ -51,8 +54,12 @@ def inspect_traces(
     own: Sequence[Target],
     mends_slips: bool,
     on_progress: Callable[[float], None],
+    on_pairs: Callable[[float], None] = lambda _: None,
 ) -> Inspection:
-    """Checks the traces, and looks at the profiling group. `on_progress` gets the share done."""
+    """Checks the traces, and looks at the profiling group.
+
+    `on_progress` gets the share of the survey that is done, and `on_pairs` that of the pair search.
+    """
 
     def look_into(file: Opened, clean: Cleaned) -> tuple[Look, TraceSource]:
         uncut = clean.same_rows_of(file.uncut)
@@ -76,13 +83,14 @@ def inspect_traces(
         if slips:
             mended = opened.repaired(slips)
             look, uncut = look_into(mended, clean := cleaned(mended.source))
+        masking = find_masking(look.traces, look.survey, own, on_pairs)
         tested = t_test(uncut.profiling, opened.preprocessing, look.for_networks)
     notes = [*slip_notes(slips, opened.source), *clean.notes, *doubts]
     notes += _counting_notes(look, uncut.profiling.count)
     notes += _aes_notes(opened, labelled) if is_aes else []
     if opened.source.is_simulated:
         notes.append(Note(Topic.ORIGIN, "These traces are simulated."))
-    return Inspection(opened, notes, look, labelled, uncut.profiling, tested)
+    return Inspection(opened, notes, look, masking, labelled, uncut.profiling, tested)
 
 
 def _check_text_varies(group: TraceGroup, target: Target) -> None:

@@ -14,9 +14,11 @@ from study.traces.preprocessing.step import Span
 
 FALSE_ALARM_RATE = 0.01
 """The chance of any false peak in a file. Its samples, bytes and models share it (Bonferroni)."""
+PAIR_ALARM_RATE = 0.001
+"""The part of it that goes to the pairs of samples."""
 
 MASK, MASKED = "mask", "masked"
-"""The two shares, tested by their Hamming weights."""
+"""The two shares."""
 
 _NETWORKS_HANDICAP = 1.5
 """A value shows all that its weight does, and must do this much better to earn its 256 classes."""
@@ -54,6 +56,8 @@ class SnrTest:
     """Its classes come in a fixed order, so that no leakage could be told from drift."""
     may_be_text: bool = False
     """There is one key or a few, and a text that leaks would pass this test as well."""
+    hidden: str | None = None
+    """For a masked value, the name of its labels without the mask."""
 
     @property
     def sample(self) -> int:
@@ -107,7 +111,7 @@ class Survey:
     def leaks(self) -> list[SnrTest]:
         """The best test of each intermediate value that surely leaks, the strongest first."""
         sure = (test for test in self.significant if not test.may_be_text)
-        return _best_per_value(sure)
+        return best_per_value(sure)
 
     @property
     def sure_peaks(self) -> dict[tuple[str, int | None], float]:
@@ -123,13 +127,13 @@ class Survey:
         rest = [test for test in alike if test.key_byte not in known]
         chance = FALSE_ALARM_RATE / max(sum(len(test.snr.values) for test in rest), 1)
         tested = (replace(test, threshold=test.snr.threshold(chance)) for test in rest)
-        return _best_per_value(test for test in tested if test.is_significant)
+        return best_per_value(test for test in tested if test.is_significant)
 
     @property
     def doubtful(self) -> list[SnrTest]:
         """For each key byte without one of `leaks`, the best test that the text could explain."""
         known = {test.key_byte for test in self.leaks}
-        others = _best_per_value(test for test in self.significant if test.key_byte not in known)
+        others = best_per_value(test for test in self.significant if test.key_byte not in known)
         return list({test.key_byte: test for test in reversed(others)}.values())[::-1]
 
     @property
@@ -141,24 +145,16 @@ class Survey:
     @property
     def shares(self) -> tuple[SnrTest, SnrTest] | None:
         """The masked value and its mask that leak most, if both of a pair do."""
-        leaking = [test for test in self.tests if test.mask is not None and test.is_significant]
-        masks = {test.mask: test for test in leaking if test.leakage == MASK}
-        masked = [test for test in leaking if test.leakage == MASKED]
-        pairs = [(test, masks[test.mask]) for test in masked if test.mask in masks]
-        return max(pairs, key=lambda pair: pair[0].peak * pair[1].peak, default=None)
+        return next(iter(share_pairs(self.tests)), None)
 
     @property
     def weakest(self) -> float | None:
-        """The SNR at which a Hamming weight in one sample is found nine times in ten.
-
-        With χ² the threshold's F-ratio, it is (√χ² + 1.28)² / N. None if nothing could be tested.
-        """
+        """The `surely_found` SNR of a Hamming weight. None if nothing could be tested."""
         lines = [t for t in self.tests if t.form is Form.LINE and not is_linear(t.leakage)]
         if not (tested := [t for t in lines if math.isfinite(t.threshold) and not t.follows_time]):
             return None
         worst = max(tested, key=lambda test: test.threshold)
-        ratio = 1 + worst.threshold * worst.snr.traces
-        return (math.sqrt(ratio) + _POWER_90) ** 2 / worst.snr.traces
+        return surely_found(worst.threshold, worst.snr.traces)
 
     def about(self, test: SnrTest) -> list[SnrTest]:
         """The significant tests of the same key byte that are as sure as this one."""
@@ -166,7 +162,27 @@ class Survey:
         return [each for each in same if test.may_be_text or not each.may_be_text] or [test]
 
 
-def windows(tests: Iterable[SnrTest]) -> list[Span]:
+def surely_found(threshold: float, traces: int) -> float:
+    """The SNR at which a straight line passes this threshold nine times in ten.
+
+    With χ² the threshold's F-ratio, it is (√χ² + 1.28)² / N.
+    """
+    return (math.sqrt(1 + threshold * traces) + _POWER_90) ** 2 / traces
+
+
+def share_pairs(tests: Iterable[SnrTest]) -> list[tuple[SnrTest, SnrTest]]:
+    """Each masked value that leaks with its mask, if that does too. The strongest come first."""
+    leaking = (test for test in tests if test.mask is not None and test.is_significant)
+    best = {(t.hidden, t.byte, t.mask): t for t in sorted(leaking, key=lambda test: test.peak)}
+    pairs = [
+        (test, mask)
+        for test in best.values()
+        if test.leakage == MASKED and (mask := best.get((None, None, test.mask)))
+    ]
+    return sorted(pairs, key=lambda pair: -pair[0].peak * pair[1].peak)
+
+
+def windows(tests: Iterable[SnrTest], margin: int = _WINDOW_MARGIN) -> list[Span]:
     """The spans that hold all the leakage of these tests, with margins.
 
     That the target leaks is settled, so its samples face a lower threshold than the survey's.
@@ -179,14 +195,14 @@ def windows(tests: Iterable[SnrTest]) -> list[Span]:
     samples = np.unique(np.concatenate(leaking))
     gaps = np.diff(samples)
     widest = np.argsort(-gaps, kind="stable")[: _MOST_WINDOWS - 1]
-    cuts = np.sort(widest[gaps[widest] > 3 * _WINDOW_MARGIN]) + 1
+    cuts = np.sort(widest[gaps[widest] > 3 * max(margin, 1)]) + 1
     return [
-        (max(int(run[0]) - _WINDOW_MARGIN, 0), min(int(run[-1]) + 1 + _WINDOW_MARGIN, length))
+        (max(int(run[0]) - margin, 0), min(int(run[-1]) + 1 + margin, length))
         for run in np.split(samples, cuts)
     ]
 
 
-def _best_per_value(tests: Iterable[SnrTest]) -> list[SnrTest]:
+def best_per_value(tests: Iterable[SnrTest]) -> list[SnrTest]:
     def merit(test: SnrTest) -> tuple[bool, bool, float]:
         return test.merit(_CLASSICAL_HANDICAP)
 

@@ -1,5 +1,6 @@
 """The first look: prepares the profiling traces, surveys them, and checks that the rows pair up."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,14 +9,16 @@ from numpy.typing import NDArray
 
 from study.errors import reading
 from study.sca.aes import BLOCK
+from study.sca.intake.candidates import aes_targets
 from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_fixed, is_recorded
 from study.sca.intake.leaks import SnrTest, Survey
 from study.sca.intake.notes import Note, Topic
+from study.sca.intake.pairs import BRIEF_WORK, search_pairs
 from study.sca.intake.slips import Pairing, likeliest_offset
 from study.sca.intake.stretches import Stretch, describe_slips, repaired
-from study.sca.intake.survey import aes_targets, survey
+from study.sca.intake.survey import survey
 from study.sca.intake.tvla import Tvla, tvla
-from study.sca.leakage import CUSTOM_LEAKAGE, AesTarget, Leakage, Target
+from study.sca.leakage import AesTarget, Target, target_named
 from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.without_text import WithoutText
@@ -55,10 +58,8 @@ class Look:
     """Those that make up much of some sample."""
 
     def target(self, test: SnrTest) -> Target:
-        if test.leakage == CUSTOM_LEAKAGE:
-            return next(each for each in self.own if each.byte == test.byte)
         assert test.byte is not None, "a mask is no target"
-        return AesTarget(Leakage(test.leakage), test.byte)
+        return target_named(test.leakage, test.byte, self.own)
 
 
 def prepared(
@@ -67,7 +68,9 @@ def prepared(
     """`cutting`, with the steps that these uncut traces call for. No attack label is read."""
 
     def judge(traces: TraceGroup) -> float:
-        return survey(traces, own=own).strength
+        found = survey(traces, own=own)
+        pairs = () if found.leaks or found.shares else search_pairs(traces, own, BRIEF_WORK).leaks
+        return found.strength + sum(math.log1p(each.test.peak) for each in pairs)
 
     attack = source.attack and replace(source.attack, fields={})
     return cutting.fitted(source.profiling, attack, options, judge)

@@ -1,6 +1,6 @@
 """Traces split for a study, and labelled."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,11 @@ class Measurements:
     profiling: TraceGroup
     attack: TraceGroup
     sets: AttackSets
+
+    def __post_init__(self) -> None:
+        # An attacker has no masks.
+        known = {name: values for name, values in self.attack.fields.items() if name != "masks"}
+        object.__setattr__(self, "attack", replace(self.attack, fields=known))
 
     def preprocessed(self, preprocessing: Preprocessing) -> "Measurements":
         profiling, attack = map(preprocessing.apply, (self.profiling, self.attack))

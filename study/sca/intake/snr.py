@@ -93,7 +93,7 @@ def modelled_ratios(
             roots = np.sqrt(counts[seen], dtype=np.float32)[:, None]
             if not samples.start:
                 own = (each.terms for each in models[index])
-                bases.append([None if t is None else _basis(roots, t[seen]) for t in own])
+                bases.append([None if t is None else basis_of(roots, t[seen]) for t in own])
                 levels = (len(seen) if each is None else each.shape[1] + 1 for each in bases[index])
                 ratios.append([Snr(np.zeros(group.samples, "f4"), traces, n) for n in levels])
             mean = sums.sum(axis=0) / np.float32(traces)
@@ -127,7 +127,7 @@ def _is_echo(
     assert model.terms is not None
     spared = model.beside is not None and len(seen) >= _FEWEST_TO_SPARE_BITS
     known = model.beside[seen] if model.beside is not None and spared else np.zeros((len(seen), 0))
-    without, basis = _basis(roots, known), _basis(roots, np.hstack([known, model.terms[seen]]))
+    without, basis = basis_of(roots, known), basis_of(roots, np.hstack([known, model.terms[seen]]))
     own, spare = basis.shape[1] - without.shape[1], len(seen) - 1 - basis.shape[1]
     if min(own, spare) < 1:
         return np.full(means.shape[1], own < 1)
@@ -137,7 +137,7 @@ def _is_echo(
     return np.asarray(gain / own <= critical * left / spare)
 
 
-def _basis(roots: Matrix, terms: Matrix) -> Matrix:
+def basis_of(roots: Matrix, terms: Matrix) -> Matrix:
     """Orthonormal columns that span the terms less their means, with a class weighing its size."""
     weighted = roots * (terms - np.average(terms, axis=0, weights=roots[:, 0] ** 2.0))
     sizes, axes = np.linalg.eigh(weighted.T @ weighted)

@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
-from study.sca.first_look import FirstLook, Leak
+from study.sca.first_look import FirstLook, Leak, MaskedLeak, PairReach
+from study.sca.intake.candidates import aes_targets
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.leaks import Form, SnrTest, windows
-from study.sca.intake.loading import Opened
 from study.sca.intake.looking import Look
+from study.sca.intake.masking import MaskedValue, Masking, find_masking
 from study.sca.intake.measurements import Measurements
-from study.sca.intake.survey import aes_targets
 from study.sca.intake.tvla import Tvla
-from study.sca.leakage import Fields, Leakage, is_linear
+from study.sca.leakage import Fields, Leakage, is_linear, whole_value
 from study.traces.preprocessing.cutting import spans_in_words
 from study.traces.preprocessing.step import Span
 from study.words import listed
@@ -20,11 +21,19 @@ from study.words import listed
 _WHOLE_UP_TO = 1024
 """Traces this short stay whole: a template cancels noise with samples that do not leak."""
 _FEWEST_SIBLINGS = 2
+_MASKED_WHOLE_UP_TO, _MOST_MASKED = 256, 512
+"""The attacks on a masked value cost as the square of their samples."""
 
 
 def summarised(
-    look: Look, t_test: Tvla | None, split: Measurements, opened: Opened, warnings: Sequence[str]
+    look: Look,
+    t_test: Tvla | None,
+    split: Measurements,
+    lacks_ciphertext: bool,
+    warnings: Sequence[str],
 ) -> FirstLook:
+    """It searches for masked values first. `split` has every stored sample."""
+    masking = find_masking(look.traces, look.survey, look.own)
     found = look.survey
     doubtful = [test for test in found.doubtful if _is_worth_attacking(test, look, split)]
     tested = [test for test in found.tests if test.mask is None]
@@ -40,9 +49,10 @@ def summarised(
         [_leak(test, look) for test in (*found.leaks, *found.fainter, *doubtful)],
         found.best.leakage if found.best and not found.best.may_be_text else None,
         leaking_texts(look),
-        found.shares[0].byte if found.shares else None,
+        [masked_leak(value, look) for value in masking.values],
+        pair_reach(masking, look),
         _peak(t_test, look) if t_test and t_test.leaks else None,
-        list(untested(look, opened)),
+        list(untested(look, split.attack.samples, lacks_ciphertext)),
         warnings,
     )
 
@@ -52,16 +62,21 @@ def _peak(t_test: Tvla, look: Look) -> list[float]:
     return [round(strongest.peak, 1), look.preprocessing.position(strongest.sample)]
 
 
-def space_for(leakage: str | None, profiling: Fields) -> str:
-    """MLPs suit a first-order leak. Without one, the paper's CNNs may find the shares of a mask.
+def space_for(leakage: str | None, masked: str | None, profiling: Fields) -> str:
+    """MLPs suit the labels that leak at first order, and an XOR head those that are `masked`.
 
-    Under one key they get `hw` labels, since nothing could confirm what `id` labels find.
+    Without either, the paper's CNNs may find something. Under one key the labels are a weight,
+    since nothing could confirm what a network finds of the value itself.
     """
     if leakage in list(Leakage):
         return f"mlp_{leakage}"
+    has_keys = "key" in profiling and np.ptp(profiling["key"], axis=0).any()
+    if masked in list(Leakage):
+        weight = next(e for e in Leakage if e.is_weight and whole_value(e) == masked)
+        return f"xor_{masked if has_keys else weight}"
     if not is_recorded(profiling, "plaintext"):
         return "cnn_hd"
-    return "cnn_id" if np.ptp(profiling["key"], axis=0).any() else "cnn_hw"
+    return "cnn_id" if has_keys else "cnn_hw"
 
 
 def leaking_texts(look: Look) -> list[str]:
@@ -71,10 +86,10 @@ def leaking_texts(look: Look) -> list[str]:
     return [name for name in TEXTS if name in (*texts, *look.strong_texts)]
 
 
-def untested(look: Look, opened: Opened) -> Iterator[str]:
+def untested(look: Look, stored_samples: int, lacks_ciphertext: bool) -> Iterator[str]:
     """Noun phrases for what the capture or the options kept from the survey."""
     fields, steps = look.traces.fields, look.preprocessing
-    if sum(stop - start for start, stop in steps.windows) < opened.stored_samples:
+    if sum(stop - start for start, stop in steps.windows) < stored_samples:
         yield f"the samples outside {spans_in_words(steps.windows)}"
     if steps.average > 1:
         yield f"leakage that averaging by {steps.average} cancels"
@@ -85,7 +100,7 @@ def untested(look: Look, opened: Opened) -> Iterator[str]:
         return
     if not is_recorded(fields, "plaintext"):
         yield "the first round, for which the file lacks the plaintext"
-    elif opened.lacks_ciphertext:
+    elif lacks_ciphertext:
         yield "decryption (if the stored text is its input, name that the ciphertext with --field)"
     if look.survey.key_is_fixed:
         yield "the text XOR the key, which one key cannot tell from the text"
@@ -130,3 +145,36 @@ def _leak(test: SnrTest, look: Look) -> Leak:
         test.may_be_text,
         has_siblings,
     )
+
+
+def pair_reach(masking: Masking, look: Look) -> PairReach:
+    search = masking.search
+    weakest = search.weakest and float(f"{search.weakest:.3g}")
+    return PairReach(search.samples, look.traces.samples, search.complete_up_to, weakest)
+
+
+def masked_leak(value: MaskedValue, look: Look) -> MaskedLeak:
+    steps, columns = look.preprocessing, _masked_samples(value, look.traces.samples)
+    runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+    places = (
+        steps.stored_spans(windows(each, margin=0)) for each in zip(*value.shares, strict=True)
+    )
+    return MaskedLeak(
+        value.leakage,
+        value.byte,
+        list(map(steps.position, value.samples)),
+        value.pair and float(f"{value.pair.test.peak:.4g}"),
+        value.masks,
+        sorted([list(span) for span in spans] for spans in places),
+        [[int(run[0]), int(run[-1]) + 1] for run in runs],
+        np.searchsorted(columns, value.samples).tolist(),
+    )
+
+
+def _masked_samples(value: MaskedValue, samples: int) -> NDArray[np.int64]:
+    """The shares' windows or, if those are too long, the best samples of each share in turn."""
+    if samples <= _MASKED_WHOLE_UP_TO:
+        return np.arange(samples)
+    ranks = np.min([(-test.snr.values).argsort().argsort() for test in value.tests], axis=0)
+    inside = np.concatenate([np.arange(*span) for span in windows(value.tests)])
+    return np.union1d(inside[ranks[inside].argsort()[:_MOST_MASKED]], value.samples)

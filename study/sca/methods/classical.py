@@ -7,6 +7,7 @@ scores are linear in the samples, subclass `LinearMethod`, and give it a `name` 
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,8 +19,8 @@ from study.sca.methods.dataset import Dataset
 from study.sca.methods.evaluator import Evaluator
 from study.sca.methods.method import Method
 from study.sca.metrics.evaluation import class_log_prior
-from study.sca.metrics.information import perceived_information
-from study.sca.networks.blueprints import LINEAR
+from study.sca.metrics.information import LogProbs, perceived_information
+from study.sca.networks.blueprints import LINEAR, Blueprint
 from study.sca.networks.cost import classical_cost
 from study.training.examples import Examples, Indices
 from study.training.host import Host
@@ -43,7 +44,7 @@ _BATCH_VALUES = 1 << 21
 
 @dataclass(frozen=True)
 class ProfilingTraces:
-    """The labelled traces that a `LinearMethod` is fitted to.
+    """The labelled traces that a `ClassicalMethod` is fitted to.
 
     They need not fit in memory as floats: read them with `batches`, or take their statistics per
     class with `ClassMoments.of(traces)`. `dataclasses.replace(traces, rows=...)` gives a part.
@@ -56,7 +57,8 @@ class ProfilingTraces:
     rows: Indices
     """Those of `examples` to use. Traces that repeat an input lie side by side."""
     siblings: NDArray[np.uint8] | None = None
-    """For all of `examples`: see `Dataset.siblings`."""
+    masks: NDArray[np.uint8] | None = None
+    """Both are for all of `examples`: see `Dataset`."""
 
     def split(self) -> tuple["ProfilingTraces", "ProfilingTraces"]:
         """Those to fit, and the last fifth (at most 10,000), on which to choose among fits."""
@@ -67,6 +69,11 @@ class ProfilingTraces:
     def batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         """One pass over `rows`: float32 traces shaped (batch, samples), and their labels."""
         return self.examples.batches(self.rows, max(_BATCH_VALUES // self.samples, 2))
+
+    def loaded(self) -> tuple[Tensor, Tensor]:
+        """All `batches` at once, for traces that are short."""
+        inputs, labels = (torch.cat(each) for each in zip(*self.batches(), strict=True))
+        return inputs, labels
 
 
 @dataclass(frozen=True)
@@ -138,37 +145,62 @@ def modelled_leakage(classes: int) -> Matrix:
     return (np.bitwise_count(labels) if classes == 256 else labels).astype(np.float64)
 
 
-class LinearMethod(Method):
-    """One linear layer over some samples of the scaled trace gives the log-likelihoods."""
+class FittedModel(NamedTuple):
+    network: nn.Module
+    """From scaled traces to logits."""
+    blueprint: Blueprint
+    parameters: int
+    points: int
+    """How many samples it reads."""
+
+
+class ClassicalMethod(Method):
+    """A model that is fitted on the CPU, and has no hyperparameters to draw."""
 
     is_for_cpu = True
 
     @abstractmethod
-    def fit(self, traces: ProfilingTraces) -> LinearFit:
-        """The samples to read, and the weights and biases that give the log-likelihoods.
-
-        Leave the class prior out: `attack` adds it, evaluates the layer and saves it.
-        """
+    def model(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
+        """Its logits are the log-likelihoods plus `log_prior`."""
 
     def cost(self, samples: int, classes: int, size: int) -> float:
         return classical_cost(samples, size)
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
-        evaluator = Evaluator(data, size, host.device, max(_BATCH_VALUES // data.samples, 2))
-        traces = ProfilingTraces(
-            evaluator.profiling, data.samples, data.classes, np.arange(size), data.siblings
-        )
+        evaluator = Evaluator(data, size, host.device, self.batch_size(data.samples))
+        rows = np.arange(size)
         if data.profiling_inputs is not None:
             # So that the last traces, on which a template is chosen, have inputs of their own.
-            traces = replace(traces, rows=np.argsort(data.profiling_inputs[:size], kind="stable"))
-        points, weight, bias = self.fit(traces)
-        layer = nn.utils.skip_init(nn.Linear, data.samples, data.classes)
-        weights = torch.zeros(data.classes, data.samples)
-        weights[:, points] = torch.tensor(weight, dtype=torch.float32)
-        layer.load_state_dict({"weight": weights, "bias": torch.tensor(bias + evaluator.log_prior)})
-        result = evaluator.evaluate(layer, LINEAR, size)
-        own = {"params": weight.size + bias.size, "points": len(points)}
+            rows = np.argsort(data.profiling_inputs[:size], kind="stable")
+        traces = ProfilingTraces(
+            evaluator.profiling, data.samples, data.classes, rows, data.siblings, data.masks
+        )
+        fitted = self.model(traces, evaluator.log_prior)
+        result = evaluator.evaluate(fitted.network, fitted.blueprint, size)
+        own = {"params": fitted.parameters, "points": fitted.points}
         return [replace(result, row={**result.row, **own})]
+
+    def batch_size(self, samples: int) -> int:
+        return max(_BATCH_VALUES // samples, 2)
+
+
+class LinearMethod(ClassicalMethod):
+    """One linear layer over some samples of the scaled trace gives the log-likelihoods."""
+
+    @abstractmethod
+    def fit(self, traces: ProfilingTraces) -> LinearFit:
+        """The samples to read, and the weights and biases that give the log-likelihoods.
+
+        Leave the class prior out: it is added before the layer is evaluated and saved.
+        """
+
+    def model(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
+        points, weight, bias = self.fit(traces)
+        layer = nn.utils.skip_init(nn.Linear, traces.samples, traces.classes)
+        weights = torch.zeros(traces.classes, traces.samples)
+        weights[:, points] = torch.tensor(weight, dtype=torch.float32)
+        layer.load_state_dict({"weight": weights, "bias": torch.tensor(bias + log_prior)})
+        return FittedModel(layer, LINEAR, weight.size + bias.size, len(points))
 
 
 class Template(LinearMethod):

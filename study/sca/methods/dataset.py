@@ -79,6 +79,8 @@ class Dataset:
     """What the non-profiled attack needs."""
     siblings: NDArray[np.uint8] | None = None
     """Per profiling trace, the summed Hamming weights of the same value in the other 15 bytes."""
+    masks: Bytes | None = None
+    """The stored masks of the label, shaped (profiling traces, masks). The attack has none."""
     _scalers: dict[tuple[BlockArray, int], Scaler] = field(
         default_factory=dict, init=False, repr=False
     )

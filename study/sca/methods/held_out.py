@@ -105,9 +105,9 @@ class HeldOut:
         with aside():
             traces, labels = BlockArray([data.profiling.take(rows)]), data.profiling_labels[rows]
         inputs = None if data.profiling_inputs is None else data.profiling_inputs[rows]
-        siblings = None if data.siblings is None else data.siblings[rows]
+        siblings, masks = (None if a is None else a[rows] for a in (data.siblings, data.masks))
         part = replace(data, profiling=traces, profiling_labels=labels, profiling_inputs=inputs)
-        return replace(part, siblings=siblings), len(rows)
+        return replace(part, siblings=siblings, masks=masks), len(rows)
 
     def compare(
         self,

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.families import CUSTOM
+from study.sca.networks.second_order import ProductNetwork, SharePair, SharePairs
 from study.training.regularizers import REGULARIZERS, Regularizer
 from study.training.weights import with_weights
 
@@ -15,6 +16,7 @@ Blueprint = Mapping[str, Any]
 CustomNetwork = Callable[..., nn.Module] | None
 
 LINEAR: Blueprint = {"kind": "linear"}
+PRODUCT: Blueprint = {"kind": "product"}
 
 
 class EnsembleNetwork(nn.Module):
@@ -45,6 +47,11 @@ def ensemble_blueprint(members: Sequence[Blueprint]) -> Blueprint:
     return {"kind": "ensemble", "members": list(members)}
 
 
+def shares_blueprint(overlaps: Sequence[bool]) -> Blueprint:
+    """`overlaps` has a value for each `SharePair`."""
+    return {"kind": "shares", "overlaps": list(overlaps)}
+
+
 def configuration_of(blueprint: Blueprint, custom: CustomNetwork) -> Configuration:
     """The inverse of `trained_blueprint`."""
     kind = REGULARIZERS[blueprint["regularizer"]] if blueprint["regularizer"] else Regularizer
@@ -65,6 +72,11 @@ def rebuild(blueprint: Blueprint, arrays: Mapping[str, Any], custom: CustomNetwo
 def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwork) -> nn.Module:
     if blueprint["kind"] == "linear":
         return nn.Linear(samples, classes)
+    if blueprint["kind"] == "product":
+        return ProductNetwork(classes)
+    if blueprint["kind"] == "shares":
+        pairs = [SharePair(samples, classes, each) for each in blueprint["overlaps"]]
+        return SharePairs(pairs, torch.zeros(classes))
     if blueprint["kind"] == "ensemble":
         members = [_build(member, samples, classes, custom) for member in blueprint["members"]]
         return EnsembleNetwork(members, torch.zeros(len(members)), torch.zeros(classes))

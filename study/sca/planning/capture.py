@@ -24,6 +24,7 @@ from study.sca.planning.request import SideChannelRequest, option_text
 from study.sca.planning.settings import FirstLookMode, ProtocolName, Settings, Slips
 from study.traces.options import Align, PreparationOptions, Switch
 from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.source import TraceSource
 
 _STEPS = ("align", "level", "filter")
 AS_THEY_ARE = PreparationOptions(align=Align.OFF, level=Switch.OFF, filter=Switch.OFF)
@@ -65,7 +66,8 @@ def ready_capture(
     data = measured.data
     if look:
         tested = t_test(measured.whole, data.preprocessing, look.for_networks)
-        first_look = summarised(look, tested, data.stored, opened, [note.text for note in notes])
+        doubts = [note.text for note in notes]
+        first_look = summarised(look, tested, data.stored, opened.lacks_ciphertext, doubts)
     if not is_new:
         preprocessing = Preprocessing.from_plain(before["preprocessing"])
     elif look and all(options[name] == Switch.AUTO for name in _STEPS):
@@ -85,6 +87,23 @@ def ready_capture(
         handling=handling | ({"key_bits": bits} if bits else {}),
     )
     return Capture(data, measured.settings, steps)
+
+
+def simulated_capture(
+    request: SideChannelRequest,
+    stored: Manifest,
+    data: StudyData,
+    settings: Settings,
+    own: Sequence[Target],
+) -> Capture:
+    """The simulator's traces need no preparing, but get the first look's attacks like any."""
+    mode, first_look = _kept_options(request, stored, settings)["first_look"], None
+    if mode == FirstLookMode.ON and not (first_look := FirstLook.stored_in(stored)):
+        source = TraceSource(data.name, data.stored.profiling)
+        look = look_at(source, data.preprocessing, AS_THEY_ARE, own)
+        first_look = replace(summarised(look, None, data.stored, False, []), left_alone=[])
+    data = replace(data, first_look=first_look, handling={"options": {"first_look": mode}})
+    return Capture(data, settings, AS_THEY_ARE)
 
 
 def _kept_options(

@@ -84,7 +84,7 @@ def simulated_data(
     before = stored["data"]["simulator"] if stored else None
     if stored and not before:
         raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
-    for name in (*PreparationOptions.options(), "first_look", "slips"):
+    for name in (*PreparationOptions.options(), "slips"):
         if getattr(request, name):
             raise InputError(f"{flag(name)} is for your own traces, and needs --data.")
     settings = defaults.resolve_settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)

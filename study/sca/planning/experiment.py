@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import nn
 
+from study.sca.first_look import MaskedLeak
 from study.sca.leakage import Target
 from study.sca.methods.method import Method
 from study.sca.networks.configuration import Configuration
@@ -75,6 +76,7 @@ class LookExperiment(Experiment):
     spans: Sequence[Sequence[int]]
     """The samples of `whole` that `preprocessing` keeps, for the profiled attacks."""
     methods: tuple[Method, ...]
+    masked: MaskedLeak | None = None
 
     @property
     def source(self) -> Preprocessing:

@@ -5,15 +5,17 @@ from dataclasses import replace
 from typing import Any
 
 from study.errors import reading
+from study.sca.first_look import FirstLook
 from study.sca.intake.leak_maps import leak_windows
 from study.sca.intake.loading import check_fits_in_memory
 from study.sca.intake.looking import prepared
 from study.sca.intake.soundness import check_texts
-from study.sca.leakage import AesTarget, Target
+from study.sca.leakage import AesTarget, Target, whole_value
 from study.sca.planning.capture import Capture
 from study.sca.planning.experiment import Experiment
 from study.traces.checks import scan
 from study.traces.preprocessing.pipeline import Preprocessing
+from study.traces.preprocessing.step import Span
 from study.traces.source import TraceSource
 
 
@@ -33,7 +35,10 @@ def other_experiments(
                 check_texts(traces, each)
             uncut = _whole_trace(capture, targets)
             spans = leak_windows(uncut.apply(traces.profiling), targets)
-            steps = list(map(uncut.narrowed, spans))
+            steps = [
+                uncut.narrowed(_share_windows(data.first_look, uncut, each) or own)
+                for each, own in zip(targets, spans, strict=True)
+            ]
         cuts = list(map(traces.preprocessed, steps))
         for cut in cuts:
             check_fits_in_memory(TraceSource(data.name, cut.profiling, cut.attack))
@@ -41,6 +46,13 @@ def other_experiments(
         replace(experiment, target=each, preprocessing=own, samples=cut.profiling.samples)
         for each, own, cut in zip(targets, steps, cuts, strict=True)
     ]
+
+
+def _share_windows(look: FirstLook | None, steps: Preprocessing, target: Target) -> list[Span]:
+    """Those of the target's value, if the first look found it masked in traces prepared alike."""
+    masked = look.masked if look and look.preprocessing == steps else ()
+    name = whole_value(target.leakage), target.byte
+    return [(a, b) for leak in masked if (leak.leakage, leak.byte) == name for a, b in leak.spans]
 
 
 def _whole_trace(capture: Capture, targets: Sequence[Target]) -> Preprocessing:

@@ -19,7 +19,7 @@ from study.sca.intake.soundness import check_texts
 from study.sca.leakage import CUSTOM_LEAKAGE, LAST_ROUND_KEY, AesTarget, Target, secret_of
 from study.sca.networks.blueprints import CustomNetwork
 from study.sca.networks.families import CUSTOM
-from study.sca.planning.capture import AS_THEY_ARE, Capture, ready_capture
+from study.sca.planning.capture import Capture, ready_capture, simulated_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
 from study.sca.planning.defaults import left_to_spaces, own_settings, stored_own_settings
 from study.sca.planning.experiment import Experiment, LookExperiment
@@ -163,7 +163,8 @@ def _simulated(
     if labels:
         fields = [data.stored.profiling.fields, data.stored.attack.fields]
         targets = [CustomTarget.probed(labels.function, each.byte, fields) for each in known]
-    return _Subject(Capture(data, settings, AS_THEY_ARE), spaces, targets)
+    own = targets[:1] if labels else ()
+    return _Subject(simulated_capture(request, stored, data, settings, own), spaces, targets, own)
 
 
 def _measured(
@@ -217,7 +218,7 @@ def _measured(
         text = f"These traces were prepared for byte {prepared_for}, and may not cover another."
         notes.append(Note(Topic.KEY, text))
     attacked = [each.leakage for each in targets] + [
-        k.leakage for k in (look.leaks if look else ())
+        k.leakage for k in ([*look.leaks, *look.all_leaks] if look else ())
     ]
     if opened.lacks_ciphertext and LAST_ROUND_KEY in map(secret_of, attacked):
         notes.append(COMPUTED_CIPHERTEXT)

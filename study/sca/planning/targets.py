@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from study.errors import InputError
-from study.sca.first_look import FirstLook, Leak
+from study.sca.first_look import FirstLook, Leak, MaskedLeak
 from study.sca.intake.soundness import check_texts
 from study.sca.intake.summary import space_for
 from study.sca.leakage import (
@@ -18,13 +18,18 @@ from study.sca.leakage import (
     Target,
     is_identity,
     is_linear,
+    is_power_of_two,
     secret_of,
+    target_named,
     value_name,
 )
+from study.sca.methods.centred_product import CentredProduct
 from study.sca.methods.classical import CLASSICAL, Template
 from study.sca.methods.cpa import Cpa
 from study.sca.methods.method import Method
+from study.sca.methods.mixture import Mixture
 from study.sca.methods.regression import Regression, SharedFilter
+from study.sca.methods.share_templates import ShareTemplates
 from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.space import Space
@@ -35,10 +40,11 @@ _FEW_TRACES = 400
 
 
 def suggested_space(look: FirstLook | None, fields: Fields, has_own_labels: bool) -> str:
-    """For a study that names none: MLPs on what leaks most, or else the paper's CNNs."""
+    """For a study that names none."""
     if has_own_labels:
         return "mlp_id"
-    return space_for(look.best_labels if look else None, fields)
+    masked = look.masked[0].leakage if look and look.masked else None
+    return space_for(look.best_labels if look else None, masked, fields)
 
 
 def leakiest_byte(leakage: str, look: FirstLook | None) -> int | None:
@@ -47,11 +53,10 @@ def leakiest_byte(leakage: str, look: FirstLook | None) -> int | None:
         return None
 
     leaks = look.leaks if is_linear(leakage) or leakage == CUSTOM_LEAKAGE else look.sure_leaks
-    same_key = [leak for leak in leaks if secret_of(leak.leakage) is secret_of(leakage)]
+    found: list[Leak | MaskedLeak] = [*leaks, *look.masked]
+    same_key = [leak for leak in found if secret_of(leak.leakage) is secret_of(leakage)]
     same_value = [leak for leak in same_key if value_name(leak.leakage) == value_name(leakage)]
-    masked = [look.masked_byte] if leakage in (Leakage.HW, Leakage.ID) else []
-    found = [*(leak.byte for leak in same_value), *masked, *(leak.byte for leak in same_key)]
-    return next((byte for byte in found if byte is not None), None)
+    return next((leak.byte for leak in (*same_value, *same_key)), None)
 
 
 def look_experiments(
@@ -74,7 +79,8 @@ def look_experiments(
             return
         with suppress(InputError):
             check_texts(data.stored, target)
-            made[target.leakage, target.byte] = _experiment(look, target, methods, spans)
+            name = look_space(target.leakage)
+            made[target.leakage, target.byte] = _experiment(look, name, target, methods, spans)
 
     both = data.stored.profiling.followed_by(data.stored.attack).fields
     is_one_key = "key" in both and not np.ptp(both["key"], axis=0).any()
@@ -86,7 +92,23 @@ def look_experiments(
         leading = look.sure_leaks[0].leakage if look.sure_leaks else studied[0].target.leakage
         for byte in range(own[0].key_parts if leading == CUSTOM_LEAKAGE else AesTarget.key_parts):
             add(target_of(leading, byte), (), whole)
-    return _with_one_correlation_per_value(list(made.values()))
+    masked = (_masked_experiment(data, look, leak, own) for leak in look.masked)
+    return [*_with_one_correlation_per_value(list(made.values())), *filter(None, masked)]
+
+
+def _masked_experiment(
+    data: StudyData, look: FirstLook, leak: MaskedLeak, own: Sequence[Target]
+) -> LookExperiment | None:
+    target = target_named(leak.leakage, leak.byte, own)
+    try:
+        check_texts(data.stored, target)
+    except InputError:
+        return None
+    methods: list[Method] = [CentredProduct()]
+    methods += [Mixture()] if is_power_of_two(target.classes) else []
+    methods += [ShareTemplates()] if leak.masks else []
+    name = look_space(target.leakage, is_masked=True)
+    return replace(_experiment(look, name, target, methods, leak.spans), masked=leak)
 
 
 def _profiled(leak: Leak, is_one_key: bool) -> Iterator[Method]:
@@ -102,11 +124,12 @@ def _profiled(leak: Leak, is_one_key: bool) -> Iterator[Method]:
 
 def _experiment(
     look: FirstLook,
+    name: str,
     target: Target,
     methods: Sequence[Method],
     spans: Sequence[Sequence[int]],
 ) -> LookExperiment:
-    space = Space(look_space(target.leakage), "", Leakage.ID, {}, {})
+    space = Space(name, "", Leakage.ID, {}, {})
     steps = look.preprocessing.narrowed([(start, stop) for start, stop in spans])
     return LookExperiment(
         space,

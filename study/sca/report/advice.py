@@ -93,21 +93,21 @@ def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice
     harder = f"--models {2 * manifest['settings']['models']} and --remedies all"
     if look.warnings:
         yield Advice("Check", "Settle the doubt about the texts, above, before anything else.")
-    if look.sure_leaks:
+    if look.all_leaks:
         yield Advice("Traces", f"The device leaks, and the attacks lack traces. {more}")
         return
     if look.preprocessing.plain() != manifest["data"]["preprocessing"]:
         fix = "--align auto --level auto --filter auto, and another --out"
         yield Advice("Align", f"The networks did not get the prepared traces. Try {fix}.")
-    if look.masked_byte is not None:
-        seen = f"Both shares of byte {look.masked_byte} leak, so networks can break it."
-        cut = f"Give the --window that `{_survey()}` suggests, or repeat the command with"
-        yield Advice("Masked", f"{seen} {cut} {harder}.")
-    elif look.t_test:
+    if 0 < look.pairs.samples < look.pairs.available:
+        most = f"a --window or an --average that leaves {look.pairs.complete_up_to:,} samples"
+        yield Advice("Pairs", f"To search all pairs of samples, start runs with {most}.")
+    if look.t_test:
         seen = f"Something leaks at sample {look.t_test[1]:,}. Find out what the device does there."
         yield Advice("Model", f"{seen} If it involves the key, give it as --labels.")
         yield Advice(
-            "Masked?", f"Only networks can then succeed: repeat the command with {harder}."
+            "Masked?",
+            f"Networks may find shares that no pair shows: repeat the command with {harder}.",
         )
     elif look.leaking_texts:
         seen = f"The traces follow the {listed(look.leaking_texts)}, so the rows belong together."
@@ -120,7 +120,8 @@ def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice
         yield Advice("Check", f"Nothing leaks at first order. Make sure that {checks}.")
         yield Advice("Then", f"A fixed-against-random capture shows weaker leaks to `{_survey()}`.")
         yield Advice(
-            "Masked?", f"Only networks can then succeed: repeat the command with {harder}."
+            "Masked?",
+            f"Networks may find shares that no pair shows: repeat the command with {harder}.",
         )
     yield Advice("Or", more)
 

@@ -1,5 +1,7 @@
 """Figures of the verdict: the kinds of attack, the samples that they use, and the whole key."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from study.analysis.sources import Source
@@ -9,6 +11,8 @@ from study.reporting.colours import BLUE, GREEN, GREY, ORANGE, PURPLE, RED
 from study.reporting.drawing import Picture, legend_above, log_scale, panels, saved, short, strips
 from study.sca.comparison import method_name, methods_among, quoted_sets, strongest_by_size
 from study.sca.explanation import describe_attack
+from study.sca.first_look import FirstLook
+from study.sca.leakage import key_name
 from study.sca.migration import upgraded_description
 from study.sca.records import SideChannelRun
 from study.sca.rows import Kind, Row, RowKey
@@ -63,17 +67,29 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         samples = list(map(steps.position, range(len(parts))))
         # A run has the SNR of its spaces' own bytes only.
         behind, ratios = axes.twinx(), source.run.snr(row["space"]) if verdict.is_studied else {}
+        places = () if "mask" in ratios else _share_places(source, row)
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
             heights = np.maximum(values, 0)
             behind.fill_between(samples, heights, alpha=0.5, color=colour, label=label)
+        for share, (spans, colour) in enumerate(zip(places, (ORANGE, GREEN), strict=False), 1):
+            bars = [(start - 0.5, stop - start) for start, stop in spans]
+            behind.broken_barh(
+                bars,
+                (0, 1),
+                transform=behind.get_xaxis_transform(),
+                color=colour,
+                alpha=0.3,
+                linewidth=0,
+                label=f"Share {share}",
+            )
         axes.plot(samples, parts / (parts.max() or 1), color=BLUE, linewidth=0.9)
         axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
         axes.patch.set_visible(False)
         behind.set(ylabel="SNR", ylim=(0, None))
         behind.grid(False)
-        if ratios and axes is all_axes[0]:
-            legend_above(behind, ncols=len(ratios), frameon=False)
+        if (ratios or places) and axes is all_axes[0]:
+            legend_above(behind, ncols=len(ratios) + len(places), frameon=False)
     all_axes[-1].set_xlabel("Sample")
     found_nothing = best[0][0]["lead"] < _WORKING_LEAD
     blind = " This one found nothing, so it shows noise." if found_nothing else ""
@@ -83,6 +99,12 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         " evidence for the true label. A peak where the labels have no SNR points to a share of a"
         f" masked value.{blind}",
     )
+
+
+def _share_places(source: Source, row: Row) -> Sequence[Sequence[Sequence[int]]]:
+    """Where the first look found the shares of a value of this row's key byte."""
+    look, key_byte = FirstLook.stored_in(source.manifest), key_name(row["leakage"], row["byte"])
+    return next((k.places for k in (look.masked if look else ()) if k.key_byte == key_byte), ())
 
 
 def _best_networks(run: SideChannelRun, verdict: Verdict) -> list[tuple[Row, StoredModel]]:

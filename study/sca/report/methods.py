@@ -14,6 +14,10 @@ _GATES = {
         "or a quarter of all,"
     ),
 }
+_MASKED = (
+    " Each masked value got a centred product, a Gaussian mixture over the mask and, where masks"
+    " were stored, a template per share. No attack trace's mask was used."
+)
 
 
 def methods(source: Source, rule: RegimeRule) -> str:
@@ -66,5 +70,5 @@ def _first_look(source: Source) -> str:
         f" On {look.traces:,} profiling traces ({look.preprocessing.describe()}), every key byte"
         f" was first tested for leakage of these values: {listed(look.values)}. Each significant"
         " one got the classical attacks, and a correlation attack without profiling over all traces"
-        " of the attack key."
+        f" of the attack key. {look.pairs.describe()}{_MASKED if look.masked else ''}"
     )

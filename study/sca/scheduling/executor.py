@@ -85,6 +85,7 @@ class WorkerSetup:
             labelled.profiling_inputs,
             own.unprofiled,
             own.siblings,
+            own.masks,
         )
 
 

@@ -20,6 +20,7 @@ from study.sca.networks.blueprints import CustomNetwork
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.plan import Plan
 from study.sca.rows import Control
+from study.traces.preprocessing.sampling import loaded
 from study.traces.source import TraceGroup
 
 
@@ -35,6 +36,7 @@ class ExperimentLabels:
     """The samples that its profiled attacks read. None is all."""
     unprofiled: Unprofiled | None = None
     siblings: NDArray[np.uint8] | None = None
+    masks: Bytes | None = None
 
 
 def traces_name(experiment: Experiment) -> str:
@@ -68,6 +70,8 @@ def experiment_labels(plan: Plan) -> dict[tuple[str, int], ExperimentLabels]:
         if any(isinstance(method, SharedFilter) for method in each.methods):
             others = np.delete(weights(Leakage(target.leakage)), target.byte, axis=0)
             own = replace(own, siblings=others.sum(axis=0, dtype=np.uint8))
+        if each.masked and each.masked.masks:
+            own = replace(own, masks=stored.profiling.fields["masks"][:, each.masked.masks])
         labels[each.name] = replace(own, columns=each.columns)
     return labels
 
@@ -104,8 +108,14 @@ class _FoundTraces:
         return np.unique(np.concatenate([each.columns for each in found])), traces
 
     def of(self, experiment: Experiment) -> TraceGroup:
+        """Those in which it leaks at first order: for a masked value, its centred product."""
         assert isinstance(experiment, LookExperiment)
         columns, traces = self._all
+        if experiment.masked:
+            pair = np.searchsorted(columns, experiment.columns[list(experiment.masked.pair)])
+            both = loaded(in_memory(traces, pair))
+            product = (both - both.mean(axis=0)).prod(axis=1, keepdims=True)
+            return TraceGroup.in_memory(product, traces.fields)
         if len(experiment.columns) == len(columns):
             return traces
         return in_memory(traces, np.searchsorted(columns, experiment.columns))

@@ -1,0 +1,198 @@
+"""Which values a device masks, and where their shares leak: by stored masks, and without."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from study.sca.aes import BLOCK
+from study.sca.intake.candidates import Candidates, aes_targets
+from study.sca.intake.class_sums import Matrix, clipped
+from study.sca.intake.inputs import are_few
+from study.sca.intake.leaks import (
+    FALSE_ALARM_RATE,
+    MASK,
+    MASKED,
+    SnrTest,
+    Survey,
+    share_pairs,
+)
+from study.sca.intake.pairs import (
+    BRIEF_WORK,
+    FULL_WORK,
+    USUALLY_MASKED,
+    PairLeak,
+    PairSearch,
+    search_pairs,
+)
+from study.sca.intake.snr import Snr
+from study.sca.leakage import (
+    BITS,
+    AesTarget,
+    Target,
+    is_identity,
+    is_linear,
+    is_power_of_two,
+    target_named,
+    whole_value,
+)
+from study.traces.source import TraceGroup
+
+Shares = tuple[SnrTest, SnrTest]
+
+_UNMASKED_BYTES = 4
+"""A device of which so many key bytes leak at first order gets a brief search."""
+_OUTSHONE = 10
+_LAYOUT_TRACES = 20_000
+_ECHO_SHARE = 0.1
+"""Of a masked text's SNR. Behind an S-box, a masked value echoes under 1% of it on average."""
+_SAMPLES_PER_PASS = 4096
+
+
+@dataclass(frozen=True)
+class MaskedValue:
+    leakage: str
+    """The labels that are the value itself."""
+    byte: int
+    shares: Sequence[Shares]
+    """Where each share leaks, for each way in which the value is masked. The strongest is first."""
+    pair: PairLeak | None
+    """None if only the stored masks show it."""
+
+    @property
+    def masks(self) -> list[int]:
+        """Its columns of the stored masks."""
+        return [mask.mask for _, mask in self.shares if mask.mask is not None]
+
+    @property
+    def samples(self) -> tuple[int, int]:
+        """Where the two shares peak."""
+        first, second = sorted(
+            self.pair.samples if self.pair else (t.sample for t in self.shares[0])
+        )
+        return first, second
+
+    @property
+    def tests(self) -> list[SnrTest]:
+        return [test for pair in self.shares for test in pair]
+
+    @property
+    def strength(self) -> float:
+        """The SNR of the best product or, from the shares' SNRs, what it should be."""
+        explained = [test.peak / (1 + test.peak) for test in self.shares[0]]
+        return self.pair.test.peak if self.pair else explained[0] * explained[1] / 8
+
+
+@dataclass(frozen=True)
+class Masking:
+    search: PairSearch
+    values: Sequence[MaskedValue]
+    """The strongest first."""
+
+
+def find_masking(
+    traces: TraceGroup,
+    found: Survey,
+    own: Sequence[Target] = (),
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> Masking:
+    """`found` is the first-order survey of these traces."""
+    first_order = found.sure_peaks
+    work = FULL_WORK if len(first_order) < _UNMASKED_BYTES else BRIEF_WORK
+    search = search_pairs(traces, own, work, on_progress)
+    pairs = {
+        (whole_value(leak.test.leakage), leak.test.byte or 0): leak
+        for leak in search.leaks
+        # The square of a strong first-order leak follows the value too, and adds nothing.
+        if first_order.get(leak.test.key_byte, 0) < min(_OUTSHONE * leak.test.peak, 1)
+    }
+    shares: dict[tuple[str, int], list[Shares]] = {}
+    for masked, mask in _stored_shares(traces, found, own):
+        shares.setdefault((masked.hidden or "", masked.byte or 0), []).append((masked, mask))
+    unknown = {name: leak for name, leak in pairs.items() if name not in shares}
+    targets = [target_named(*name, own) for name in unknown]
+    profiles = _profiles(traces, targets, list(unknown.values()))
+    shares |= {name: [each] for name, each in zip(unknown, profiles, strict=True)}
+    values = (MaskedValue(*name, each, pairs.get(name)) for name, each in shares.items())
+    return Masking(search, sorted(values, key=lambda value: -value.strength))
+
+
+def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> list[Shares]:
+    """The survey knows ASCAD's layouts. Here each mask that leaks is tried on every value."""
+    if "masks" not in traces.fields:
+        return []
+    some = traces.part(0, min(traces.count, _LAYOUT_TRACES))
+    masks = [test for test in found.tests if test.leakage == MASK and test.is_significant]
+    hidden = {(t.leakage, t.byte): t.true_labels(some.fields) for t in _maskable(some, own)}
+    tests = list(found.tests)
+    for column in sorted({test.mask or 0 for test in masks} if hidden else ()):
+        tried = Candidates(some.fields)
+        for (leakage, byte), values in hidden.items():
+            tried.add_masked(str(leakage), byte, values, column)
+        chance = FALSE_ALARM_RATE / (len(masks) * max(len(tried), 1) * some.samples)
+        tests += tried.measured(some, chance) if tried else []
+    return [pair for pair in share_pairs(tests) if not _is_masked_text(some, pair[0], own)]
+
+
+def _maskable(traces: TraceGroup, own: Sequence[Target]) -> Iterator[Target]:
+    """Under few keys, a value before the S-box is the text."""
+    yield from (each for each in own if is_power_of_two(each.classes))
+    for leakage in filter(is_identity, aes_targets(traces.fields)):
+        targets = [AesTarget(leakage, byte) for byte in range(BLOCK)]
+        is_keyed = is_linear(leakage) and not are_few(targets[0].key_bytes(traces.fields))
+        if is_keyed or leakage in USUALLY_MASKED:
+            yield from targets
+
+
+def _is_masked_text(traces: TraceGroup, masked: SnrTest, own: Sequence[Target]) -> bool:
+    """Whether the text under the same mask leaks so much more that this may be its echo."""
+    target = target_named(masked.hidden or "", masked.byte or 0, own)
+    if not are_few(target.key_bytes(traces.fields), target.guesses):
+        return False
+    text = Candidates(traces.fields)
+    text.add_masked(
+        target.text_field, target.byte, target.text_bytes(traces.fields), masked.mask or 0
+    )
+    echoes = np.max([test.snr.values for test in text.measured(traces, FALSE_ALARM_RATE)], axis=0)
+    return not (masked.snr.values > masked.threshold + _ECHO_SHARE * echoes.clip(0)).any()
+
+
+def _profiles(
+    traces: TraceGroup, targets: Sequence[Target], leaks: Sequence[PairLeak]
+) -> list[Shares]:
+    """Each share's leakage per sample: the SNR of its product with the other share's best one."""
+    if not leaks:
+        return []
+    probes = np.hstack([_probes(traces, *each) for each in zip(targets, leaks, strict=True)])
+    ratios = np.zeros((probes.shape[1], traces.samples), np.float32)
+    for left in range(0, traces.samples, _SAMPLES_PER_PASS):
+        samples, done = slice(left, left + _SAMPLES_PER_PASS), 0
+        sums, totals, squares = np.zeros_like(ratios[:, samples], float), 0.0, 0.0
+        for part in clipped(traces, samples):
+            sums += probes[done : done + len(part)].T @ part
+            totals, squares = totals + part.sum(axis=0), squares + np.square(part).sum(axis=0)
+            done += len(part)
+        variances = np.maximum(squares / done - (totals / done) ** 2, 1e-9)
+        ratios[:, samples] = (sums**2 / variances - 1) / done
+
+    def curve(name: str, leak: PairLeak, values: Matrix, peak: int) -> SnrTest:
+        snr = Snr(values.astype(np.float32), traces.count, 2)
+        threshold = min(snr.threshold(FALSE_ALARM_RATE / len(values)), values[peak] / 2)
+        return replace(leak.test, leakage=name, snr=snr, threshold=threshold)
+
+    return [
+        (curve(MASKED, leak, own[0], leak.samples[1]), curve(MASK, leak, own[1], leak.samples[0]))
+        for leak, own in zip(leaks, np.split(ratios, len(leaks)), strict=True)
+    ]
+
+
+def _probes(traces: TraceGroup, target: Target, leak: PairLeak) -> Matrix:
+    """Each sample of the pair times what their product leaks, centred and of length 1."""
+    columns = [np.concatenate(list(clipped(traces, slice(at, at + 1)))) for at in leak.samples]
+    both, labels = np.hstack(columns), target.true_labels(traces.fields)
+    both -= both.mean(axis=0)
+    terms = np.column_stack([BITS[labels], labels])
+    terms -= terms.mean(axis=0)
+    probes = both * (terms @ np.linalg.lstsq(terms, both.prod(axis=1))[0])[:, None]
+    probes -= probes.mean(axis=0)
+    return np.asarray(probes / np.linalg.norm(probes, axis=0), np.float32)

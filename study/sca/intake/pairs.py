@@ -1,0 +1,146 @@
+"""Second-order leakage, without masks: products of two samples that follow a value of the cipher.
+
+A fast screen names the likeliest pairs. Their products then face the survey's own tests, which
+allow for repeated inputs, drift and leaking texts, at a threshold for all pairs that were screened.
+"""
+
+import math
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import chdtri
+
+from study.sca.aes import BLOCK
+from study.sca.intake.candidates import Candidates, Tested
+from study.sca.intake.class_sums import Matrix
+from study.sca.intake.leaks import PAIR_ALARM_RATE, Form, SnrTest, best_per_value, surely_found
+from study.sca.intake.pair_screen import Pair, PairScreen
+from study.sca.intake.snr import Snr
+from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, Target
+from study.traces.preprocessing.cutting import Keep
+from study.traces.source import TraceGroup
+
+MOST_SAMPLES = 4000
+FULL_WORK = 4e11
+"""In traces × samples²: enough for all pairs of 200,000 × 1,400."""
+BRIEF_WORK = 1e9
+"""About a second."""
+USUALLY_MASKED = (Leakage.ID, Leakage.LAST_ID, Leakage.HD_ID, CUSTOM_LEAKAGE)
+"""These are tested by their bits too, and the other values by their weights alone."""
+
+_WORK_PER_TRACE_OF_CLASSES = 3000
+"""Summing over the classes costs as much as this many traces more."""
+_FEWEST_TRACES = 100
+_RETESTED = 4
+_RETESTED_FROM = 0.7
+"""Of the threshold, since the screen clips the samples and the test clips their product."""
+_LIVELY_ROWS = 1000
+
+
+class PairLeak(NamedTuple):
+    test: SnrTest
+    """Of the product, as a trace of one sample."""
+    samples: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class PairSearch:
+    leaks: Sequence[PairLeak]
+    """The best pair of each value that leaks, the strongest first."""
+    samples: int
+    """How many it paired up. 0 if it could test nothing."""
+    complete_up_to: int
+    """The longest trace of which it would take every sample."""
+    weakest: float | None
+    """Two Hamming weights are found from this SNR of each on, nine times in ten.
+
+    With r² = SNR / (1 + SNR), their product has an SNR of r⁴ / 8. None if no SNR would do.
+    """
+
+
+def complete_length(traces: int, work: float = FULL_WORK) -> int:
+    """
+    >>> [complete_length(traces) for traces in (10_000, 50_000, 200_000)]
+    [4000, 2747, 1403]
+    """
+    return min(math.isqrt(int(work / (traces + _WORK_PER_TRACE_OF_CLASSES))), MOST_SAMPLES)
+
+
+def search_pairs(
+    group: TraceGroup,
+    own: Sequence[Target] = (),
+    work: float = FULL_WORK,
+    on_progress: Callable[[float], None] = lambda _: None,
+) -> PairSearch:
+    """Tests every pair of samples, and every sample's square, for all values of all key bytes."""
+    tests, longest = Candidates(group.fields), max(complete_length(group.count, work), 1)
+    tests.add_aes(range(BLOCK))
+    for target in own:
+        tests.add_own(target)
+    tests.keep(_is_screened)
+    if not tests or group.count < _FEWEST_TRACES:
+        return PairSearch([], 0, longest, None)
+    columns = _liveliest(group, longest)
+    screen = PairScreen(Keep([[each, each + 1] for each in columns.tolist()]).apply(group))
+    chance = PAIR_ALARM_RATE / (len(tests) * math.comb(len(columns) + 1, 2))
+    found: list[PairLeak] = []
+    for done, key in enumerate(tests.labellings, start=1):
+        for test, pair in _significant(tests, key, screen, chance):
+            found.append(PairLeak(test, (int(columns[pair.first]), int(columns[pair.second]))))
+        on_progress(done / len(tests.labellings))
+    places = {id(each.test): each for each in found}
+    leaks = [places[id(test)] for test in best_per_value(each.test for each in found)]
+    line = Snr(np.zeros(1, np.float32), group.count, 2)
+    explained = math.sqrt(8 * surely_found(line.threshold(chance), group.count))
+    weakest = explained / (1 - explained) if explained < 1 else None
+    return PairSearch(leaks, len(columns), longest, weakest)
+
+
+def _is_screened(name: Tested) -> bool:
+    """A mean per class is left out: products have heavy tails, which rare classes would show."""
+    is_bits = name.form is Form.BITS and name.leakage in USUALLY_MASKED
+    return (is_bits or name.form is Form.LINE) and not name.may_be_text
+
+
+def _significant(
+    tests: Candidates, key: Hashable, screen: PairScreen, chance: float
+) -> list[tuple[SnrTest, Pair]]:
+    labelling = tests.labellings[key]
+    widths = [1 if each.terms is None else each.terms.shape[1] for each in labelling.models]
+    pairs = [
+        pair
+        for width, best in zip(widths, screen.best_pairs(labelling), strict=True)
+        for pair in best[:_RETESTED]
+        if pair.score > _RETESTED_FROM * chdtri(width, chance)
+    ]
+    if not pairs:
+        return []
+    products = TraceGroup.in_memory(screen.products(pairs), tests.fields)
+    return [
+        (
+            replace(test, snr=replace(test.snr, values=test.snr.values[[test.sample]])),
+            pairs[test.sample],
+        )
+        for test in tests.measured(products, chance, only=key)
+        if test.is_significant
+    ]
+
+
+def _liveliest(group: TraceGroup, count: int) -> NDArray[np.int64]:
+    """All samples or else, as a share adds to a sample's variance, those that vary most.
+
+    Half are each the best of one stretch, so that a loud part of the trace cannot take them all.
+    """
+    if group.samples <= count:
+        return np.arange(group.samples)
+    changes: Matrix = np.zeros(group.samples)
+    for block in group.part(0, min(group.count, _LIVELY_ROWS)).blocks():
+        for before, after in pairwise(block):
+            changes += abs(after.astype(np.float64) - before)
+    for stretch in np.array_split(changes, max(count // 2, 1)):
+        stretch[stretch.argmax()] = np.inf
+    return np.sort(np.argsort(-changes, kind="stable")[:count])

@@ -1,0 +1,103 @@
+"""The fitted models of the classical attacks on a masked device, as torch modules.
+
+They read a trace and nothing else, so no mask can reach an attack.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from study.sca.networks.xor import XorHead
+
+_JOINT_TRACES = 8
+"""All 65,536 pairs of values of this many traces stay in the cache."""
+
+
+def signed_bits(values: int) -> Tensor:
+    """Each value's bits as ±½, shaped (values, bits).
+
+    >>> signed_bits(4)[2].tolist()
+    [-0.5, 0.5]
+    """
+    return (torch.arange(values)[:, None] >> torch.arange((values - 1).bit_length()) & 1) - 0.5
+
+
+def xor_table(values: int) -> Tensor:
+    return torch.arange(values)[:, None] ^ torch.arange(values)
+
+
+class SharePair(nn.Module):
+    """A mask m and the masked value s = m ⊕ y, each leaking linearly in its bits φ.
+
+        log p(trace | y) = log Σ_m exp(φ(m)·u + φ(s)·v + bias[0, m] + bias[1, s] + φ(m)·C·φ(s))
+
+    u and v are the halves of `weight @ trace`. Only shares that leak in the same samples have the
+    `overlap` C. Without it the sum is a convolution, and 20 times faster.
+    """
+
+    bits: Tensor
+    partners: Tensor
+
+    def __init__(self, samples: int, values: int, overlaps: bool) -> None:
+        super().__init__()
+        self.register_buffer("bits", signed_bits(values), persistent=False)
+        self.register_buffer("partners", xor_table(values), persistent=False)
+        width = self.bits.shape[1]
+        self.weight = nn.Parameter(torch.zeros(2, width, samples))
+        self.bias = nn.Parameter(torch.zeros(2, values))
+        self.overlap = nn.Parameter(torch.zeros(width, width)) if overlaps else None
+        self.head = XorHead(values)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        masks, masked = self._logits(inputs)
+        if self.overlap is None:
+            return torch.as_tensor(self.head(masks, masked))
+        both = self._overlaps()
+        parts = zip(masks.split(_JOINT_TRACES), masked.split(_JOINT_TRACES), strict=True)
+        sums = [(a[:, None] + b[:, self.partners] + both).logsumexp(dim=2) for a, b in parts]
+        return torch.cat(sums).log_softmax(dim=1)
+
+    def mask_logits(self, inputs: Tensor, labels: Tensor) -> Tensor:
+        """Of p(m | trace, y), shaped (batch, values)."""
+        masks, masked = self._logits(inputs)
+        logits = masks + masked.gather(1, self.partners[labels])
+        return logits if self.overlap is None else logits + self._overlaps()[labels]
+
+    def _logits(self, inputs: Tensor) -> Tensor:
+        return torch.add(inputs @ self.weight.mT @ self.bits.T, self.bias[:, None])
+
+    def _overlaps(self) -> Tensor:
+        """Indexed by y and m."""
+        assert self.overlap is not None
+        return (self.bits @ self.overlap @ self.bits.T).gather(1, self.partners).T
+
+
+class SharePairs(nn.Module):
+    """The summed log-likelihoods of a value that is masked once or in several ways."""
+
+    log_prior: Tensor
+
+    def __init__(self, pairs: Sequence[SharePair], log_prior: Tensor) -> None:
+        super().__init__()
+        self.pairs = nn.ModuleList(pairs)
+        self.register_buffer("log_prior", log_prior)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return sum((pair(inputs) for pair in self.pairs), self.log_prior)
+
+
+class ProductNetwork(nn.Module):
+    """Logits that are linear in the product of two samples, which the scaler has centred."""
+
+    points: Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("points", torch.zeros(2, dtype=torch.int64))
+        self.weight = nn.Parameter(torch.zeros(classes))
+        self.bias = nn.Parameter(torch.zeros(classes))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        first, second = inputs[:, self.points].split(1, dim=1)
+        return torch.addcmul(self.bias, first * second, self.weight)
