@@ -12,7 +12,8 @@ import numpy as np
 
 from study.sca.intake.cleaning import cleaned
 from study.sca.intake.loading import open_data
-from study.sca.intake.looking import find_slips, look_at
+from study.sca.intake.looking import look_at
+from study.sca.intake.slip_search import find_slips
 from study.sca.unmasked_device import UnmaskedDevice
 from study.traces.formats import hdf5
 from study.traces.options import PreparationOptions

@@ -41,10 +41,10 @@ def survey_figure(inspection: Inspection) -> Picture:
         alike = [t for t in found.tests if (t.leakage, t.form) == (leakage, form)]
         panels.append(partial(_draw_tests, alike, f"{leakage}, by {form}", steps.position))
     for is_stored, title in _SHARE_TITLES.items():
-        own = (each for each in inspection.masking.values if bool(each.masks) is is_stored)
+        own = (each for each in inspection.masked if bool(each.masks) is is_stored)
         if shares := list({id(test): test for each in own for test in each.tests}.values()):
             panels.append(partial(_draw_tests, shares, title, steps.position))
-    if not (shown or inspection.masking.values) and (
+    if not (shown or inspection.masked) and (
         lines := [test for test in found.tests if test.form is Form.LINE]
     ):
         panels.append(partial(_draw_tests, lines, "The weights of all values", steps.position))

@@ -22,7 +22,7 @@ def best_per_cell(tests: Iterable[SnrTest]) -> dict[tuple[str, int | None], SnrT
 
 def print_survey(console: Console, inspection: Inspection) -> None:
     _print_first_order(console, inspection)
-    if inspection.masking.values:
+    if inspection.masked:
         _print_masked(console, inspection)
 
 
@@ -67,7 +67,7 @@ def _print_masked(console: Console, inspection: Inspection) -> None:
     def at(test: SnrTest) -> str:
         return f"{test.peak:.3g} at {inspection.stored(test.sample):,}"
 
-    values = sorted(inspection.masking.values, key=lambda value: value.byte)
+    values = sorted(inspection.masked, key=lambda value: value.byte)
     stored = ["Mask", "Its SNR", "Masked value"] if any(each.masks for each in values) else []
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in ("Byte", "Value", "Centred product", *stored):
@@ -100,8 +100,8 @@ def _remarks(inspection: Inspection, silent: list[str]) -> Iterable[str]:
 
 
 def conclusion(inspection: Inspection) -> str:
-    look, opened, masked = inspection.look, inspection.opened, inspection.masking.values
-    found, pairs = look.survey, pair_reach(inspection.masking, look)
+    look, opened, masked = inspection.look, inspection.opened, inspection.masked
+    found, pairs = look.survey, pair_reach(look)
     if (best := found.best) and not best.may_be_text:
         sentences = [
             f"The best first-order target is {key_name(best.leakage, best.byte or 0)} under"

@@ -103,9 +103,9 @@ def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
         "weakest_snr": found.weakest,
         "masked": [
             picked(vars(masked_leak(value, inspection.look)), *_MASKED_KEYS)
-            for value in inspection.masking.values
+            for value in inspection.masked
         ],
-        "pairs": vars(pair_reach(inspection.masking, inspection.look)),
+        "pairs": vars(pair_reach(inspection.look)),
         "preprocessing": inspection.look.preprocessing.describe(),
         "tvla": inspection.tvla and tvla_document(inspection.tvla, inspection.stored),
         "plot": str(plot),
@@ -115,7 +115,7 @@ def _document(inspection: Inspection, plot: Path) -> dict[str, Any]:
 def _command(data: Path, request: SideChannelRequest, inspection: Inspection) -> str:
     found, steps = inspection.look.survey, inspection.look.preprocessing
     best = found.best if found.best and not found.best.may_be_text else None
-    masked = inspection.masking.values
+    masked = inspection.masked
     leaking = found.about(best) if best else masked[0].tests if masked else []
     labels = best.leakage if best else None, masked[0].leakage if masked else None
     space = "mlp_id" if request.labels else space_for(*labels, inspection.traces.fields)

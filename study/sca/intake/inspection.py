@@ -1,7 +1,7 @@
 """A file by itself: its checks, and where it leaks."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,8 +11,8 @@ from study.sca.intake.candidates import aes_targets
 from study.sca.intake.cleaning import Cleaned, cleaned
 from study.sca.intake.leaks import Form
 from study.sca.intake.loading import Opened
-from study.sca.intake.looking import Look, find_slips, look_at, slip_notes, t_test
-from study.sca.intake.masking import Masking, find_masking
+from study.sca.intake.looking import Look, look_at, t_test
+from study.sca.intake.masking import MaskedValue
 from study.sca.intake.metadata import (
     any_target,
     check_aes_fields,
@@ -22,6 +22,7 @@ from study.sca.intake.metadata import (
     labelled_byte,
 )
 from study.sca.intake.notes import DECRYPTION, Note, Topic
+from study.sca.intake.slip_search import find_slips, slip_notes
 from study.sca.intake.soundness import check_apart, check_variation
 from study.sca.intake.survey import independent_traces
 from study.sca.intake.tvla import Tvla
@@ -36,7 +37,7 @@ class Inspection:
     opened: Opened
     notes: list[Note]
     look: Look
-    masking: Masking
+    masked: Sequence[MaskedValue]
     labelled: int | None
     """The byte that the stored labels are for."""
     traces: TraceGroup
@@ -65,7 +66,8 @@ def inspect_traces(
         uncut = clean.same_rows_of(file.uncut)
         keep = independent_traces(uncut.profiling, clean.identities[: uncut.profiling.count])
         source = uncut.with_groups([uncut.profiling.only(keep), *uncut.groups[1:]])
-        return look_at(source, file.preprocessing, options, own, on_progress), uncut
+        look = look_at(source, file.preprocessing, options, own, on_progress)
+        return replace(look, on_pairs=on_pairs), uncut
 
     with reading(opened.source.name):
         fields = opened.source.profiling.fields
@@ -83,14 +85,14 @@ def inspect_traces(
         if slips:
             mended = opened.repaired(slips)
             look, uncut = look_into(mended, clean := cleaned(mended.source))
-        masking = find_masking(look.traces, look.survey, own, on_pairs)
+        masked = look.masking.values
         tested = t_test(uncut.profiling, opened.preprocessing, look.for_networks)
     notes = [*slip_notes(slips, opened.source), *clean.notes, *doubts]
     notes += _counting_notes(look, uncut.profiling.count)
     notes += _aes_notes(opened, labelled) if is_aes else []
     if opened.source.is_simulated:
         notes.append(Note(Topic.ORIGIN, "These traces are simulated."))
-    return Inspection(opened, notes, look, masking, labelled, uncut.profiling, tested)
+    return Inspection(opened, notes, look, masked, labelled, uncut.profiling, tested)
 
 
 def _check_text_varies(group: TraceGroup, target: Target) -> None:

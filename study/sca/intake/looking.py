@@ -1,29 +1,25 @@
-"""The first look: prepares the profiling traces, surveys them, and checks that the rows pair up."""
+"""The first look: prepares the profiling traces and surveys them."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
-from study.errors import reading
 from study.sca.aes import BLOCK
-from study.sca.intake.candidates import aes_targets
-from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_fixed, is_recorded
+from study.sca.intake.inputs import TEXTS, input_numbers, is_first, is_recorded
 from study.sca.intake.leaks import SnrTest, Survey
-from study.sca.intake.notes import Note, Topic
+from study.sca.intake.masking import Masking, find_masking
 from study.sca.intake.pairs import BRIEF_WORK, search_pairs
-from study.sca.intake.slips import Pairing, likeliest_offset
-from study.sca.intake.stretches import Stretch, describe_slips, repaired
 from study.sca.intake.survey import survey
 from study.sca.intake.tvla import Tvla, tvla
-from study.sca.leakage import AesTarget, Target, target_named
+from study.sca.leakage import Target, target_named
 from study.traces.options import PreparationOptions
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.without_text import WithoutText
 from study.traces.source import TraceGroup, TraceSource
-from study.words import counted
 
 MOST_VALUES = 300_000_000
 """Of a larger capture, the first look takes so many values: whole traces, from all over it."""
@@ -32,12 +28,6 @@ _FEWEST_TRACES = 2000
 _SAMPLED_RUNS = 20
 _HELD_BYTES = 1 << 27
 """A capture this small is read once. Seeking in a compressed one costs as much as reading it."""
-_PROBED_VALUES = 1 << 22
-_SCANNED_ROWS = 1000
-_PROBED_HEAD = 250
-_PROBE_MARGIN = 2
-"""A probe's leak must be this many times the threshold, since rows are moved on its word."""
-_PAIRING_LEAKS = 16
 _UNCOVERED = 1.5
 
 
@@ -56,6 +46,13 @@ class Look:
     """`preprocessing`, without the steps that read a text."""
     strong_texts: Sequence[str] = ()
     """Those that make up much of some sample."""
+    on_pairs: Callable[[float], None] = lambda _: None
+    """Gets the share of the pair search that is done."""
+
+    @cached_property
+    def masking(self) -> Masking:
+        """It takes longer than the survey, and so waits until this look is the chosen one."""
+        return find_masking(self.traces, self.survey, self.own, self.on_pairs)
 
     def target(self, test: SnrTest) -> Target:
         assert test.byte is not None, "a mask is no target"
@@ -123,111 +120,6 @@ def t_test(traces: TraceGroup, plain: Preprocessing, prepared: Preprocessing) ->
     candidates = [plain] if prepared == plain else [prepared, plain]
     results = filter(None, (tvla(each.apply(traces)) for each in candidates))
     return max(results, key=lambda each: max(test.peak for test in each.tests), default=None)
-
-
-def find_slips(
-    look: Look, source: TraceSource, kept: Sequence[NDArray[np.bool_]]
-) -> tuple[list[list[Stretch]], list[Note]]:
-    """Per group of the uncut file, the stretches that mend it; and what else to say.
-
-    The list is empty if all rows are in step. `kept` marks the rows that passed the checks.
-    """
-    usable = [
-        k & ~is_fixed(input_numbers([g.fields])) for g, k in zip(source.groups, kept, strict=True)
-    ]
-    if leaks := look.survey.leaks:
-        return _paired(
-            look, source, usable, leaks, Stretch(0, min(look.available, len(usable[0])), 0)
-        )
-    notes: list[Note] = []
-    if not look.survey.tests:
-        return [], notes
-    for known, found in _probes(look, source.profiling, usable[0]):
-        if leaks := _beyond_doubt(found.leaks):
-            return _paired(look, source, usable, leaks, known)
-        if known.offset and _beyond_doubt(found.doubtful) and not look.survey.significant:
-            notes = [_text_elsewhere(known.offset)]
-    return [], notes
-
-
-def _paired(
-    look: Look,
-    source: TraceSource,
-    usable: Sequence[NDArray[np.bool_]],
-    leaks: Sequence[SnrTest],
-    known: Stretch,
-) -> tuple[list[list[Stretch]], list[Note]]:
-    """`known` is where in the profiling group the leaks were seen."""
-    leaks = leaks[:_PAIRING_LEAKS]
-    samples, targets = [test.sample for test in leaks], list(map(look.target, leaks))
-    narrow = look.preprocessing.narrowed([(sample, sample + 1) for sample in samples])
-    columns = np.searchsorted(np.unique(samples), samples)
-    pairings = [
-        Pairing(in_memory(narrow.apply(group), columns), targets, own)
-        for group, own in zip(source.groups, usable, strict=True)
-    ]
-    levels = pairings[0].refined(
-        pairings[0].levels(np.arange(known.start, known.stop), known.offset)
-    )
-    stretches = [pairings[0].stretches(levels)]
-    with reading("its attack traces"):
-        stretches += [each.stretches(levels, may_be_another=True) for each in pairings[1:]]
-    notes = [_NO_LEAK_IN_ATTACK] if stretches[1:] == [None] else []
-    return [each or [] for each in stretches] if any(stretches) else [], notes
-
-
-_NO_LEAK_IN_ATTACK = Note(
-    Topic.KEY,
-    "The attack traces do not show the leakage that the profiling traces show. If they are of the"
-    " same device, check their key, their texts and their trigger. If not, study them by"
-    " themselves.",
-)
-
-
-def slip_notes(slips: Sequence[Sequence[Stretch]], source: TraceSource) -> Iterator[Note]:
-    """`source` is the file as it is stored."""
-    for role, group, own in zip(("profiling", "attack"), source.groups, slips, strict=False):
-        if own:
-            where = f" of the {role} group" if source.attack else ""
-            lost = counted(group.count - sum(stop - start for start, stop, _ in own), "trace")
-            yield Note(
-                Topic.LEFT_OUT,
-                f"The texts{where} have slipped: {describe_slips(own)}. They are paired anew,"
-                f" which leaves out {lost}.",
-            )
-
-
-def _text_elsewhere(offset: int) -> Note:
-    """A device may handle one row's text during the next, so the rows are not moved for it."""
-    side = "earlier" if offset < 0 else "later"
-    return Note(
-        Topic.KEY,
-        f"The traces show the texts of {counted(abs(offset), 'row')} {side}, and not their own."
-        " The texts may have slipped from row 0 on, which looks like a safe device: check the"
-        " capture script.",
-    )
-
-
-def _probes(
-    look: Look, group: TraceGroup, usable: NDArray[np.bool_]
-) -> Iterator[tuple[Stretch, Survey]]:
-    """Surveys that a slip would spoil less: of the first rows alone, and with the texts moved."""
-    count = min(max(_PROBED_VALUES // look.traces.samples, _PROBED_HEAD), look.available)
-    head = in_memory(look.preprocessing.apply(group.part(0, count)))
-    early = [(_PROBED_HEAD, 0)] if count >= 2 * _PROBED_HEAD else []
-    weights = [each for each in aes_targets(head.fields) if each.is_weight]
-    targets = [*look.own, *(AesTarget(each, byte) for each in weights for byte in range(BLOCK))]
-    hinted = likeliest_offset(head.part(0, min(count, _SCANNED_ROWS)), targets)
-    offsets = [each for each in dict.fromkeys((hinted, -1, 1)) if 0 < abs(each) < count]
-    for rows, offset in [*early, *((count, each) for each in offsets)]:
-        start, stop = max(-offset, 0), rows - max(offset, 0)
-        if (keep := usable[start:stop] & usable[start + offset : stop + offset]).any():
-            moved = repaired(head, [known := Stretch(start, stop, offset)]).only(keep)
-            yield known, survey(moved, own=look.own, with_shares=False)
-
-
-def _beyond_doubt(tests: Sequence[SnrTest]) -> list[SnrTest]:
-    return [test for test in tests if test.peak > _PROBE_MARGIN * test.threshold]
 
 
 def in_memory(group: TraceGroup, columns: NDArray[np.int64] | slice = slice(None)) -> TraceGroup:

@@ -45,7 +45,7 @@ _UNMASKED_BYTES = 4
 _OUTSHONE = 10
 _LAYOUT_TRACES = 20_000
 _ECHO_SHARE = 0.1
-"""Of a masked text's SNR. Behind an S-box, a masked value echoes under 1% of it on average."""
+"""Of the SNR of another value under the same mask. Across an S-box, about 1% of it echoes."""
 _SAMPLES_PER_PASS = 4096
 
 
@@ -130,8 +130,19 @@ def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> 
         for (leakage, byte), values in hidden.items():
             tried.add_masked(str(leakage), byte, values, column)
         chance = FALSE_ALARM_RATE / (len(masks) * max(len(tried), 1) * some.samples)
-        tests += tried.measured(some, chance) if tried else []
-    return [pair for pair in share_pairs(tests) if not _is_masked_text(some, pair[0], own)]
+        tests += tried.measured(some, chance)
+    kept: list[Shares] = []
+    for masked, mask in share_pairs(tests):
+        stronger = [
+            each for each, _ in kept if (each.byte, each.mask) == (masked.byte, masked.mask)
+        ]
+        others = [*stronger, *_masked_text(some, masked, own)]
+        echoes = _ECHO_SHARE * np.max(
+            [0 * masked.snr.values, *(t.snr.values for t in others)], axis=0
+        )
+        if (masked.snr.values > masked.threshold + echoes).any():
+            kept.append((masked, mask))
+    return kept
 
 
 def _maskable(traces: TraceGroup, own: Sequence[Target]) -> Iterator[Target]:
@@ -144,17 +155,16 @@ def _maskable(traces: TraceGroup, own: Sequence[Target]) -> Iterator[Target]:
             yield from targets
 
 
-def _is_masked_text(traces: TraceGroup, masked: SnrTest, own: Sequence[Target]) -> bool:
-    """Whether the text under the same mask leaks so much more that this may be its echo."""
-    target = target_named(masked.hidden or "", masked.byte or 0, own)
-    if not are_few(target.key_bytes(traces.fields), target.guesses):
-        return False
-    text = Candidates(traces.fields)
-    text.add_masked(
-        target.text_field, target.byte, target.text_bytes(traces.fields), masked.mask or 0
+def _masked_text(traces: TraceGroup, masked: SnrTest, own: Sequence[Target]) -> list[SnrTest]:
+    """The tests of the text under the same mask, if so few keys let that pass for the value."""
+    target, text = (
+        target_named(masked.hidden or "", masked.byte or 0, own),
+        Candidates(traces.fields),
     )
-    echoes = np.max([test.snr.values for test in text.measured(traces, FALSE_ALARM_RATE)], axis=0)
-    return not (masked.snr.values > masked.threshold + _ECHO_SHARE * echoes.clip(0)).any()
+    if are_few(target.key_bytes(traces.fields), target.guesses):
+        values = target.text_bytes(traces.fields)
+        text.add_masked(target.text_field, target.byte, values, masked.mask or 0)
+    return text.measured(traces, FALSE_ALARM_RATE)
 
 
 def _profiles(

@@ -22,6 +22,7 @@ from study.sca.intake.pair_screen import Pair, PairScreen
 from study.sca.intake.snr import Snr
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, Target
 from study.traces.preprocessing.cutting import Keep
+from study.traces.preprocessing.sampling import loaded
 from study.traces.source import TraceGroup
 
 MOST_SAMPLES = 4000
@@ -98,6 +99,14 @@ def search_pairs(
     explained = math.sqrt(8 * surely_found(line.threshold(chance), group.count))
     weakest = explained / (1 - explained) if explained < 1 else None
     return PairSearch(leaks, len(columns), longest, weakest)
+
+
+def centred_products(group: TraceGroup, factors: Sequence[Sequence[int]]) -> TraceGroup:
+    """A sample for each entry: the product of those samples, each around its median."""
+    values = loaded(group).astype(np.float64)
+    values -= np.median(values, axis=0)
+    products = [values[:, list(own)].prod(axis=1) for own in factors]
+    return TraceGroup.in_memory(np.stack(products, axis=1), group.fields)
 
 
 def _is_screened(name: Tested) -> bool:

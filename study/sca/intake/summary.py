@@ -10,7 +10,7 @@ from study.sca.intake.candidates import aes_targets
 from study.sca.intake.inputs import TEXTS, is_recorded
 from study.sca.intake.leaks import Form, SnrTest, windows
 from study.sca.intake.looking import Look
-from study.sca.intake.masking import MaskedValue, Masking, find_masking
+from study.sca.intake.masking import MaskedValue
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.tvla import Tvla
 from study.sca.leakage import Fields, Leakage, is_linear, whole_value
@@ -32,8 +32,7 @@ def summarised(
     lacks_ciphertext: bool,
     warnings: Sequence[str],
 ) -> FirstLook:
-    """It searches for masked values first. `split` has every stored sample."""
-    masking = find_masking(look.traces, look.survey, look.own)
+    """`split` has every stored sample."""
     found = look.survey
     doubtful = [test for test in found.doubtful if _is_worth_attacking(test, look, split)]
     tested = [test for test in found.tests if test.mask is None]
@@ -49,8 +48,8 @@ def summarised(
         [_leak(test, look) for test in (*found.leaks, *found.fainter, *doubtful)],
         found.best.leakage if found.best and not found.best.may_be_text else None,
         leaking_texts(look),
-        [masked_leak(value, look) for value in masking.values],
-        pair_reach(masking, look),
+        [masked_leak(value, look) for value in look.masking.values],
+        pair_reach(look),
         _peak(t_test, look) if t_test and t_test.leaks else None,
         list(untested(look, split.attack.samples, lacks_ciphertext)),
         warnings,
@@ -147,8 +146,8 @@ def _leak(test: SnrTest, look: Look) -> Leak:
     )
 
 
-def pair_reach(masking: Masking, look: Look) -> PairReach:
-    search = masking.search
+def pair_reach(look: Look) -> PairReach:
+    search = look.masking.search
     weakest = search.weakest and float(f"{search.weakest:.3g}")
     return PairReach(search.samples, look.traces.samples, search.complete_up_to, weakest)
 

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from study.sca.leakage import is_power_of_two
-from study.sca.methods.classical import ClassicalMethod, FittedModel, ProfilingTraces
+from study.sca.methods.classical import FittedModel, ProfilingTraces
+from study.sca.methods.masked import MaskedMethod
 from study.sca.metrics.information import LogProbs
 from study.sca.networks.blueprints import PRODUCT
-from study.sca.networks.second_order import ProductNetwork, signed_bits
+from study.sca.networks.second_order import ProductNetwork, clipped_product, signed_bits
 
 _ROWS_AT_ONCE = 4096
 
@@ -69,10 +70,10 @@ class PairMoments:
         return slopes.mean() + trust * (slopes - slopes.mean())
 
 
-class CentredProduct(ClassicalMethod):
+class CentredProduct(MaskedMethod):
     name = "centred_product"
 
-    def model(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
+    def fit(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
         """The product p of the two centred samples that follows the label best, or one's square.
 
         It is taken as a level h, linear in the label's bits, plus Gaussian noise of variance σ²:
@@ -83,7 +84,7 @@ class CentredProduct(ClassicalMethod):
         moments = PairMoments.of(inputs, labels, traces.classes)
         pair = moments.best_pair()
         levels = label_terms(traces.classes) @ moments.bit_weights(pair).float()
-        noise = inputs[:, pair[0]] * inputs[:, pair[1]] - levels[labels]
+        noise = clipped_product(inputs, torch.tensor(pair)) - levels[labels]
         slopes = levels / noise.var().clamp(min=1e-9)
         network = ProductNetwork(traces.classes)
         bias = torch.tensor(log_prior) - slopes * (noise.mean() + levels / 2)

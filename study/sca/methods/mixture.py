@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from study.sca.methods.centred_product import PairMoments
-from study.sca.methods.classical import ClassicalMethod, FittedModel, ProfilingTraces
+from study.sca.methods.classical import FittedModel, ProfilingTraces
+from study.sca.methods.masked import MaskedMethod
 from study.sca.methods.share_model import (
     POINT_COUNTS,
     SHRINKAGES,
@@ -29,12 +30,12 @@ _LEAST_LOGIT = -30.0
 _ROWS_AT_ONCE = 1000
 
 
-class Mixture(ClassicalMethod):
+class Mixture(MaskedMethod):
     """The model of `share_model`, with the mask as the hidden variable of a Gaussian mixture."""
 
     name = "mixture"
 
-    def model(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
+    def fit(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
         """It starts from the second-order moments, and is refined by expectation-maximisation (EM).
 
         EM first gives each share one pattern, then each bit, and then takes in all samples. It

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from study.sca.intake.inputs import are_few
-from study.sca.methods.classical import ClassicalMethod, FittedModel, ProfilingTraces
+from study.sca.methods.classical import FittedModel, ProfilingTraces
+from study.sca.methods.masked import MaskedMethod
 from study.sca.methods.share_model import (
     POINT_COUNTS,
     SHRINKAGES,
@@ -17,12 +18,12 @@ from study.sca.metrics.information import LogProbs
 from study.sca.networks.second_order import SharePair, signed_bits
 
 
-class ShareTemplates(ClassicalMethod):
+class ShareTemplates(MaskedMethod):
     """A Gaussian template for each share, summed over the mask, which the attack does not know."""
 
     name = "share_templates"
 
-    def model(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
+    def fit(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
         """Each of the value's masks gets a pair of templates, if that adds information.
 
         ASCAD's S-box output, for one, leaks under its own mask and under the table's.

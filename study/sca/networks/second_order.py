@@ -12,6 +12,19 @@ from study.sca.networks.xor import XorHead
 
 _JOINT_TRACES = 8
 """All 65,536 pairs of values of this many traces stay in the cache."""
+_DOUBT = 1e-3
+"""The chance that a trace is not as modelled. One spike could otherwise rule the key out."""
+_MOST_MEAN_SQUARE = 10
+_MOST_DEVIATIONS = 3.5
+
+
+def is_plausible(inputs: Tensor) -> Tensor:
+    """Per standardised trace, whether it is no garbage. Products would magnify that."""
+    return inputs.square().mean(dim=1) < _MOST_MEAN_SQUARE
+
+
+def clipped_product(inputs: Tensor, points: Tensor) -> Tensor:
+    return inputs[:, points].clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).prod(dim=1)
 
 
 def signed_bits(values: int) -> Tensor:
@@ -65,7 +78,8 @@ class SharePair(nn.Module):
         return logits if self.overlap is None else logits + self._overlaps()[labels]
 
     def _logits(self, inputs: Tensor) -> Tensor:
-        return torch.add(inputs @ self.weight.mT @ self.bits.T, self.bias[:, None])
+        logits: Tensor = inputs @ self.weight.mT @ self.bits.T + self.bias[:, None]
+        return logits
 
     def _overlaps(self) -> Tensor:
         """Indexed by y and m."""
@@ -84,7 +98,9 @@ class SharePairs(nn.Module):
         self.register_buffer("log_prior", log_prior)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return sum((pair(inputs) for pair in self.pairs), self.log_prior)
+        chances = sum((pair(inputs) for pair in self.pairs), torch.zeros(1)).softmax(dim=1)
+        ratios = (chances * len(self.log_prior) + _DOUBT).log()
+        return ratios.mul(is_plausible(inputs)[:, None]).add(self.log_prior)
 
 
 class ProductNetwork(nn.Module):
@@ -99,5 +115,5 @@ class ProductNetwork(nn.Module):
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        first, second = inputs[:, self.points].split(1, dim=1)
-        return torch.addcmul(self.bias, first * second, self.weight)
+        product = clipped_product(inputs, self.points) * is_plausible(inputs)
+        return torch.addcmul(self.bias, product[:, None], self.weight)

@@ -13,9 +13,10 @@ from study.records.continuation import unchanged
 from study.records.migration import Manifest
 from study.sca.first_look import FirstLook
 from study.sca.intake.loading import Opened
-from study.sca.intake.looking import Look, find_slips, look_at, prepared, slip_notes, t_test
+from study.sca.intake.looking import Look, look_at, prepared, t_test
 from study.sca.intake.metadata import key_bits
 from study.sca.intake.notes import DECRYPTION, Note, Topic
+from study.sca.intake.slip_search import find_slips, slip_notes
 from study.sca.intake.stretches import Stretch, describe_slips
 from study.sca.intake.summary import summarised
 from study.sca.leakage import Target

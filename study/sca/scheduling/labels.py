@@ -12,6 +12,7 @@ from study.sca.aes import BLOCK, Bytes
 from study.sca.intake.leak_maps import MOST_TRACES, hard_wrong_key
 from study.sca.intake.looking import in_memory
 from study.sca.intake.measurements import Labelled
+from study.sca.intake.pairs import centred_products
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.dataset import Unprofiled
 from study.sca.methods.held_out import HeldOut
@@ -20,7 +21,6 @@ from study.sca.networks.blueprints import CustomNetwork
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.plan import Plan
 from study.sca.rows import Control
-from study.traces.preprocessing.sampling import loaded
 from study.traces.source import TraceGroup
 
 
@@ -113,9 +113,7 @@ class _FoundTraces:
         columns, traces = self._all
         if experiment.masked:
             pair = np.searchsorted(columns, experiment.columns[list(experiment.masked.pair)])
-            both = loaded(in_memory(traces, pair))
-            product = (both - both.mean(axis=0)).prod(axis=1, keepdims=True)
-            return TraceGroup.in_memory(product, traces.fields)
+            return centred_products(in_memory(traces, pair), [(0, 1)])
         if len(experiment.columns) == len(columns):
             return traces
         return in_memory(traces, np.searchsorted(columns, experiment.columns))

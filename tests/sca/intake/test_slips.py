@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from study.errors import InputError
-from study.sca.intake.looking import find_slips, look_at
+from study.sca.intake.looking import look_at
+from study.sca.intake.slip_search import find_slips
 from study.sca.intake.stretches import describe_slips, repaired
 from study.sca.planning.capture import AS_THEY_ARE
 from study.sca.unmasked_device import UnmaskedDevice
