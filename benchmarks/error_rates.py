@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from study.analysis import compare_regularizers
+from study.sca.intake.masking import find_masking
 from study.sca.intake.survey import survey
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
@@ -22,7 +23,7 @@ from study.sca.verdict import Finding, Verdict, decide, decide_per_target, stron
 from tests.analysis.tables import generated
 from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
-from tests.captures import BYTE, DRIFTING, KINDS, PROFILING, capture, group_of
+from tests.captures import BYTE, DRIFTING, KINDS, MASKED, PROFILING, capture, group_of
 from tests.studies import tiny_study
 
 STUDIES = 500
@@ -75,8 +76,9 @@ def capture_rates(studies: int, first_look: str, kind: str) -> str:
 
 
 def captures(studies: int, first_look: str = "on") -> None:
+    kinds = (*KINDS, *MASKED) if first_look == "on" else KINDS
     with ProcessPoolExecutor() as pool:
-        for line in pool.map(partial(capture_rates, studies, first_look), KINDS):
+        for line in pool.map(partial(capture_rates, studies, first_look), kinds):
             print(line, flush=True)
 
 
@@ -84,22 +86,29 @@ def without_first_look(studies: int) -> None:
     captures(studies, "off")
 
 
-def surveys(studies: int) -> None:
-    def alarms(kind: str, seed: int, leak: float) -> set[tuple[str, int | None]]:
-        arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
-        found = survey(group_of(arrays.pop("traces"), arrays))
-        # Under few keys, a text that leaks is rightly among the doubtful.
-        tests = found.leaks + (found.doubtful if kind in DRIFTING else [])
-        return {(test.leakage, test.byte) for test in tests}
+def alarms(kind: str, seed: int, leak: float) -> tuple[set[int | None], set[int]]:
+    """The bytes that leak at first order, and those that are masked."""
+    arrays = capture(kind, seed, leak, text=kind not in DRIFTING)
+    found = survey(traces := group_of(arrays.pop("traces"), arrays))
+    # Under few keys, a text that leaks is rightly among the doubtful.
+    tests = found.leaks + (found.doubtful if kind in DRIFTING else [])
+    return {test.byte for test in tests}, {each.byte for each in find_masking(traces, found).values}
 
-    for kind in ("one_key", "two_keys", "replay", *DRIFTING):
-        false = sum(bool(alarms(kind, seed, 0)) for seed in range(studies))
-        true = sum(("hw", BYTE) in alarms(kind, seed, 1) for seed in range(studies // 10))
-        print(
-            f"{kind}: a false alarm in {false} of {studies} surveys; a real leak found in {true} of"
-            f" {studies // 10}",
-            flush=True,
-        )
+
+def survey_rates(studies: int, kind: str) -> str:
+    false = np.array([list(map(bool, alarms(kind, seed, 0))) for seed in range(studies)])
+    true = sum(BYTE in alarms(kind, seed, 1)[kind in MASKED] for seed in range(studies // 10))
+    return (
+        f"{kind}: a false alarm in {false.any(axis=1).sum()} of {studies} surveys, of which"
+        f" {false[:, 1].sum()} at second order; a real leak found in {true} of {studies // 10}"
+    )
+
+
+def surveys(studies: int) -> None:
+    kinds = ("one_key", "two_keys", "replay", *DRIFTING, *MASKED)
+    with ProcessPoolExecutor() as pool:
+        for line in pool.map(partial(survey_rates, studies), kinds):
+            print(line, flush=True)
 
 
 def remedies(_: int) -> None:

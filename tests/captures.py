@@ -12,6 +12,8 @@ KINDS = (
     *("replay", "short_replay", "fixed_against_random", *DRIFTING),
     *("sessions", "sessions_new_key"),
 )
+MASKED = ("masked_text", "masked_text_two_keys")
+"""Texts and S-box output leak under one stored mask, which leaks too."""
 
 
 def capture(kind, seed=0, leak=0.0, text=True):
@@ -21,7 +23,7 @@ def capture(kind, seed=0, leak=0.0, text=True):
     midway between them all. In sessions, the level changes with the profiling key, and the attack
     goes on with the second key, or is a bit away from the first and at its level.
     """
-    rng = np.random.default_rng([seed, KINDS.index(kind)])
+    rng = np.random.default_rng([seed, (*KINDS, *MASKED).index(kind)])
 
     def random(*shape):
         return rng.integers(256, size=(*shape, 16), dtype=np.uint8)
@@ -30,7 +32,7 @@ def capture(kind, seed=0, leak=0.0, text=True):
         return (1 << rng.integers(8, size=(*shape, 16))).astype(np.uint8)
 
     plaintext, key = random(TRACES), np.tile(random(), (TRACES, 1))
-    if kind.startswith("two_keys"):
+    if "two_keys" in kind:
         key[:PROFILING] ^= one_bit()
     if kind == "several_keys":
         key[:PROFILING] ^= one_bit(6).repeat(PROFILING // 6, axis=0)
@@ -52,20 +54,25 @@ def capture(kind, seed=0, leak=0.0, text=True):
         plaintext[:, BYTE], plaintext[:, BYTE - 1] = count % 256, count // 256
     if kind == "drift_sweep":
         plaintext[:, BYTE] = np.arange(TRACES) // 4 % 256
-    traces = rng.normal(size=(TRACES, 26))
+    traces, stored = rng.normal(size=(TRACES, 26)), {}
+    leaked, outputs = plaintext, SBOX[plaintext[:, BYTE] ^ key[:, BYTE]]
+    if kind in MASKED:
+        stored["masks"] = masks = random(TRACES)[:, :1]
+        leaked, outputs, leak = plaintext ^ masks, outputs ^ masks[:, 0], 3 * leak
+        traces[:, 24] += 3 * np.bitwise_count(masks[:, 0])
     if text:
         weights = np.ones(8) if seed // 2 % 2 else rng.normal(1, 1, 8)
-        traces[:, :16] += np.unpackbits(plaintext[..., None], axis=2) @ weights
+        traces[:, :16] += np.unpackbits(leaked[..., None], axis=2) @ weights
         # The attacked byte also leaks bit by bit in half of the captures.
-        traces[:, 16:24] += seed // 4 % 2 * 3 * np.unpackbits(plaintext[:, [BYTE]], axis=1)
-    traces[:, 25] += leak * np.bitwise_count(SBOX[plaintext[:, BYTE] ^ key[:, BYTE]])
+        traces[:, 16:24] += seed // 4 % 2 * 3 * np.unpackbits(leaked[:, [BYTE]], axis=1)
+    traces[:, 25] += leak * np.bitwise_count(outputs)
     if kind in DRIFTING:
         traces += np.linspace(0, 2, TRACES)[:, None] + rng.normal(0, 0.02, traces.shape).cumsum(0)
     if kind.startswith("sessions"):
         traces[TRACES // 2 : TRACES if kind == "sessions" else PROFILING] += 3
     if kind == "two_keys_more_gain":
         traces[PROFILING:] += traces[PROFILING:] - traces.mean(axis=0)
-    return {"traces": traces.astype(np.float32), "plaintext": plaintext, "key": key}
+    return {"traces": traces.astype(np.float32), "plaintext": plaintext, "key": key, **stored}
 
 
 def group_of(traces, fields):

@@ -15,7 +15,7 @@ from study.traces.preprocessing.step import Span
 FALSE_ALARM_RATE = 0.01
 """The chance of any false peak in a file. Its samples, bytes and models share it (Bonferroni)."""
 PAIR_ALARM_RATE = 0.001
-"""The part of it that goes to the pairs of samples."""
+"""So much of it goes to the pairs of samples, and as much to masks in any layout."""
 
 MASK, MASKED = "mask", "masked"
 """The two shares."""

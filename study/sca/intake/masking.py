@@ -13,6 +13,7 @@ from study.sca.intake.leaks import (
     FALSE_ALARM_RATE,
     MASK,
     MASKED,
+    PAIR_ALARM_RATE,
     SnrTest,
     Survey,
     share_pairs,
@@ -45,7 +46,7 @@ _UNMASKED_BYTES = 4
 _OUTSHONE = 10
 _LAYOUT_TRACES = 20_000
 _ECHO_SHARE = 0.1
-"""Of the SNR of another value under the same mask. Across an S-box, about 1% of it echoes."""
+"""Of the SNR of the mask, or of another value under it. Across an S-box, about 1% of it echoes."""
 _SAMPLES_PER_PASS = 4096
 
 
@@ -122,24 +123,22 @@ def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> 
     if "masks" not in traces.fields:
         return []
     some = traces.part(0, min(traces.count, _LAYOUT_TRACES))
-    masks = [test for test in found.tests if test.leakage == MASK and test.is_significant]
+    columns = {t.mask or 0 for t in found.tests if t.leakage == MASK and t.is_significant}
     hidden = {(t.leakage, t.byte): t.true_labels(some.fields) for t in _maskable(some, own)}
     tests = list(found.tests)
-    for column in sorted({test.mask or 0 for test in masks} if hidden else ()):
+    for column in sorted(columns):
         tried = Candidates(some.fields)
         for (leakage, byte), values in hidden.items():
             tried.add_masked(str(leakage), byte, values, column)
-        chance = FALSE_ALARM_RATE / (len(masks) * max(len(tried), 1) * some.samples)
+        chance = PAIR_ALARM_RATE / (len(columns) * max(len(tried), 1) * some.samples)
         tests += tried.measured(some, chance)
     kept: list[Shares] = []
     for masked, mask in share_pairs(tests):
         stronger = [
             each for each, _ in kept if (each.byte, each.mask) == (masked.byte, masked.mask)
         ]
-        others = [*stronger, *_masked_text(some, masked, own)]
-        echoes = _ECHO_SHARE * np.max(
-            [0 * masked.snr.values, *(t.snr.values for t in others)], axis=0
-        )
+        others = [mask, *stronger, *_masked_text(some, masked, own)]
+        echoes = _ECHO_SHARE * np.max([test.snr.values for test in others], axis=0).clip(0)
         if (masked.snr.values > masked.threshold + echoes).any():
             kept.append((masked, mask))
     return kept

@@ -1,11 +1,14 @@
 """Picks, of all pairs of samples, those whose product follows some labels best."""
 
 from collections.abc import Iterator
-from itertools import pairwise
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from itertools import combinations_with_replacement, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
 
 from study.sca.intake.class_sums import Matrix, clipped
 from study.sca.intake.repeats import Labelling
@@ -14,6 +17,8 @@ from study.traces.source import TraceGroup
 
 _LEVELS = 120
 _SPREAD_ROWS = 8192
+_ROWS_IN_CACHE = 512
+_MOST_THREADS = 8
 _MANY_TRACES = 50_000
 _TILES = 128, 256
 """Samples per side, so that 256 classes' products stay in the cache; and with `_MANY_TRACES`."""
@@ -54,7 +59,7 @@ class PairScreen:
         samples = [(pair.first, pair.second) for pair in pairs]
         return np.asarray((self._values[:, samples] - self._means[None, samples]).prod(axis=2))
 
-    def best_pairs(self, labelling: Labelling) -> list[list[Pair]]:
+    def best_pairs(self, labelling: Labelling, pool: Executor) -> list[list[Pair]]:
         """For each of its models, the best pair of each tile, the best of all first."""
         counts = np.bincount(labelling.labels)
         seen = np.flatnonzero(counts)
@@ -63,41 +68,51 @@ class PairScreen:
         bases = [basis_of(roots, each) / roots for each in terms]
         ends = np.cumsum([0, *(each.shape[1] for each in bases)])
         weights = np.ascontiguousarray(np.hstack(bases).T)
-        found: list[list[Pair]] = [[] for _ in bases]
-        for left, right, sums in self._class_products(labelling.labels, counts[seen]):
-            squares = np.square(weights @ sums)
-            precisions = self._precisions[left, right]
-            for own, (start, stop) in zip(found, pairwise(ends), strict=True):
+        order, tiles = np.argsort(labelling.labels, kind="stable"), self._tiles
+        ordered = list(pool.map(lambda tile: self._values[order, tile], tiles))
+
+        def best_in(places: tuple[int, int]) -> Iterator[Pair]:
+            left, right = (tiles[each] for each in places)
+            sums = _class_products(ordered[places[0]], ordered[places[1]], counts[seen])
+            squares, precisions = np.square(weights @ sums), self._precisions[left, right]
+            for start, stop in pairwise(ends):
                 scores = squares[start:stop].sum(axis=0).reshape(precisions.shape) * precisions
                 row, column = divmod(int(scores.argmax()), scores.shape[1])
-                places = sorted([left.start + row, right.start + column])
-                own.append(Pair(float(scores[row, column]), *places))
-        return [sorted(own, reverse=True) for own in found]
+                samples = sorted([left.start + row, right.start + column])
+                yield Pair(float(scores[row, column]), *samples)
 
-    def _class_products(
-        self, labels: NDArray[np.uint8], counts: NDArray[np.int64]
-    ) -> Iterator[tuple[slice, slice, Matrix]]:
-        """Each tile on or above the diagonal, with its G per class, shaped (classes, pairs)."""
-        order, samples = np.argsort(labels, kind="stable"), len(self._means)
-        classes = [slice(*each) for each in pairwise(np.cumsum([0, *counts]).tolist())]
-        count = -(-samples // _TILES[len(labels) >= _MANY_TRACES])
-        tiles = [slice(*each) for each in pairwise(np.arange(count + 1) * samples // count)]
-        ordered = [self._values[order, tile] for tile in tiles]
-        widest = max(each.shape[1] for each in ordered)
-        floats = np.empty((2, len(labels) * widest), np.float32)
-        results = np.empty(len(classes) * widest**2, np.float32)
+        above_diagonal = combinations_with_replacement(range(len(tiles)), 2)
+        found = pool.map(lambda places: list(best_in(places)), above_diagonal)
+        return [sorted(own, reverse=True) for own in zip(*found, strict=True)]
 
-        def as_floats(place: int, side: int) -> Matrix:
-            target = floats[side, : ordered[place].size].reshape(ordered[place].shape)
-            np.copyto(target, ordered[place])
-            return target
+    @property
+    def _tiles(self) -> list[slice]:
+        traces, samples = self._values.shape
+        count = -(-samples // _TILES[traces >= _MANY_TRACES])
+        return [
+            slice(*each) for each in pairwise((np.arange(count + 1) * samples // count).tolist())
+        ]
 
-        for place, left in enumerate(tiles):
-            first = as_floats(place, 0)
-            for other, right in enumerate(tiles[place:], place):
-                second = as_floats(other, 1)
-                shape = len(classes), first.shape[1], second.shape[1]
-                sums = results[: np.prod(shape)].reshape(shape)
-                for total, rows in zip(sums, classes, strict=True):
-                    np.dot(first[rows].T, second[rows], out=total)
-                yield left, right, sums.reshape(len(classes), -1)
+
+@contextmanager
+def core_pool() -> Iterator[Executor]:
+    """BLAS's own threads gain little on small products, and stall when the cores are busy."""
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = min(max((each["num_threads"] for each in blas.info()), default=1), _MOST_THREADS)
+    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+        yield pool
+
+
+def _class_products(
+    left: NDArray[np.int8], right: NDArray[np.int8], counts: NDArray[np.int64]
+) -> Matrix:
+    """G for rows that are sorted by class, shaped (classes, pairs)."""
+    sums = np.empty((len(counts), left.shape[1], right.shape[1]), np.float32)
+    edges, converted = [0, *counts.cumsum().tolist()], range(0)
+    for total, (start, stop) in zip(sums, pairwise(edges), strict=True):
+        if stop > converted.stop:
+            converted = range(start, max(stop, start + _ROWS_IN_CACHE))
+            first, second = (a[start : converted.stop].astype(np.float32) for a in (left, right))
+        rows = slice(start - converted.start, stop - converted.start)
+        np.dot(first[rows].T, second[rows], out=total)
+    return sums.reshape(len(counts), -1)

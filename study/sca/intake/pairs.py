@@ -18,7 +18,8 @@ from study.sca.aes import BLOCK
 from study.sca.intake.candidates import Candidates, Tested
 from study.sca.intake.class_sums import Matrix
 from study.sca.intake.leaks import PAIR_ALARM_RATE, Form, SnrTest, best_per_value, surely_found
-from study.sca.intake.pair_screen import Pair, PairScreen
+from study.sca.intake.pair_screen import Pair, PairScreen, core_pool
+from study.sca.intake.repeats import Labelling
 from study.sca.intake.snr import Snr
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, Target
 from study.traces.preprocessing.cutting import Keep
@@ -89,10 +90,12 @@ def search_pairs(
     screen = PairScreen(Keep([[each, each + 1] for each in columns.tolist()]).apply(group))
     chance = PAIR_ALARM_RATE / (len(tests) * math.comb(len(columns) + 1, 2))
     found: list[PairLeak] = []
-    for done, key in enumerate(tests.labellings, start=1):
-        for test, pair in _significant(tests, key, screen, chance):
-            found.append(PairLeak(test, (int(columns[pair.first]), int(columns[pair.second]))))
-        on_progress(done / len(tests.labellings))
+    with core_pool() as pool:
+        for done, (key, labelling) in enumerate(tests.labellings.items(), start=1):
+            likely = _likely(labelling, screen.best_pairs(labelling, pool), chance)
+            for test, pair in _significant(tests, key, screen, likely, chance) if likely else ():
+                found.append(PairLeak(test, (int(columns[pair.first]), int(columns[pair.second]))))
+            on_progress(done / len(tests.labellings))
     places = {id(each.test): each for each in found}
     leaks = [places[id(test)] for test in best_per_value(each.test for each in found)]
     line = Snr(np.zeros(1, np.float32), group.count, 2)
@@ -115,19 +118,19 @@ def _is_screened(name: Tested) -> bool:
     return (is_bits or name.form is Form.LINE) and not name.may_be_text
 
 
-def _significant(
-    tests: Candidates, key: Hashable, screen: PairScreen, chance: float
-) -> list[tuple[SnrTest, Pair]]:
-    labelling = tests.labellings[key]
+def _likely(labelling: Labelling, by_model: Sequence[Sequence[Pair]], chance: float) -> list[Pair]:
     widths = [1 if each.terms is None else each.terms.shape[1] for each in labelling.models]
-    pairs = [
+    return [
         pair
-        for width, best in zip(widths, screen.best_pairs(labelling), strict=True)
+        for width, best in zip(widths, by_model, strict=True)
         for pair in best[:_RETESTED]
         if pair.score > _RETESTED_FROM * chdtri(width, chance)
     ]
-    if not pairs:
-        return []
+
+
+def _significant(
+    tests: Candidates, key: Hashable, screen: PairScreen, pairs: list[Pair], chance: float
+) -> list[tuple[SnrTest, Pair]]:
     products = TraceGroup.in_memory(screen.products(pairs), tests.fields)
     return [
         (

@@ -30,7 +30,7 @@ def survey(
     is_one_key = "key" in fields and bool((fields["key"] == fields["key"][0]).all())
     if not tests:
         return Survey([], is_one_key)
-    chance = (FALSE_ALARM_RATE - PAIR_ALARM_RATE) / (len(tests) * group.samples)
+    chance = (FALSE_ALARM_RATE - 2 * PAIR_ALARM_RATE) / (len(tests) * group.samples)
     return Survey(tests.measured(group, chance, on_progress), is_one_key)
 
 

@@ -18,15 +18,13 @@ from study.sca.methods.share_model import (
     share_network,
 )
 from study.sca.metrics.information import LogProbs
-from study.sca.networks.second_order import SharePair, signed_bits, xor_table
+from study.sca.networks.second_order import SharePair, relative_chances, signed_bits, xor_table
 
 _ROUNDS_PER_CHECK = (3, 5, 8, 14)
 _MOST_SHRINKAGE = 0.01
 """EM would take more for noise, and round after round explain less of the traces."""
 _MOST_EXPLAINED = 0.9
 """Of the variance in any direction, at the start. EM cannot leave a model without noise."""
-_LEAST_LOGIT = -30.0
-"""Below the largest. Smaller ones become denormal numbers, which are slow."""
 _ROWS_AT_ONCE = 1000
 
 
@@ -151,8 +149,8 @@ class _Refiner:
         cross = torch.zeros_like(self.moments.cross)
         parts = (each.split(_ROWS_AT_ONCE) for each in self.fitted)
         for inputs, labels in zip(*parts, strict=True):
-            logits = pair.mask_logits(inputs[:, points], labels)
-            posterior = (logits - logits.amax(1, keepdim=True)).clamp_(min=_LEAST_LOGIT).softmax(1)
+            posterior = relative_chances(pair.mask_logits(inputs[:, points], labels))
+            posterior /= posterior.sum(dim=1, keepdim=True)
             by_label.index_add_(0, labels, posterior)
             masks = posterior @ bits
             # A set bit of the label flips that bit of the masked value.

@@ -17,6 +17,9 @@ from study.sca.metrics.evaluation import class_log_prior
 from study.sca.metrics.information import LogProbs
 from study.sca.networks.second_order import SharePair, signed_bits
 
+_WORST_MISS = -12.0
+"""In nats. One spike should not choose the model."""
+
 
 class ShareTemplates(MaskedMethod):
     """A Gaussian template for each share, summed over the mask, which the attack does not know."""
@@ -64,7 +67,8 @@ def _best_pair(
     def gain(choice: tuple[int, float, bool]) -> float:
         """Given y, both shares tell the mask. That is measured far better than y itself is."""
         pair, held = fit(trial, *choice), inputs[fitted:, order[: choice[0]]]
-        return information(pair.mask_logits(held, labels[fitted:]), masks[fitted:])
+        log_probs = pair.mask_logits(held, labels[fitted:]).log_softmax(dim=1)
+        return float(log_probs.gather(1, masks[fitted:, None]).clamp(min=_WORST_MISS).mean())
 
     choices = [(n, s, free) for n in sorted(counts) for s in SHRINKAGES for free in (False, True)]
     best = max(choices, key=gain)

@@ -10,12 +10,19 @@ from torch import Tensor, nn
 
 from study.sca.networks.xor import XorHead
 
-_JOINT_TRACES = 8
+_JOINT_TRACES = 4
 """All 65,536 pairs of values of this many traces stay in the cache."""
 _DOUBT = 1e-3
 """The chance that a trace is not as modelled. One spike could otherwise rule the key out."""
+_LEAST_LOGIT = -30.0
+"""Below the largest. Smaller ones underflow, which is ten times as slow."""
 _MOST_MEAN_SQUARE = 10
 _MOST_DEVIATIONS = 3.5
+
+
+def relative_chances(logits: Tensor) -> Tensor:
+    """Each row's largest is 1. It overwrites `logits`."""
+    return logits.sub_(logits.detach().amax(dim=1, keepdim=True)).clamp_(min=_LEAST_LOGIT).exp_()
 
 
 def is_plausible(inputs: Tensor) -> Tensor:
@@ -68,13 +75,17 @@ class SharePair(nn.Module):
             return torch.as_tensor(self.head(masks, masked))
         both = self._overlaps()
         parts = zip(masks.split(_JOINT_TRACES), masked.split(_JOINT_TRACES), strict=True)
-        sums = [(a[:, None] + b[:, self.partners] + both).logsumexp(dim=2) for a, b in parts]
-        return torch.cat(sums).log_softmax(dim=1)
+        partners, sums = self.partners.view(1, -1), []
+        for first, second in parts:
+            logits = second.gather(1, partners.expand(len(second), -1)).view(-1, *both.shape)
+            logits = logits.add_(first[:, None]).add_(both)
+            sums.append(relative_chances(logits.flatten(1)).view_as(logits).sum(dim=2))
+        return torch.cat(sums).log().log_softmax(dim=1)
 
     def mask_logits(self, inputs: Tensor, labels: Tensor) -> Tensor:
         """Of p(m | trace, y), shaped (batch, values)."""
         masks, masked = self._logits(inputs)
-        logits = masks + masked.gather(1, self.partners[labels])
+        logits: Tensor = masks + masked.gather(1, self.partners[labels])
         return logits if self.overlap is None else logits + self._overlaps()[labels]
 
     def _logits(self, inputs: Tensor) -> Tensor:
