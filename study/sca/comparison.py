@@ -81,17 +81,17 @@ def interval_text(row: Row, score: Score) -> str:
 
 
 def side_by_side(verdict: Verdict) -> list[list[str]]:
-    """The table that compares the methods: a header, and a line per profiling size."""
+    """The table that compares the methods: a line per method, and a column per profiling size."""
     by_size = strongest_by_size(verdict)
     methods = methods_among(by_size)
-    lines = [["Profiling", "95% interval", "Strongest", *map(method_name, methods)]]
+    columns = [["Profiling traces", *map(method_name, methods), "Strongest", "Its 95% interval"]]
     for size, best in by_size.items():
         method, strongest = next(iter(best.items()))
         figures = [quoted_sets(best[each]).text() if each in best else "" for each in methods]
         interval = interval_text(strongest, better_score(strongest))
         winner = method_name(method, False) if interval else ""
-        lines.append([f"{size:,}" if size else "none", interval, winner, *figures])
-    return lines
+        columns.append([f"{size:,}" if size else "none", *figures, winner, interval])
+    return [list(line) for line in zip(*columns, strict=True)]
 
 
 def methods_among(by_size: Mapping[int, Mapping[str, Row]]) -> list[str]:
