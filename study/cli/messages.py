@@ -71,16 +71,16 @@ def print_fields(console: Console, lines: list[tuple[str, str]]) -> None:
     console.print(grid)
 
 
-def print_table(console: Console, cells: list[list[str]]) -> None:
-    """A header and its lines, in as many parts as it takes to fold no cell."""
+def print_table(console: Console, cells: list[list[str]], names: int = _NAME_COLUMNS) -> None:
+    """A header and its lines, in parts that fold no cell. Each repeats `names` columns."""
     widths = [max(map(len, column)) + _COLUMN_GAP for column in zip(*cells, strict=True)]
-    room = console.width + _COLUMN_GAP - sum(widths[:_NAME_COLUMNS])
-    per_table = max(room // max(widths[_NAME_COLUMNS:]), 1)
-    for start in range(_NAME_COLUMNS, len(widths), per_table):
-        header, *lines = (line[:_NAME_COLUMNS] + line[start : start + per_table] for line in cells)
+    room = console.width + _COLUMN_GAP - sum(widths[:names])
+    per_table = max(room // max(widths[names:]), 1)
+    for start in range(names, len(widths), per_table):
+        header, *lines = (line[:names] + line[start : start + per_table] for line in cells)
         table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
         for name in header:
-            is_word = name == header[_NAME_COLUMNS - 1]
+            is_word = name == header[names - 1]
             table.add_column(name, justify="left" if is_word else "right", overflow="fold")
         for line in lines:
             table.add_row(*line)
@@ -94,8 +94,14 @@ def typer_option(name: str, default: Any = None) -> Any:
     return typer.Option(default, flag(name), show_default=False, **cast(Any, shown))
 
 
-def print_titled(console: Console, title: str, cells: list[list[str]], remarks: str = "") -> None:
+def print_titled(
+    console: Console,
+    title: str,
+    cells: list[list[str]],
+    remarks: str = "",
+    names: int = _NAME_COLUMNS,
+) -> None:
     console.print(f"\n{title}", style="bold")
-    print_table(console, cells)
+    print_table(console, cells, names)
     if remarks:
         console.print(remarks, style="dim")

@@ -32,7 +32,7 @@ def print_conclusion(
             print_titled(console, title, table, remarks)
     for _, verdict in findings.verdicts:
         title = f"{verdict.target}: the best attack of each kind (TN)"
-        print_titled(console, title, side_by_side(verdict), SIDE_BY_SIDE_NOTE)
+        print_titled(console, title, side_by_side(verdict), SIDE_BY_SIDE_NOTE, names=1)
         known = "" if (value := key_byte(verdict)) is None else f" (0x{value:02x})"
         simulated = ", on simulated traces" if source.is_simulated else ""
         console.print(

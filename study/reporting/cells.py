@@ -49,10 +49,10 @@ def headed_table(rows: Iterable[Mapping[str, Any]]) -> Table:
     return make_table(list(lines[0]) if lines else [], [list(line.values()) for line in lines])
 
 
-def text_table(lines: Sequence[Sequence[str]]) -> Table:
-    """From a header and its lines, as the terminal shows them: the third column is a word."""
+def text_table(lines: Sequence[Sequence[str]], words: int = 2) -> Table:
+    """From a header and its lines, as the terminal shows them. Only column `words` is no number."""
     header, *rows = lines
-    cells = [[*map(right, row[:2]), row[2], *map(right, row[3:])] for row in rows]
+    cells = [[each if at == words else right(each) for at, each in enumerate(row)] for row in rows]
     return make_table(header, cells)
 
 

@@ -63,8 +63,8 @@ class MaskedLeak:
     """For each share, the spans of the stored trace in which it leaks."""
     spans: Sequence[Sequence[int]]
     """The prepared samples that its attacks read."""
-    pair: Sequence[int]
-    """`samples`, among those of `spans`."""
+    factors: Sequence[Sequence[int]]
+    """The two spans of its best centred product, among the samples of `spans`."""
 
     @property
     def key_byte(self) -> str:

@@ -9,7 +9,9 @@ import torch
 
 from study.analysis import verdict_table
 from study.attack import load_model
+from study.sca.aes import SBOX
 from study.sca.first_look import FirstLook
+from study.sca.imperfections import Imperfections
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.methods.centred_product import CentredProduct
 from study.sca.methods.dataset import Dataset
@@ -19,6 +21,8 @@ from study.sca.methods.share_templates import ShareTemplates
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.networks.second_order import signed_bits
 from study.sca.planning.plan import make_plan
+from study.sca.planning.plugins import Plugin
+from study.sca.simulator import Device, Simulator, flat_capture
 from study.studies import make_request
 from study.training.examples import BlockArray
 from study.training.host import Host
@@ -161,6 +165,28 @@ def test_a_masked_capture_is_mended_without_its_masks(tmp_path, fault):
     assert leak.byte == BYTE and leak.snr > 0.08 and leak.samples[1] - leak.samples[0] == 30
     assert any("slipped" in note.text for note in plan.data.notes) == (fault != "jitter")
     assert plan.experiments[0].name == ("xor_id", BYTE)
+
+
+def test_shares_that_jitter_without_a_pattern_are_not_aligned_onto_each_other(tmp_path):
+    source = Simulator(Device.MASKED, 2, 0.3, 100).source(6000, 2000)
+    run, verdict, rows = studied(
+        tmp_path, flat_capture(Imperfections(jitter=10).apply(source)), sizes=6000
+    )
+    assert FirstLook.stored_in(run.manifest()).preprocessing.is_plain
+    assert verdict["tn"] < 35 and rows["mixture"]["tn"] < 70
+
+
+@pytest.mark.parametrize(("classes", "methods"), [(16, 3), (9, 1)])
+def test_labels_of_your_own_may_be_masked(tmp_path, classes, methods):
+    def labels(fields, byte, guess):
+        outputs = SBOX[fields["plaintext"][:, byte] ^ guess]
+        return outputs & 15 if classes == 16 else np.bitwise_count(outputs)
+
+    arrays = masked_device(noise=0.3, weights=(np.arange(8) >= 4,) * 2)
+    plugin = Plugin((), labels, str(classes), "labels")
+    run, _, _ = studied(tmp_path, arrays, labels=plugin, byte=BYTE)
+    own = [row for key, row in run.all_rows().items() if key.space == "look~shares~custom"]
+    assert len(own) == methods and all(row["lead"] > 5 for row in own)
 
 
 def test_the_suggested_command_has_the_shares_windows(tmp_path):

@@ -87,9 +87,14 @@ class Candidates:
     def add_mask(self, column: int) -> None:
         self._add_share(Tested(MASK, None, column, Form.CLASSES), self.fields["masks"][:, column])
 
-    def add_masked(self, hidden: str, byte: int, values: Bytes, column: int) -> None:
-        """`values` under a column of the stored masks. `hidden` names them."""
-        if np.ptp(masks := self.fields["masks"][:, column]):
+    def add_masked(
+        self, hidden: str, byte: int, values: Bytes, column: int, classes: int = 256
+    ) -> None:
+        """`values` under a column of the stored masks. `hidden` names them.
+
+        Values of fewer `classes` take the lowest bits of the masks.
+        """
+        if np.ptp(masks := self.fields["masks"][:, column] & np.uint8(classes - 1)):
             self._add_share(
                 Tested(MASKED, byte, column, Form.CLASSES, hidden=hidden), values ^ masks
             )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,7 @@ from study.sca.intake.survey import survey
 from study.sca.intake.tvla import Tvla, tvla
 from study.sca.leakage import Target, target_named
 from study.traces.options import PreparationOptions
+from study.traces.preprocessing.cutting import Average
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.traces.preprocessing.without_text import WithoutText
 from study.traces.source import TraceGroup, TraceSource
@@ -29,6 +30,8 @@ _SAMPLED_RUNS = 20
 _HELD_BYTES = 1 << 27
 """A capture this small is read once. Seeking in a compressed one costs as much as reading it."""
 _UNCOVERED = 1.5
+_WIDTHS = (4, 16)
+_PLAINLY_LEAKS = 0.25
 
 
 @dataclass(frozen=True)
@@ -64,13 +67,23 @@ def prepared(
 ) -> Preprocessing:
     """`cutting`, with the steps that these uncut traces call for. No attack label is read."""
 
-    def judge(traces: TraceGroup) -> float:
-        found = survey(traces, own=own)
-        pairs = () if found.leaks or found.shares else search_pairs(traces, own, BRIEF_WORK).leaks
-        return found.strength + sum(math.log1p(each.test.peak) for each in pairs)
-
     attack = source.attack and replace(source.attack, fields={})
-    return cutting.fitted(source.profiling, attack, options, judge)
+    return cutting.fitted(source.profiling, attack, options, partial(_leakage, own=own))
+
+
+def _leakage(traces: TraceGroup, own: Sequence[Target]) -> float:
+    """By which preprocessing is judged.
+
+    Aligned on their own leaks, two shares get sharper and mixed up. Means of samples show whether
+    the traces as they were held more.
+    """
+    found = survey(traces, own=own)
+    if found.shares:
+        means = (Average(each).apply(traces) for each in _WIDTHS if each <= traces.samples)
+        return max([found.strength, *(survey(each, own=own).strength for each in means)])
+    sure = sum(found.sure_peaks.values())
+    pairs = search_pairs(traces, own, BRIEF_WORK).leaks if sure < _PLAINLY_LEAKS else ()
+    return found.strength + sum(math.log1p(each.test.peak) for each in pairs)
 
 
 def look_at(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from study.sca.aes import BLOCK
 from study.sca.intake.candidates import Candidates, aes_targets
@@ -37,6 +38,8 @@ from study.sca.leakage import (
     target_named,
     whole_value,
 )
+from study.traces.preprocessing.cutting import Average
+from study.traces.preprocessing.step import Span
 from study.traces.source import TraceGroup
 
 Shares = tuple[SnrTest, SnrTest]
@@ -66,12 +69,15 @@ class MaskedValue:
         return [mask.mask for _, mask in self.shares if mask.mask is not None]
 
     @property
-    def samples(self) -> tuple[int, int]:
+    def factors(self) -> list[Span]:
+        """Of its best centred product."""
+        peaks = sorted((test.sample, test.sample + 1) for test in self.shares[0])
+        return self.pair.spans if self.pair else peaks
+
+    @property
+    def samples(self) -> list[int]:
         """Where the two shares peak."""
-        first, second = sorted(
-            self.pair.samples if self.pair else (t.sample for t in self.shares[0])
-        )
-        return first, second
+        return [(start + stop) // 2 for start, stop in self.factors]
 
     @property
     def tests(self) -> list[SnrTest]:
@@ -110,10 +116,8 @@ def find_masking(
     shares: dict[tuple[str, int], list[Shares]] = {}
     for masked, mask in _stored_shares(traces, found, own):
         shares.setdefault((masked.hidden or "", masked.byte or 0), []).append((masked, mask))
-    unknown = {name: leak for name, leak in pairs.items() if name not in shares}
-    targets = [target_named(*name, own) for name in unknown]
-    profiles = _profiles(traces, targets, list(unknown.values()))
-    shares |= {name: [each] for name, each in zip(unknown, profiles, strict=True)}
+    for name in sorted(pairs.keys() - shares.keys()):
+        shares[name] = [_profile(traces, target_named(*name, own), pairs[name])]
     values = (MaskedValue(*name, each, pairs.get(name)) for name, each in shares.items())
     return Masking(search, sorted(values, key=lambda value: -value.strength))
 
@@ -124,12 +128,12 @@ def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> 
         return []
     some = traces.part(0, min(traces.count, _LAYOUT_TRACES))
     columns = {t.mask or 0 for t in found.tests if t.leakage == MASK and t.is_significant}
-    hidden = {(t.leakage, t.byte): t.true_labels(some.fields) for t in _maskable(some, own)}
+    hidden = {target: target.true_labels(some.fields) for target in _maskable(some, own)}
     tests = list(found.tests)
     for column in sorted(columns):
         tried = Candidates(some.fields)
-        for (leakage, byte), values in hidden.items():
-            tried.add_masked(str(leakage), byte, values, column)
+        for target, values in hidden.items():
+            tried.add_masked(str(target.leakage), target.byte, values, column, target.classes)
         chance = PAIR_ALARM_RATE / (len(columns) * max(len(tried), 1) * some.samples)
         tests += tried.measured(some, chance)
     kept: list[Shares] = []
@@ -166,40 +170,35 @@ def _masked_text(traces: TraceGroup, masked: SnrTest, own: Sequence[Target]) -> 
     return text.measured(traces, FALSE_ALARM_RATE)
 
 
-def _profiles(
-    traces: TraceGroup, targets: Sequence[Target], leaks: Sequence[PairLeak]
-) -> list[Shares]:
-    """Each share's leakage per sample: the SNR of its product with the other share's best one."""
-    if not leaks:
-        return []
-    probes = np.hstack([_probes(traces, *each) for each in zip(targets, leaks, strict=True)])
-    ratios = np.zeros((probes.shape[1], traces.samples), np.float32)
-    for left in range(0, traces.samples, _SAMPLES_PER_PASS):
+def _profile(traces: TraceGroup, target: Target, leak: PairLeak) -> Shares:
+    """Each share's leakage along the trace: the SNR of its product with the other's best place."""
+    coarse = Average(leak.width).apply(traces) if leak.width > 1 else traces
+    peaks = [start // leak.width for start in leak.starts]
+    probes, ratios = _probes(coarse, target, peaks), np.zeros((2, coarse.samples), np.float32)
+    for left in range(0, coarse.samples, _SAMPLES_PER_PASS):
         samples, done = slice(left, left + _SAMPLES_PER_PASS), 0
         sums, totals, squares = np.zeros_like(ratios[:, samples], float), 0.0, 0.0
-        for part in clipped(traces, samples):
+        for part in clipped(coarse, samples):
             sums += probes[done : done + len(part)].T @ part
             totals, squares = totals + part.sum(axis=0), squares + np.square(part).sum(axis=0)
             done += len(part)
         variances = np.maximum(squares / done - (totals / done) ** 2, 1e-9)
         ratios[:, samples] = (sums**2 / variances - 1) / done
 
-    def curve(name: str, leak: PairLeak, values: Matrix, peak: int) -> SnrTest:
-        snr = Snr(values.astype(np.float32), traces.count, 2)
+    def curve(name: str, values: NDArray[np.float32], peak: int) -> SnrTest:
+        spread = np.pad(values.repeat(leak.width), (0, traces.samples % leak.width))
+        snr = Snr(spread, traces.count, 2)
         threshold = min(snr.threshold(FALSE_ALARM_RATE / len(values)), values[peak] / 2)
         return replace(leak.test, leakage=name, snr=snr, threshold=threshold)
 
-    return [
-        (curve(MASKED, leak, own[0], leak.samples[1]), curve(MASK, leak, own[1], leak.samples[0]))
-        for leak, own in zip(leaks, np.split(ratios, len(leaks)), strict=True)
-    ]
+    return curve(MASKED, ratios[0], peaks[1]), curve(MASK, ratios[1], peaks[0])
 
 
-def _probes(traces: TraceGroup, target: Target, leak: PairLeak) -> Matrix:
+def _probes(traces: TraceGroup, target: Target, pair: Sequence[int]) -> Matrix:
     """Each sample of the pair times what their product leaks, centred and of length 1."""
-    columns = [np.concatenate(list(clipped(traces, slice(at, at + 1)))) for at in leak.samples]
-    both, labels = np.hstack(columns), target.true_labels(traces.fields)
+    both = np.hstack([np.concatenate(list(clipped(traces, slice(at, at + 1)))) for at in pair])
     both -= both.mean(axis=0)
+    labels = target.true_labels(traces.fields)
     terms = np.column_stack([BITS[labels], labels])
     terms -= terms.mean(axis=0)
     probes = both * (terms @ np.linalg.lstsq(terms, both.prod(axis=1))[0])[:, None]

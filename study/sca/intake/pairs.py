@@ -22,8 +22,9 @@ from study.sca.intake.pair_screen import Pair, PairScreen, core_pool
 from study.sca.intake.repeats import Labelling
 from study.sca.intake.snr import Snr
 from study.sca.leakage import CUSTOM_LEAKAGE, Leakage, Target
-from study.traces.preprocessing.cutting import Keep
+from study.traces.preprocessing.cutting import Average, Keep
 from study.traces.preprocessing.sampling import loaded
+from study.traces.preprocessing.step import Span
 from study.traces.source import TraceGroup
 
 MOST_SAMPLES = 4000
@@ -41,12 +42,21 @@ _RETESTED = 4
 _RETESTED_FROM = 0.7
 """Of the threshold, since the screen clips the samples and the test clips their product."""
 _LIVELY_ROWS = 1000
+_WIDTHS = (4, 16, 64)
+"""A share that is spread over many samples, or jitters among them, shows better in their mean."""
+_CLEARLY_MORE = 2
 
 
 class PairLeak(NamedTuple):
     test: SnrTest
     """Of the product, as a trace of one sample."""
-    samples: tuple[int, int]
+    starts: tuple[int, int]
+    width: int
+    """Each factor is the mean of so many samples."""
+
+    @property
+    def spans(self) -> list[Span]:
+        return [(start, start + self.width) for start in self.starts]
 
 
 @dataclass(frozen=True)
@@ -78,7 +88,10 @@ def search_pairs(
     work: float = FULL_WORK,
     on_progress: Callable[[float], None] = lambda _: None,
 ) -> PairSearch:
-    """Tests every pair of samples, and every sample's square, for all values of all key bytes."""
+    """Tests every pair of samples, and every sample's square, for all values of all key bytes.
+
+    It then does the same for means of samples, at the first two `_WIDTHS` that cost little.
+    """
     tests, longest = Candidates(group.fields), max(complete_length(group.count, work), 1)
     tests.add_aes(range(BLOCK))
     for target in own:
@@ -86,30 +99,58 @@ def search_pairs(
     tests.keep(_is_screened)
     if not tests or group.count < _FEWEST_TRACES:
         return PairSearch([], 0, longest, None)
-    columns = _liveliest(group, longest)
-    screen = PairScreen(Keep([[each, each + 1] for each in columns.tolist()]).apply(group))
-    chance = PAIR_ALARM_RATE / (len(tests) * math.comb(len(columns) + 1, 2))
-    found: list[PairLeak] = []
-    with core_pool() as pool:
-        for done, (key, labelling) in enumerate(tests.labellings.items(), start=1):
-            likely = _likely(labelling, screen.best_pairs(labelling, pool), chance)
-            for test, pair in _significant(tests, key, screen, likely, chance) if likely else ():
-                found.append(PairLeak(test, (int(columns[pair.first]), int(columns[pair.second]))))
-            on_progress(done / len(tests.labellings))
-    places = {id(each.test): each for each in found}
-    leaks = [places[id(test)] for test in best_per_value(each.test for each in found)]
+    widths = [each for each in _WIDTHS if 1 <= group.samples // each <= longest / 2][:2]
+    columns = {1: _liveliest(group, longest)} | {w: np.arange(group.samples // w) for w in widths}
+    pairs = sum(math.comb(len(each) + 1, 2) for each in columns.values())
+    chance, found = PAIR_ALARM_RATE / (len(tests) * pairs), []
+    for width, own_columns in columns.items():
+        traces = (Keep.of(own_columns) if width == 1 else Average(width)).apply(group)
+        for test, pair in _searched(traces, tests, chance, on_progress if width == 1 else None):
+            first, second = (width * own_columns[[pair.first, pair.second]]).tolist()
+            found.append(PairLeak(test, (first, second), width))
+    leaks = _finest(found)
     line = Snr(np.zeros(1, np.float32), group.count, 2)
     explained = math.sqrt(8 * surely_found(line.threshold(chance), group.count))
     weakest = explained / (1 - explained) if explained < 1 else None
-    return PairSearch(leaks, len(columns), longest, weakest)
+    return PairSearch(leaks, len(columns[1]), longest, weakest)
 
 
-def centred_products(group: TraceGroup, factors: Sequence[Sequence[int]]) -> TraceGroup:
-    """A sample for each entry: the product of those samples, each around its median."""
-    values = loaded(group).astype(np.float64)
-    values -= np.median(values, axis=0)
-    products = [values[:, list(own)].prod(axis=1) for own in factors]
+def centred_products(group: TraceGroup, factors: Sequence[Sequence[Span]]) -> TraceGroup:
+    """A sample for each entry: the product of those spans' means, each around its median."""
+    spans = sorted({span for own in factors for span in own})
+    places = np.unique(np.concatenate([np.arange(*span) for span in spans]))
+    values = loaded(Keep.of(places).apply(group))
+    means = {span: values[:, slice(*places.searchsorted(span))].mean(1, float) for span in spans}
+    products = [math.prod(means[s] - np.median(means[s]) for s in own) for own in factors]
     return TraceGroup.in_memory(np.stack(products, axis=1), group.fields)
+
+
+def _searched(
+    traces: TraceGroup,
+    tests: Candidates,
+    chance: float,
+    on_progress: Callable[[float], None] | None,
+) -> list[tuple[SnrTest, Pair]]:
+    screen, found = PairScreen(traces), []
+    with core_pool() as pool:
+        for done, (key, labelling) in enumerate(tests.labellings.items(), start=1):
+            if likely := _likely(labelling, screen.best_pairs(labelling, pool), chance):
+                found += _significant(tests, key, screen, likely, chance)
+            if on_progress:
+                on_progress(done / len(tests.labellings))
+    return found
+
+
+def _finest(found: Sequence[PairLeak]) -> list[PairLeak]:
+    """Each value's best pair, of the narrowest width that no wider one clearly beats."""
+    leaks = {id(each.test): each for each in found}
+    best: dict[tuple[str, int | None], SnrTest] = {}
+    for width in sorted({each.width for each in found}):
+        for test in best_per_value(each.test for each in found if each.width == width):
+            before = best.setdefault((test.intermediate, test.byte), test)
+            if test.peak > _CLEARLY_MORE * before.peak:
+                best[test.intermediate, test.byte] = test
+    return [leaks[id(test)] for test in sorted(best.values(), key=lambda test: -test.peak)]
 
 
 def _is_screened(name: Tested) -> bool:

@@ -72,15 +72,14 @@ def _paired(
 ) -> tuple[list[list[Stretch]], list[Note]]:
     """`known` is where in the profiling group the leaks were seen."""
     placed = [
-        each if isinstance(each, PairLeak) else (each, (each.sample,))
+        (each.test, each.spans)
+        if isinstance(each, PairLeak)
+        else (each, [(each.sample, each.sample + 1)])
         for each in leaks[:_PAIRING_LEAKS]
     ]
-    samples = np.unique([sample for _, own in placed for sample in own])
-    narrow = look.preprocessing.narrowed([(sample, sample + 1) for sample in samples.tolist()])
-    columns = [np.searchsorted(samples, own).tolist() for _, own in placed]
-    targets = [look.target(test) for test, _ in placed]
+    targets, factors = [look.target(test) for test, _ in placed], [spans for _, spans in placed]
     pairings = [
-        Pairing(centred_products(narrow.apply(group), columns), targets, own)
+        Pairing(centred_products(look.preprocessing.apply(group), factors), targets, own)
         for group, own in zip(source.groups, usable, strict=True)
     ]
     levels = pairings[0].refined(

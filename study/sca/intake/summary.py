@@ -14,7 +14,7 @@ from study.sca.intake.masking import MaskedValue
 from study.sca.intake.measurements import Measurements
 from study.sca.intake.tvla import Tvla
 from study.sca.leakage import Fields, Leakage, is_linear, whole_value
-from study.traces.preprocessing.cutting import spans_in_words
+from study.traces.preprocessing.cutting import Keep, spans_in_words
 from study.traces.preprocessing.step import Span
 from study.words import listed
 
@@ -154,7 +154,6 @@ def pair_reach(look: Look) -> PairReach:
 
 def masked_leak(value: MaskedValue, look: Look) -> MaskedLeak:
     steps, columns = look.preprocessing, _masked_samples(value, look.traces.samples)
-    runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
     places = (
         steps.stored_spans(windows(each, margin=0)) for each in zip(*value.shares, strict=True)
     )
@@ -165,8 +164,8 @@ def masked_leak(value: MaskedValue, look: Look) -> MaskedLeak:
         value.pair and float(f"{value.pair.test.peak:.4g}"),
         value.masks,
         sorted([list(span) for span in spans] for spans in places),
-        [[int(run[0]), int(run[-1]) + 1] for run in runs],
-        np.searchsorted(columns, value.samples).tolist(),
+        Keep.of(columns).spans,
+        np.searchsorted(columns, value.factors).tolist(),
     )
 
 
@@ -176,4 +175,5 @@ def _masked_samples(value: MaskedValue, samples: int) -> NDArray[np.int64]:
         return np.arange(samples)
     ranks = np.min([(-test.snr.values).argsort().argsort() for test in value.tests], axis=0)
     inside = np.concatenate([np.arange(*span) for span in windows(value.tests)])
-    return np.union1d(inside[ranks[inside].argsort()[:_MOST_MASKED]], value.samples)
+    factors = np.concatenate([np.arange(*span) for span in value.factors])
+    return np.union1d(inside[ranks[inside].argsort()[:_MOST_MASKED]], factors)

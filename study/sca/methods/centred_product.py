@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from study.sca.networks.blueprints import PRODUCT
 from study.sca.networks.second_order import ProductNetwork, clipped_product, signed_bits
 
 _ROWS_AT_ONCE = 4096
+_REACHES = (0, 1, 2, 4, 8, 13, 24, 48)
 
 
 def label_terms(classes: int) -> Tensor:
@@ -36,8 +37,8 @@ class PairMoments:
     covariance: Tensor
     slopes: Tensor
     """Of x xᵀ on each of `label_terms`, shaped (terms, samples, samples)."""
-    scores: Tensor
-    """The slopes in standard errors."""
+    squares: Tensor
+    """Each term's sum of squares over the traces."""
 
     @classmethod
     def of(cls, inputs: Tensor, labels: Tensor, classes: int) -> Self:
@@ -50,43 +51,64 @@ class PairMoments:
             for total, term in zip(sums, own.T, strict=True):
                 total += rows.T * term @ rows
         squares = terms.square().sum(dim=0).clamp(min=1e-9)[:, None, None]
-        variances = covariance.diagonal().clamp(min=1e-9)
-        errors = ((variances.outer(variances) + covariance**2) / squares).sqrt()
-        return cls(covariance, sums / squares, sums / squares / errors)
+        return cls(covariance, sums / squares, squares)
 
-    def best_pair(self) -> tuple[int, int]:
+    @property
+    def scores(self) -> Tensor:
+        """The slopes in standard errors."""
+        variances = self.covariance.diagonal().clamp(min=1e-9)
+        noise = variances.outer(variances) + self.covariance**2
+        return self.slopes * (self.squares / noise).sqrt()
+
+    def best_pair(self) -> "BestPair":
+        """Of single samples, or of moving means, which suit a share that is wide or jitters."""
+        places = torch.arange(len(self.covariance))
+        means = ((abs(places[:, None] - places) <= reach).double() for reach in _REACHES)
+        return max(map(self._best_pair_of, means), key=lambda pair: pair.score)
+
+    def _best_pair_of(self, filters: Tensor) -> "BestPair":
         """By equal bit weights or by free ones, whose χ² is compared as z = √(2χ²) − √(2f)."""
-        scores, width = self.scores, len(self.slopes)
+        filters = (
+            filters / (filters @ self.covariance * filters).sum(1, True).clamp(min=1e-9).sqrt()
+        )
+        slopes, width = filters @ self.slopes @ filters.T, len(self.slopes)
+        scores = PairMoments(filters @ self.covariance @ filters.T, slopes, self.squares).scores
         equal = scores.sum(dim=0).abs() * math.sqrt(2 / width) - math.sqrt(2)
-        free = (2 * scores.square().sum(dim=0)).sqrt() - math.sqrt(2 * width)
-        first, second = divmod(int(equal.maximum(free).argmax()), len(equal))
-        return first, second
+        best = equal.maximum((2 * scores.square().sum(dim=0)).sqrt() - math.sqrt(2 * width))
+        pair = divmod(int(best.argmax()), len(best))
+        own, own_scores = slopes[:, *pair], scores[:, *pair]
+        spread = float((own_scores - own_scores.mean()).square().sum())
+        weights = own.mean() + max(1 - width / max(spread, 1e-9), 0) * (own - own.mean())
+        partners = torch.tensordot(weights, scores[:, list(pair)], 1).abs()
+        return BestPair(float(best.max()), filters[list(pair)], weights, partners)
 
-    def bit_weights(self, pair: tuple[int, int]) -> Tensor:
-        """The pair's slopes, drawn towards their mean as far as noise explains their spread."""
-        slopes, scores = (each[:, *pair] for each in (self.slopes, self.scores))
-        spread = float((scores - scores.mean()).square().sum())
-        trust = max(1 - len(slopes) / max(spread, 1e-9), 0)
-        return slopes.mean() + trust * (slopes - slopes.mean())
+
+class BestPair(NamedTuple):
+    score: float
+    filters: Tensor
+    """They give its two factors, each of variance 1. Shaped (2, samples)."""
+    weights: Tensor
+    """The product's slopes, drawn towards their mean as far as noise explains their spread."""
+    partners: Tensor
+    """How well each sample does with each of the factors, shaped (2, samples)."""
 
 
 class CentredProduct(MaskedMethod):
     name = "centred_product"
 
     def fit(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
-        """The product p of the two centred samples that follows the label best, or one's square.
+        """The product p of two centred samples, or means of samples, that fits the label best.
 
         It is taken as a level h, linear in the label's bits, plus Gaussian noise of variance σ²:
 
             log-likelihood = (h / σ²) × (p − mean p − h / 2) + a term that all classes share
         """
         inputs, labels = traces.loaded()
-        moments = PairMoments.of(inputs, labels, traces.classes)
-        pair = moments.best_pair()
-        levels = label_terms(traces.classes) @ moments.bit_weights(pair).float()
-        noise = clipped_product(inputs, torch.tensor(pair)) - levels[labels]
+        pair = PairMoments.of(inputs, labels, traces.classes).best_pair()
+        levels, filters = label_terms(traces.classes) @ pair.weights.float(), pair.filters.float()
+        noise = clipped_product(inputs, filters) - levels[labels]
         slopes = levels / noise.var().clamp(min=1e-9)
-        network = ProductNetwork(traces.classes)
+        network = ProductNetwork(traces.samples, traces.classes)
         bias = torch.tensor(log_prior) - slopes * (noise.mean() + levels / 2)
-        network.load_state_dict({"points": torch.tensor(pair), "weight": slopes, "bias": bias})
-        return FittedModel(network, PRODUCT, 2 * traces.classes, len(set(pair)))
+        network.load_state_dict({"filters": filters, "weight": slopes, "bias": bias})
+        return FittedModel(network, PRODUCT, 2 * traces.classes, int(filters.any(dim=0).sum()))

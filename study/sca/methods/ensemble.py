@@ -67,7 +67,9 @@ class Ensemble(Method):
                 with aside():
                     betas.append(max(attack.information(log_probs).beta, 0.0))
                     total += np.float32(betas[-1]) * (log_probs - evaluator.log_prior)
-                    mean = torch.tensor(total / len(betas) + evaluator.log_prior, dtype=torch.float32)
+                    mean = torch.tensor(
+                        total / len(betas) + evaluator.log_prior, dtype=torch.float32
+                    )
                     gains.append(attack.information(mean.log_softmax(dim=1).numpy()).bits)
             taken = 2 + int(np.argmax(gains[1:]))
             weights, prior = torch.tensor(betas[:taken]) / taken, torch.tensor(evaluator.log_prior)

@@ -11,9 +11,10 @@ from study.sca.methods.centred_product import PairMoments
 from study.sca.methods.classical import FittedModel, ProfilingTraces
 from study.sca.methods.masked import MaskedMethod
 from study.sca.methods.share_model import (
-    POINT_COUNTS,
+    MOST_POINTS,
     SHRINKAGES,
     ShareMoments,
+    bases,
     information,
     share_network,
 )
@@ -47,15 +48,15 @@ class Mixture(MaskedMethod):
         moments = replace(moments, terms=torch.eye(2 * width, dtype=torch.float64) / 4)
         shrinkage = min(start.shrinkage, _MOST_SHRINKAGE)
         refiner = _Refiner(fitted, held, moments, shrinkage)
+        first = moments.within(start.basis)
         best = max(
-            refiner.scored(start.points, moments.at(start.points).model(start.slopes, each))
-            for each in {shrinkage, start.shrinkage}
+            refiner.scored(first.model(start.slopes, s)) for s in {shrinkage, start.shrinkage}
         )
-        best = refiner.refined(best, start.points, start.weights)
-        best = refiner.refined(best, start.points, None)
-        if len(start.points) < traces.samples <= POINT_COUNTS[-1]:
-            best = refiner.refined(best, torch.arange(traces.samples), None)
-        return share_network([(best.points, best.pair)], traces.samples, log_prior)
+        best = refiner.refined(best, start.basis, start.weights)
+        best = refiner.refined(best, start.basis, None)
+        if start.basis.shape[1] < traces.samples <= MOST_POINTS:
+            best = refiner.refined(best, torch.eye(traces.samples).double(), None)
+        return share_network([best.pair], log_prior)
 
 
 class _Labelled(NamedTuple):
@@ -64,7 +65,7 @@ class _Labelled(NamedTuple):
 
 
 class _Start(NamedTuple):
-    points: Tensor
+    basis: Tensor
     shrinkage: float
     weights: Tensor
     """Of each share's bits, shaped (2, bits)."""
@@ -74,7 +75,7 @@ class _Start(NamedTuple):
 
 
 def _starts(fitted: _Labelled, held: _Labelled, classes: int) -> Iterator[_Start]:
-    """Models from the moments alone, for several numbers of points and shrinkages.
+    """Models from the moments alone, for several bases and shrinkages.
 
     If the shares leak with the patterns a and b, the products fall with the label's weight by
     M = (abᵀ + baᵀ) / 2 = ppᵀ − qqᵀ, where a = p + q and b = p − q. In whitened traces, p and q
@@ -82,37 +83,34 @@ def _starts(fitted: _Labelled, held: _Labelled, classes: int) -> Iterator[_Start
     """
     moments = PairMoments.of(*fitted, classes)
     pair = moments.best_pair()
-    products = torch.nn.functional.normalize(moments.bit_weights(pair), dim=0)
+    products = torch.nn.functional.normalize(pair.weights, dim=0)
     weights = products.abs().sqrt() * torch.stack([torch.ones_like(products), products.sign()])
     falls = -torch.tensordot(products, moments.slopes, 1)
-    partners = torch.tensordot(products, moments.scores, 1)[list(pair)].abs()
-    order = partners.argsort(dim=1, descending=True).argsort(dim=1).amin(dim=0).argsort(stable=True)
     levels = -(signed_bits(classes).double() @ products)[held.labels]
-    for count in sorted({min(each, len(order)) for each in (2, *POINT_COUNTS)}):
-        points = order[:count]
-        variances, axes = torch.linalg.eigh(moments.covariance[points][:, points])
+    for basis in (pair.filters.T, *bases(pair.partners, len(fitted.labels))):
+        variances, axes = torch.linalg.eigh(basis.T @ moments.covariance @ basis)
+        own_falls, seen = basis.T @ falls @ basis, held.inputs.double() @ basis
         for shrinkage in SHRINKAGES:
             roots = (variances.clamp(min=0) + shrinkage).sqrt()
             whitening = axes / roots
-            sizes, vectors = torch.linalg.eigh(whitening.T @ falls[points][:, points] @ whitening)
+            sizes, vectors = torch.linalg.eigh(whitening.T @ own_falls @ whitening)
             ends, vectors = (
                 torch.stack([sizes[-1].relu(), -(-sizes[0]).relu()]),
                 vectors[:, [-1, 0]],
             )
-            squares = (held.inputs[:, points].double() @ (whitening @ vectors)) ** 2
+            squares = (seen @ (whitening @ vectors)) ** 2
             for kept in (ends, ends * (ends.abs() == ends.abs().max())):
                 merit = torch.corrcoef(torch.stack([squares @ kept, levels]))[0, 1].nan_to_num()
                 explained = kept.abs().max() * products.abs().sum() / 2
                 scale = (_MOST_EXPLAINED / explained).clamp(max=1)
                 p, q = (axes * roots @ vectors * (scale * kept.abs()).sqrt()).T
                 slopes = torch.cat([(p + q).outer(weights[0]), (p - q).outer(weights[1])], dim=1)
-                yield _Start(points, shrinkage, weights, slopes, float(merit))
+                yield _Start(basis, shrinkage, weights, slopes, float(merit))
 
 
 @dataclass(frozen=True)
 class _Fit:
     information: float
-    points: Tensor
     pair: SharePair
 
     def __lt__(self, other: "_Fit") -> bool:
@@ -127,29 +125,29 @@ class _Refiner:
     """Of all samples. Only what concerns the samples alone is read."""
     shrinkage: float
 
-    def scored(self, points: Tensor, pair: SharePair) -> _Fit:
-        return _Fit(information(pair(self.held.inputs[:, points]), self.held.labels), points, pair)
+    def scored(self, pair: SharePair) -> _Fit:
+        return _Fit(information(pair(self.held.inputs), self.held.labels), pair)
 
-    def refined(self, best: _Fit, points: Tensor, weights: Tensor | None) -> _Fit:
-        """`best`, or a better fit on these points. `weights` are as for `ShareMoments.slopes`."""
-        read, pair = best.points, best.pair
+    def refined(self, best: _Fit, basis: Tensor, weights: Tensor | None) -> _Fit:
+        """`best`, or a better fit within this basis. `weights` are as for `ShareMoments.slopes`."""
+        pair = best.pair
         for rounds in _ROUNDS_PER_CHECK:
             for _ in range(rounds):
-                moments = self._expected(read, pair).at(points)
-                read, pair = points, moments.model(moments.slopes(weights), self.shrinkage)
-            if not best < (fit := self.scored(points, pair)):
+                moments = self._expected(pair).within(basis)
+                pair = moments.model(moments.slopes(weights), self.shrinkage)
+            if not best < (fit := self.scored(pair)):
                 break
             best = fit
         return best
 
-    def _expected(self, points: Tensor, pair: SharePair) -> ShareMoments:
+    def _expected(self, pair: SharePair) -> ShareMoments:
         """The E-step: the moments, with each trace's mask spread over its posterior."""
         bits, count = pair.bits, len(self.fitted.labels)
         by_label = torch.zeros(len(bits), len(bits))
         cross = torch.zeros_like(self.moments.cross)
         parts = (each.split(_ROWS_AT_ONCE) for each in self.fitted)
         for inputs, labels in zip(*parts, strict=True):
-            posterior = relative_chances(pair.mask_logits(inputs[:, points], labels))
+            posterior = relative_chances(pair.mask_logits(inputs, labels))
             posterior /= posterior.sum(dim=1, keepdim=True)
             by_label.index_add_(0, labels, posterior)
             masks = posterior @ bits

@@ -5,23 +5,25 @@
 φ gives a value's bits as ±½, m is the mask and y the label. The noise has one covariance Σ.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from study.sca.methods.classical import FittedModel
 from study.sca.metrics.information import LogProbs, perceived_information
 from study.sca.networks.blueprints import shares_blueprint
 from study.sca.networks.second_order import SharePair, SharePairs, signed_bits
 
-POINT_COUNTS = (4, 8, 16, 32, 64, 128, 256)
+MOST_POINTS = 256
 SHRINKAGES = (1e-4, 0.01, 0.3)
 """Added to the variances of standardised samples."""
 
+_POINT_COUNTS = (2, 4, 8, 16, 32, 64, 128, MOST_POINTS)
+_RUNS = (4, 16)
 _BIT_VARIANCE = 0.25
 _OVERLAP = 0.2
 """From this correlation between the shares' patterns on, they are modelled jointly."""
@@ -38,6 +40,7 @@ class ShareMoments:
     terms: Tensor
     sample_means: Tensor
     term_means: Tensor
+    basis: Tensor | None = None
 
     @classmethod
     def of(cls, inputs: Tensor, terms: Tensor) -> Self:
@@ -47,9 +50,12 @@ class ShareMoments:
         own, rest = slice(count), slice(count, None)
         return cls(joint[own, own], joint[own, rest], joint[rest, rest], means[own], means[rest])
 
-    def at(self, points: Tensor) -> "ShareMoments":
-        samples, means = self.samples[points][:, points], self.sample_means[points]
-        return ShareMoments(samples, self.cross[points], self.terms, means, self.term_means)
+    def within(self, basis: Tensor) -> "ShareMoments":
+        """Of the sums of samples that the columns of `basis` give. Its models read whole traces."""
+        samples, means = basis.T @ self.samples @ basis, self.sample_means @ basis
+        return ShareMoments(
+            samples, basis.T @ self.cross, self.terms, means, self.term_means, basis
+        )
 
     def slopes(self, weights: Tensor | None) -> Tensor:
         """A and B side by side, by least squares.
@@ -78,17 +84,34 @@ class ShareMoments:
         if is_joint is None:
             is_joint = bool(overlap.norm() ** 2 > _OVERLAP**2 * own[0].norm() * own[1].norm())
         bits, centre = signed_bits(2**width).double(), self.sample_means - slopes @ self.term_means
-        pair = SharePair(len(slopes), len(bits), is_joint).requires_grad_(False)
+        basis = torch.eye(len(slopes)).double() if self.basis is None else self.basis
+        pair = SharePair(len(basis), len(bits), is_joint).requires_grad_(False)
         for share, (half, other) in enumerate([halves, halves[::-1]]):
             weight = filters[half]
             if not is_joint:
                 precision = gram[other, other] + torch.eye(width) / _BIT_VARIANCE
                 weight = weight - gram[half, other] @ torch.linalg.solve(precision, filters[other])
             energies = (bits @ weight @ slopes[:, half] * bits).sum(dim=1)
-            pair.weight[share], pair.bias[share] = weight, -energies / 2 - bits @ weight @ centre
+            pair.weight[share] = weight @ basis.T
+            pair.bias[share] = -energies / 2 - bits @ weight @ centre
         if pair.overlap is not None:
             pair.overlap.copy_(-overlap)
         return pair
+
+
+def bases(merits: Tensor, most: int) -> Iterator[Tensor]:
+    """What a model may read, as matrices shaped (samples, at `most` so many sums of samples).
+
+    `merits` has a row per share. They are the best samples of each share in turn, and then all
+    runs of a few samples, for shares that are wide or jitter.
+    """
+    order = merits.argsort(dim=1, descending=True).argsort(dim=1).amin(dim=0).argsort(stable=True)
+    samples = torch.eye(len(order), dtype=torch.float64)
+    for count in sorted({min(each, len(order), most) for each in _POINT_COUNTS}):
+        yield samples[:, order[:count]]
+    for run in _RUNS:
+        if 2 <= len(order) / run <= most:
+            yield torch.stack([each.sum(dim=1) for each in samples.split(run, dim=1)], 1) / run**0.5
 
 
 def information(log_likelihoods: Tensor, labels: Tensor) -> float:
@@ -98,16 +121,9 @@ def information(log_likelihoods: Tensor, labels: Tensor) -> float:
     return perceived_information(log_likelihoods.detach().numpy(), labels.numpy(), even).bits
 
 
-def share_network(
-    pairs: Sequence[tuple[Tensor, SharePair]], samples: int, log_prior: LogProbs
-) -> FittedModel:
-    """Over whole traces, from models that each read only the points beside it."""
-    parameters = sum(each.numel() for _, pair in pairs for each in pair.parameters())
-    for points, pair in pairs:
-        weight = torch.zeros(*pair.weight.shape[:2], samples)
-        weight[:, :, points] = pair.weight.detach()
-        pair.weight = nn.Parameter(weight)
-    network = SharePairs([pair for _, pair in pairs], torch.tensor(log_prior))
-    blueprint = shares_blueprint([pair.overlap is not None for _, pair in pairs])
-    used = torch.cat([points for points, _ in pairs]).unique()
-    return FittedModel(network, blueprint, parameters, len(used))
+def share_network(pairs: Sequence[SharePair], log_prior: LogProbs) -> FittedModel:
+    network = SharePairs(pairs, torch.tensor(log_prior))
+    blueprint = shares_blueprint([pair.overlap is not None for pair in pairs])
+    parameters = sum(int(each.count_nonzero()) for each in network.parameters())
+    is_read = torch.cat([pair.weight.flatten(0, 1) for pair in pairs]).any(dim=0)
+    return FittedModel(network, blueprint, parameters, int(is_read.sum()))

@@ -73,7 +73,7 @@ def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwo
     if blueprint["kind"] == "linear":
         return nn.Linear(samples, classes)
     if blueprint["kind"] == "product":
-        return ProductNetwork(classes)
+        return ProductNetwork(samples, classes)
     if blueprint["kind"] == "shares":
         pairs = [SharePair(samples, classes, each) for each in blueprint["overlaps"]]
         return SharePairs(pairs, torch.zeros(classes))

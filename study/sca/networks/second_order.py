@@ -30,8 +30,8 @@ def is_plausible(inputs: Tensor) -> Tensor:
     return inputs.square().mean(dim=1) < _MOST_MEAN_SQUARE
 
 
-def clipped_product(inputs: Tensor, points: Tensor) -> Tensor:
-    return inputs[:, points].clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).prod(dim=1)
+def clipped_product(inputs: Tensor, filters: Tensor) -> Tensor:
+    return (inputs @ filters.T).clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).prod(dim=1)
 
 
 def signed_bits(values: int) -> Tensor:
@@ -115,16 +115,16 @@ class SharePairs(nn.Module):
 
 
 class ProductNetwork(nn.Module):
-    """Logits that are linear in the product of two samples, which the scaler has centred."""
+    """Logits that are linear in the product of two filters' outputs, on centred traces."""
 
-    points: Tensor
+    filters: Tensor
 
-    def __init__(self, classes: int) -> None:
+    def __init__(self, samples: int, classes: int) -> None:
         super().__init__()
-        self.register_buffer("points", torch.zeros(2, dtype=torch.int64))
+        self.register_buffer("filters", torch.zeros(2, samples))
         self.weight = nn.Parameter(torch.zeros(classes))
         self.bias = nn.Parameter(torch.zeros(classes))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        product = clipped_product(inputs, self.points) * is_plausible(inputs)
+        product = clipped_product(inputs, self.filters) * is_plausible(inputs)
         return torch.addcmul(self.bias, product[:, None], self.weight)

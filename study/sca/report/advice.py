@@ -8,6 +8,7 @@ from study.commands import command
 from study.sca.first_look import FirstLook
 from study.sca.leakage import CUSTOM_LEAKAGE
 from study.sca.report.findings import Findings
+from study.sca.rows import look_space
 from study.sca.verdict import Finding, Verdict
 from study.words import listed
 
@@ -81,7 +82,8 @@ def _more_traces(manifest: Mapping[str, Any]) -> str:
 
 def _networks_on(verdict: Verdict) -> Advice:
     leakage, byte = verdict.attack["leakage"], f"--byte {verdict.attack['byte']:g}"
-    options = byte if leakage == CUSTOM_LEAKAGE else f"--space mlp_{leakage} {byte}"
+    family = "xor" if verdict.attack["space"] == look_space(leakage, is_masked=True) else "mlp"
+    options = byte if leakage == CUSTOM_LEAKAGE else f"--space {family}_{leakage} {byte}"
     return Advice(
         "Networks", f"The networks had another target. For this one, start a run with {options}."
     )

@@ -126,7 +126,7 @@ def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str
     """The table and figures of one key byte. `name` is that of its source."""
     return {
         "name": f"{name}, {verdict.target}",
-        "table": text_table(side_by_side(verdict)),
+        "table": text_table(side_by_side(verdict), words=0),
         "attacks": methods_figure(verdict),
         "attribution": attribution_figure(findings.source(name), verdict),
     }

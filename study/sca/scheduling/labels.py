@@ -71,7 +71,8 @@ def experiment_labels(plan: Plan) -> dict[tuple[str, int], ExperimentLabels]:
             others = np.delete(weights(Leakage(target.leakage)), target.byte, axis=0)
             own = replace(own, siblings=others.sum(axis=0, dtype=np.uint8))
         if each.masked and each.masked.masks:
-            own = replace(own, masks=stored.profiling.fields["masks"][:, each.masked.masks])
+            masks = stored.profiling.fields["masks"][:, each.masked.masks]
+            own = replace(own, masks=masks & np.uint8(target.classes - 1))
         labels[each.name] = replace(own, columns=each.columns)
     return labels
 
@@ -111,9 +112,8 @@ class _FoundTraces:
         """Those in which it leaks at first order: for a masked value, its centred product."""
         assert isinstance(experiment, LookExperiment)
         columns, traces = self._all
-        if experiment.masked:
-            pair = np.searchsorted(columns, experiment.columns[list(experiment.masked.pair)])
-            return centred_products(in_memory(traces, pair), [(0, 1)])
-        if len(experiment.columns) == len(columns):
+        if len(experiment.columns) < len(columns):
+            traces = in_memory(traces, np.searchsorted(columns, experiment.columns))
+        if not experiment.masked:
             return traces
-        return in_memory(traces, np.searchsorted(columns, experiment.columns))
+        return centred_products(traces, [[(a, b) for a, b in experiment.masked.factors]])

@@ -106,6 +106,15 @@ class Keep(Step):
     name = "keep"
     spans: list[list[int]]
 
+    @staticmethod
+    def of(columns: NDArray[np.int64]) -> "Keep":
+        """
+        >>> Keep.of(np.array([1, 2, 5])).spans
+        [[1, 3], [5, 6]]
+        """
+        runs = np.split(columns, np.flatnonzero(np.diff(columns) > 1) + 1)
+        return Keep([[int(run[0]), int(run[-1]) + 1] for run in runs])
+
     @cached_property
     def columns(self) -> NDArray[np.int64]:
         return np.concatenate([np.arange(start, stop) for start, stop in self.spans])

@@ -60,7 +60,7 @@ def test_the_shares_are_found_without_masks(device):
     (value,) = masked_values({name: each[: len(each) * 3 // 4] for name, each in arrays.items()})
     places = device.get("places", (MASK_AT, MASKED_AT))
     assert (value.leakage, value.byte) == (device.get("leakage", "id"), BYTE)
-    assert value.samples == places and not value.masks
+    assert value.samples == list(places) and not value.masks
     assert sorted(test.sample for test in value.tests) == list(places)
 
 
@@ -74,12 +74,20 @@ def test_the_stated_sensitivity_holds():
     assert found(weakest) >= 5 and found(weakest / 3) == 0
 
 
+def test_shares_that_are_spread_thinly_show_in_means_of_samples():
+    arrays = without_masks(masked_device(samples=2, noise=0, places=(0, 1)))
+    traces = np.random.default_rng(0).normal(0, 5, (4000, 160))
+    traces[:, np.r_[32:48, 96:112]] += arrays["traces"].repeat(16, axis=1)
+    (value,) = masked_values(arrays | {"traces": traces})
+    assert value.factors == [(32, 48), (96, 112)]
+
+
 def test_of_a_long_trace_the_samples_that_vary_most_are_paired():
     arrays = masked_device(samples=3000, places=(700, 2900))
     arrays["traces"][:, 1000:1500] *= 10
     search = search_pairs(group(arrays), work=7000 * 60**2)
     assert (search.samples, search.complete_up_to) == (60, 60)
-    assert [leak.samples for leak in search.leaks] == [(700, 2900)]
+    assert [leak.starts for leak in search.leaks] == [(700, 2900)]
 
 
 @pytest.mark.parametrize("kind", ["one_key", "replay", "drift_counter", "masked_text"])

@@ -104,7 +104,7 @@ def test_masking_is_not_safety_and_the_window_covers_both_shares(tmp_path):
         app, ["simulate", "m.h5", "--samples=400", "--profiling=3000", "--attack=100", "--byte=4"]
     )
     output = traces_command("m.h5", "--window=50:", "--average=2")
-    assert "does not show that the device is safe" in output and "Both shares of byte 4" in output
+    assert "key byte 4, by two shares of the S-box output" in output and "safe" not in output
     words = shlex.split(output.splitlines()[-1])
     edges = list(map(int, re.split("[:,]", words[words.index("--window") + 1])))
     assert edges == pytest.approx([75, 125, 275, 325], abs=5) and "--byte 4" in output
