@@ -34,6 +34,7 @@ def timed(path):
     def look():
         seen = look_at(opened.uncut, opened.preprocessing, options)
         assert seen.preprocessing.is_plain and find_slips(seen, opened.uncut, kept) == ([], [])
+        assert not seen.masking.values
 
     def read():
         return [block.max() for group in opened.uncut.groups for block in group.blocks()]

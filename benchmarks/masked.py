@@ -1,8 +1,9 @@
 """The time and memory of the search for masked values and of the attacks on them. Needs Linux.
 
 python -m benchmarks.masked [--traces 200000] [--samples 1400] [--bytes 1] [--noise 2] [--no-masks]
+    [--inline]
 
-It is a whole study on two workers, with one tiny network for one epoch.
+It is a whole study on two of Ray's workers or inline, with one tiny network for one epoch.
 """
 
 import argparse
@@ -48,6 +49,7 @@ def main() -> None:
     parser.add_argument("--bytes", type=int, default=1, help="how many key bytes leak")
     parser.add_argument("--noise", type=float, default=2)
     parser.add_argument("--no-masks", action="store_true")
+    parser.add_argument("--inline", action="store_true")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         data, space, out = (Path(name, each) for each in ("masked.h5", "tiny.toml", "run"))
@@ -55,7 +57,7 @@ def main() -> None:
         space.write_text(SPACE)
         options = [f"--data={data}", f"--space={space}", f"--out={out}", "--remedies=none"]
         options += ["--models=1", "--epochs=1", f"--sizes={arguments.traces}"]
-        peak, seconds = watched_study(*options)
+        peak, seconds = watched_study(*options, *(["--inline"] if arguments.inline else []))
         verdicts, size = verdict_table(out), data.stat().st_size / 1e9
     needed = verdicts.loc[verdicts["verdict"] == "recovered", "tn"]
     print(

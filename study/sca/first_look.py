@@ -93,6 +93,7 @@ class MaskedLeak:
 class PairReach:
     """How far the search for second-order leakage went."""
 
+    traces: int
     samples: int
     """How many it paired up. 0 if it could test nothing."""
     available: int
@@ -109,7 +110,8 @@ class PairReach:
         if self.samples < self.available:
             which = f"only the {self.samples:,} of {self.available:,} samples that vary most"
             limit += ", so a narrower --window may show more"
-        return f"At second order it tested all pairs of {which}, and each one by itself ({limit})."
+        tested = f"all pairs of {which}, and each one by itself, on {self.traces:,} traces"
+        return f"At second order it tested {tested} ({limit})."
 
     def sensitivity(self) -> str:
         if not self.samples:

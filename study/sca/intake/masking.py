@@ -45,7 +45,9 @@ from study.traces.source import TraceGroup
 Shares = tuple[SnrTest, SnrTest]
 
 _UNMASKED_BYTES = 4
-"""A device of which so many key bytes leak at first order gets a brief search."""
+_PARTLY_MASKED_TRACES, _PARTLY_MASKED_WORK = 20_000, FULL_WORK / 10
+_TRACES_AT_SNR_1 = 250
+"""A product that beats a first-order leak shows well within this over the leak's SNR."""
 _OUTSHONE = 10
 _LAYOUT_TRACES = 20_000
 _ECHO_SHARE = 0.1
@@ -105,8 +107,8 @@ def find_masking(
 ) -> Masking:
     """`found` is the first-order survey of these traces."""
     first_order = found.sure_peaks
-    work = FULL_WORK if len(first_order) < _UNMASKED_BYTES else BRIEF_WORK
-    search = search_pairs(traces, own, work, on_progress)
+    count, work = _effort(traces.count, list(first_order.values()))
+    search = search_pairs(traces.part(0, count), own, work, on_progress)
     pairs = {
         (whole_value(leak.test.leakage), leak.test.byte or 0): leak
         for leak in search.leaks
@@ -120,6 +122,16 @@ def find_masking(
         shares[name] = [_profile(traces, target_named(*name, own), pairs[name])]
     values = (MaskedValue(*name, each, pairs.get(name)) for name, each in shares.items())
     return Masking(search, sorted(values, key=lambda value: -value.strength))
+
+
+def _effort(traces: int, first_order: Sequence[float]) -> tuple[int, float]:
+    """The traces and the work for the search. The more leaks at first order, the less it adds."""
+    if not first_order:
+        return traces, FULL_WORK
+    enough = max(_PARTLY_MASKED_TRACES, round(_TRACES_AT_SNR_1 / max(first_order)))
+    is_unmasked = len(first_order) >= _UNMASKED_BYTES
+    work = _PARTLY_MASKED_WORK * max(min(enough, traces) / _PARTLY_MASKED_TRACES, 1)
+    return min(traces, enough), BRIEF_WORK if is_unmasked else min(work, FULL_WORK)
 
 
 def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> list[Shares]:

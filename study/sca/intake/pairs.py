@@ -63,6 +63,7 @@ class PairLeak(NamedTuple):
 class PairSearch:
     leaks: Sequence[PairLeak]
     """The best pair of each value that leaks, the strongest first."""
+    traces: int
     samples: int
     """How many it paired up. 0 if it could test nothing."""
     complete_up_to: int
@@ -98,7 +99,7 @@ def search_pairs(
         tests.add_own(target)
     tests.keep(_is_screened)
     if not tests or group.count < _FEWEST_TRACES:
-        return PairSearch([], 0, longest, None)
+        return PairSearch([], group.count, 0, longest, None)
     widths = [each for each in _WIDTHS if 1 <= group.samples // each <= longest / 2][:2]
     columns = {1: _liveliest(group, longest)} | {w: np.arange(group.samples // w) for w in widths}
     pairs = sum(math.comb(len(each) + 1, 2) for each in columns.values())
@@ -112,7 +113,7 @@ def search_pairs(
     line = Snr(np.zeros(1, np.float32), group.count, 2)
     explained = math.sqrt(8 * surely_found(line.threshold(chance), group.count))
     weakest = explained / (1 - explained) if explained < 1 else None
-    return PairSearch(leaks, len(columns[1]), longest, weakest)
+    return PairSearch(leaks, group.count, len(columns[1]), longest, weakest)
 
 
 def centred_products(group: TraceGroup, factors: Sequence[Sequence[Span]]) -> TraceGroup:

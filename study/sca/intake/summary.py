@@ -149,7 +149,9 @@ def _leak(test: SnrTest, look: Look) -> Leak:
 def pair_reach(look: Look) -> PairReach:
     search = look.masking.search
     weakest = search.weakest and float(f"{search.weakest:.3g}")
-    return PairReach(search.samples, look.traces.samples, search.complete_up_to, weakest)
+    return PairReach(
+        search.traces, search.samples, look.traces.samples, search.complete_up_to, weakest
+    )
 
 
 def masked_leak(value: MaskedValue, look: Look) -> MaskedLeak:

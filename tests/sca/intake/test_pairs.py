@@ -122,6 +122,13 @@ def test_stored_masks_are_matched_to_their_values(columns, own, table):
     assert places == {own: (MASK_AT, MASKED_AT), table: (3, 21)}
 
 
+def test_a_masked_byte_is_found_beside_an_unmasked_one():
+    arrays = without_masks(masked_device(24_000))
+    arrays["traces"][:, 5] += np.bitwise_count(SBOX[(arrays["plaintext"] ^ arrays["key"])[:, 0]])
+    found = find_masking(traces := group(arrays), survey(traces))
+    assert [value.byte for value in found.values] == [BYTE] and found.search.traces == 20_000
+
+
 def test_the_square_of_a_first_order_leak_is_no_masked_value():
     arrays = without_masks(masked_device(weights=(0 * EQUAL,) * 2))
     outputs = SBOX[(arrays["plaintext"] ^ arrays["key"])[:, BYTE]]
