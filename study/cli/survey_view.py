@@ -26,6 +26,8 @@ from study.traces.preprocessing.cutting import spans_in_words
 
 _LONGEST_FOR_ALL_BYTES = 1400
 """Samples: as many as the paper's networks had. Beyond that, a window is for one byte."""
+_MASKED_STUDY = {"models": 12, "epochs": 20}
+"""The classical attacks give the verdict there. The paper's 500 and 200 would take days."""
 _MASKED_KEYS = ("leakage", "byte", "samples", "snr", "masks", "places")
 
 
@@ -136,6 +138,7 @@ def _command(data: Path, request: SideChannelRequest, inspection: Inspection) ->
             for name, key in picked(vars(request), "key", "attack_key").items()
         },
     }
+    given |= _MASKED_STUDY if masked and not best else {}
     words = ["--space", space, "--data", str(data)]
     words += [
         w for name, each in given.items() if each is not None for w in (flag(name), str(each))

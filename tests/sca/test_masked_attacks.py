@@ -196,8 +196,8 @@ def test_the_suggested_command_has_the_shares_windows(tmp_path):
     assert [(each["byte"], each["samples"]) for each in found["masked"]] == [(BYTE, [50, 220])]
     assert found["pairs"]["samples"] == 300 < found["pairs"]["complete_up_to"]
     words = shlex.split(found["command"])
-    options = {name: words[words.index(f"--{name}") + 1] for name in ("space", "byte", "window")}
-    assert options == {"space": "xor_id", "byte": str(BYTE), "window": "40:61,210:231"}
+    wanted = {"space": "xor_id", "byte": str(BYTE), "window": "40:61,210:231", "models": "12"}
+    assert (options := {name: words[words.index(f"--{name}") + 1] for name in wanted}) == wanted
     plan = make_plan(make_request(data=data, out=tmp_path / "run", **options))
     assert plan.data.first_look.masked[0].places == [[[50, 51]], [[220, 221]]]
 

@@ -68,6 +68,8 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         # A run has the SNR of its spaces' own bytes only.
         behind, ratios = axes.twinx(), source.run.snr(row["space"]) if verdict.is_studied else {}
         places = () if "mask" in ratios else _share_places(source, row)
+        # Beside the shares, the labels' SNR would be noise at full height.
+        ratios = {} if places else ratios
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
             heights = np.maximum(values, 0)
@@ -87,6 +89,7 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
         axes.patch.set_visible(False)
         behind.set(ylabel="SNR", ylim=(0, None))
+        behind.yaxis.set_visible(bool(ratios))
         behind.grid(False)
         if (ratios or places) and axes is all_axes[0]:
             legend_above(behind, ncols=len(ratios) + len(places), frameon=False)
