@@ -20,10 +20,12 @@ def masked_device(
     leakage=Leakage.ID,
     one_key=False,
     seed=0,
+    masks=None,
 ):
     """Both shares of byte 7 leak, each in one sample. The last quarter has one key."""
     rng = np.random.default_rng(seed)
-    plaintext, key, masks = rng.integers(256, size=(3, count, 16), dtype=np.uint8)
+    plaintext, key, fresh = rng.integers(256, size=(3, count, 16), dtype=np.uint8)
+    masks = fresh if masks is None else masks
     key[0 if one_key else count * 3 // 4 :] = key[-1]
     fields = {"plaintext": plaintext, "key": key, "ciphertext": encrypt(plaintext, key)}
     traces = rng.normal(0, noise, (count, samples)).astype(np.float32)

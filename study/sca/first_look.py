@@ -14,7 +14,7 @@ _TRACES_AT_SNR_1 = 14
 _NEVER_TRIED = (
     "the inner rounds",
     "distances between two bytes' values, or between one trace's and the next's",
-    "masks that are not XORed, and three shares or more",
+    "masks that are not XORed, three shares or more, and shares that are not linear in their bits",
 )
 
 
@@ -205,17 +205,17 @@ class FirstLook:
 
     def _findings(self) -> str:
         if self.sure_leaks:
-            return _strongest_of(self.sure_leaks)
+            return _capitalised(_strongest_of(self.sure_leaks))
         texts = f", but the {listed(self.leaking_texts)} may" if self.leaking_texts else ""
         return f"No key byte surely leaks at first order{texts}."
 
     def _masked(self) -> str:
-        return _strongest_of(self.masked) if self.masked else ""
+        return f"There, {_strongest_of(self.masked)}" if self.masked else ""
 
 
 def _strongest_of(leaks: Sequence[Leak | MaskedLeak]) -> str:
     count = len({leak.key_byte for leak in leaks})
-    lead = "One leaks:" if count == 1 else f"{count} key bytes leak, most of all"
+    lead = "one leaks:" if count == 1 else f"{count} key bytes leak, most of all"
     return f"{lead} {leaks[0].describe()}."
 
 

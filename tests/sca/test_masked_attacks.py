@@ -97,6 +97,20 @@ def test_templates_and_the_mixture_come_near_the_best_attacker(device):
     assert 0.75 * best < information(Mixture(), arrays) < 1.05 * best
 
 
+def test_the_mixture_learns_that_masks_are_biased():
+    bits = np.random.default_rng(0).random((4000, 16, 8)) < 0.4
+    arrays = masked_device(noise=0.2, masks=np.packbits(bits, axis=2)[..., 0])
+    assert information(Mixture(), arrays) > 0.9 * information(ShareTemplates(), arrays) > 0.6
+
+
+def test_the_mixture_takes_each_bit_from_a_pair_of_its_own():
+    arrays = masked_device(noise=0.2, weights=(0 * EQUAL,) * 2)
+    shares = arrays["masks"][:, [BYTE, BYTE]]
+    shares[:, 1] ^= TARGET.true_labels(arrays)
+    arrays["traces"][:, 4:36:2] += np.unpackbits(shares, axis=1)
+    assert information(Mixture(), arrays) > 6.5
+
+
 def test_the_centred_product_gains_what_its_signal_to_noise_ratio_gives():
     explained = (2 / 2.25) ** 2 / 8
     gaussian = -np.log2(1 - explained) / 2
@@ -167,6 +181,16 @@ def test_a_masked_capture_is_mended_without_its_masks(tmp_path, fault):
     assert plan.experiments[0].name == ("xor_id", BYTE)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_masks_that_are_seldom_refreshed_are_no_slip(tmp_path, seed):
+    masks = np.random.default_rng(seed).integers(256, size=(80, 16), dtype="u1").repeat(100, axis=0)
+    arrays = without_masks(masked_device(8000, noise=0.3, masks=masks, seed=seed))
+    plan = make_plan(
+        make_request(data=save(tmp_path / "capture.npz", arrays), out=tmp_path / "run")
+    )
+    assert plan.data.first_look.masked and not plan.data.handling["slips"]
+
+
 def test_shares_that_jitter_without_a_pattern_are_not_aligned_onto_each_other(tmp_path):
     source = Simulator(Device.MASKED, 2, 0.3, 100).source(6000, 2000)
     run, verdict, rows = studied(
@@ -197,7 +221,8 @@ def test_the_suggested_command_has_the_shares_windows(tmp_path):
     assert found["pairs"]["samples"] == 300 < found["pairs"]["complete_up_to"]
     words = shlex.split(found["command"])
     wanted = {"space": "xor_id", "byte": str(BYTE), "window": "40:61,210:231", "models": "12"}
-    assert (options := {name: words[words.index(f"--{name}") + 1] for name in wanted}) == wanted
+    options = {name: words[words.index(f"--{name}") + 1] for name in wanted}
+    assert options == wanted
     plan = make_plan(make_request(data=data, out=tmp_path / "run", **options))
     assert plan.data.first_look.masked[0].places == [[[50, 51]], [[220, 221]]]
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from study.sca.aes import BLOCK
 from study.sca.intake.candidates import Candidates, aes_targets
 from study.sca.intake.class_sums import Matrix, clipped
-from study.sca.intake.inputs import are_few
+from study.sca.intake.inputs import are_few, input_numbers, is_first
 from study.sca.intake.leaks import (
     FALSE_ALARM_RATE,
     MASK,
@@ -44,7 +44,7 @@ from study.traces.source import TraceGroup
 
 Shares = tuple[SnrTest, SnrTest]
 
-_UNMASKED_BYTES = 4
+_UNMASKED_BYTES, _UNMASKED_SNR = 4, 0.5
 _PARTLY_MASKED_TRACES, _PARTLY_MASKED_WORK = 20_000, FULL_WORK / 10
 _TRACES_AT_SNR_1 = 250
 """A product that beats a first-order leak shows well within this over the leak's SNR."""
@@ -129,7 +129,7 @@ def _effort(traces: int, first_order: Sequence[float]) -> tuple[int, float]:
     if not first_order:
         return traces, FULL_WORK
     enough = max(_PARTLY_MASKED_TRACES, round(_TRACES_AT_SNR_1 / max(first_order)))
-    is_unmasked = len(first_order) >= _UNMASKED_BYTES
+    is_unmasked = sum(snr >= _UNMASKED_SNR for snr in first_order) >= _UNMASKED_BYTES
     work = _PARTLY_MASKED_WORK * max(min(enough, traces) / _PARTLY_MASKED_TRACES, 1)
     return min(traces, enough), BRIEF_WORK if is_unmasked else min(work, FULL_WORK)
 
@@ -138,10 +138,12 @@ def _stored_shares(traces: TraceGroup, found: Survey, own: Sequence[Target]) -> 
     """The survey knows ASCAD's layouts. Here each mask that leaks is tried on every value."""
     if "masks" not in traces.fields:
         return []
-    some = traces.part(0, min(traces.count, _LAYOUT_TRACES))
+    # Among repeated inputs, any value follows any masked text a little.
+    is_new = is_first(input_numbers([traces.fields]))
+    some = traces.taken(np.flatnonzero(is_new)[:_LAYOUT_TRACES])
     columns = {t.mask or 0 for t in found.tests if t.leakage == MASK and t.is_significant}
     hidden = {target: target.true_labels(some.fields) for target in _maskable(some, own)}
-    tests = list(found.tests)
+    tests = [test for test in found.tests if test.leakage == MASK or is_new.all()]
     for column in sorted(columns):
         tried = Candidates(some.fields)
         for target, values in hidden.items():

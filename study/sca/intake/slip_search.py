@@ -25,6 +25,8 @@ _SCANNED_ROWS = 1000
 _PROBED_HEAD = 250
 _PROBE_MARGIN = 2
 """A probe's leak must be this many times the threshold, since rows are moved on its word."""
+_WITNESS_MARGIN = 1.3
+"""A false alarm just passes the threshold, and would not show in the other rows."""
 _PAIRING_LEAKS = 16
 
 Witness = SnrTest | PairLeak
@@ -41,8 +43,8 @@ def find_slips(
     usable = [
         k & ~is_fixed(input_numbers([g.fields])) for g, k in zip(source.groups, kept, strict=True)
     ]
-    leaks: Sequence[Witness] = look.survey.leaks
-    if leaks := leaks or [each.pair for each in look.masking.values if each.pair]:
+    leaks: Sequence[Witness]
+    if leaks := _witnesses(look):
         return _paired(
             look, source, usable, leaks, Stretch(0, min(look.available, len(usable[0])), 0)
         )
@@ -56,6 +58,20 @@ def find_slips(
         if known.offset and _beyond_doubt(found.doubtful) and not look.survey.significant:
             notes = [_text_elsewhere(known.offset)]
     return [], notes
+
+
+def _witnesses(look: Look) -> list[Witness]:
+    """The leaks to go by, the strongest first.
+
+    Masks that are seldom refreshed give a first-order leak that comes and goes, so a stronger
+    product speaks for its byte.
+    """
+    pairs = [each.pair for each in look.masking.values if each.pair]
+    masked = {each.test.key_byte: each.test.peak for each in reversed(pairs)}
+    plain = [test for test in look.survey.leaks if test.peak > masked.get(test.key_byte, 0)]
+    found: list[tuple[SnrTest, Witness]] = [*((t, t) for t in plain), *((p.test, p) for p in pairs)]
+    found.sort(key=lambda each: -each[0].peak)
+    return [each for test, each in found if test.peak > _WITNESS_MARGIN * test.threshold]
 
 
 def _masked_in(traces: TraceGroup, look: Look) -> list[PairLeak]:

@@ -53,6 +53,11 @@ class PairMoments:
         squares = terms.square().sum(dim=0).clamp(min=1e-9)[:, None, None]
         return cls(covariance, sums / squares, squares)
 
+    def within(self, basis: Tensor) -> "PairMoments":
+        """Of the sums of samples that the columns of `basis` give."""
+        covariance, slopes = (basis.T @ each @ basis for each in (self.covariance, self.slopes))
+        return PairMoments(covariance, slopes, self.squares)
+
     @property
     def scores(self) -> Tensor:
         """The slopes in standard errors."""
@@ -71,8 +76,8 @@ class PairMoments:
         filters = (
             filters / (filters @ self.covariance * filters).sum(1, True).clamp(min=1e-9).sqrt()
         )
-        slopes, width = filters @ self.slopes @ filters.T, len(self.slopes)
-        scores = PairMoments(filters @ self.covariance @ filters.T, slopes, self.squares).scores
+        moments = self.within(filters.T)
+        slopes, scores, width = moments.slopes, moments.scores, len(self.slopes)
         equal = scores.sum(dim=0).abs() * math.sqrt(2 / width) - math.sqrt(2)
         best = equal.maximum((2 * scores.square().sum(dim=0)).sqrt() - math.sqrt(2 * width))
         pair = divmod(int(best.argmax()), len(best))

@@ -26,6 +26,7 @@ _MOST_SHRINKAGE = 0.01
 """EM would take more for noise, and round after round explain less of the traces."""
 _MOST_EXPLAINED = 0.9
 """Of the variance in any direction, at the start. EM cannot leave a model without noise."""
+_MOST_BIAS = 0.4
 _ROWS_AT_ONCE = 1000
 
 
@@ -37,23 +38,29 @@ class Mixture(MaskedMethod):
     def fit(self, traces: ProfilingTraces, log_prior: LogProbs) -> FittedModel:
         """It starts from the second-order moments, and is refined by expectation-maximisation (EM).
 
-        EM first gives each share one pattern, then each bit, and then takes in all samples. It
-        seeks to explain the traces and not the labels, and on a real device soon drifts away from
-        them. So each stage stops as soon as held-out traces gain no more information.
+        EM first gives each share one pattern, then each bit, and then takes in all samples. A start
+        with a pair of samples per bit takes over if it does better. EM seeks to explain the traces
+        and not the labels, and on a real device soon drifts away from them. So each stage stops as
+        soon as held-out traces gain no more information.
         """
         fitted, held = (_Labelled(*each.loaded()) for each in traces.split())
-        start = max(_starts(fitted, held, traces.classes), key=lambda each: each.merit)
+        pairs = PairMoments.of(*fitted, traces.classes)
+        start = max(_starts(pairs, held, traces.classes), key=lambda each: each.merit)
         width = start.weights.shape[1]
         moments = ShareMoments.of(fitted.inputs, torch.zeros(len(fitted.labels), 2 * width))
         moments = replace(moments, terms=torch.eye(2 * width, dtype=torch.float64) / 4)
         shrinkage = min(start.shrinkage, _MOST_SHRINKAGE)
         refiner = _Refiner(fitted, held, moments, shrinkage)
-        first = moments.within(start.basis)
+        bias = _mask_bias(fitted, start, traces.classes)
+        first = replace(moments.within(start.basis), term_means=bias)
         best = max(
-            refiner.scored(first.model(start.slopes, s)) for s in {shrinkage, start.shrinkage}
+            refiner.scored(_model(first, start.slopes, s)) for s in {shrinkage, start.shrinkage}
         )
         best = refiner.refined(best, start.basis, start.weights)
         best = refiner.refined(best, start.basis, None)
+        basis, slopes = _by_bits(pairs, shrinkage)
+        if best < (apart := refiner.scored(moments.within(basis).model(slopes, shrinkage, False))):
+            best = refiner.refined(apart, basis, None)
         if start.basis.shape[1] < traces.samples <= MOST_POINTS:
             best = refiner.refined(best, torch.eye(traces.samples).double(), None)
         return share_network([best.pair], log_prior)
@@ -74,38 +81,72 @@ class _Start(NamedTuple):
     """How well its second-order statistic correlates with the held-out labels."""
 
 
-def _starts(fitted: _Labelled, held: _Labelled, classes: int) -> Iterator[_Start]:
-    """Models from the moments alone, for several bases and shrinkages.
-
-    If the shares leak with the patterns a and b, the products fall with the label's weight by
-    M = (abᵀ + baᵀ) / 2 = ppᵀ − qqᵀ, where a = p + q and b = p − q. In whitened traces, p and q
-    are the eigenvectors at the two ends of M's spectrum. Shares in one sample have only one.
-    """
-    moments = PairMoments.of(*fitted, classes)
+def _starts(moments: PairMoments, held: _Labelled, classes: int) -> Iterator[_Start]:
+    """Models with one pattern per share, for several bases and shrinkages."""
     pair = moments.best_pair()
     products = torch.nn.functional.normalize(pair.weights, dim=0)
     weights = products.abs().sqrt() * torch.stack([torch.ones_like(products), products.sign()])
-    falls = -torch.tensordot(products, moments.slopes, 1)
     levels = -(signed_bits(classes).double() @ products)[held.labels]
-    for basis in (pair.filters.T, *bases(pair.partners, len(fitted.labels))):
-        variances, axes = torch.linalg.eigh(basis.T @ moments.covariance @ basis)
-        own_falls, seen = basis.T @ falls @ basis, held.inputs.double() @ basis
+    for basis in (pair.filters.T, *bases(pair.partners, 4 * len(held.labels))):
+        own, seen = moments.within(basis), held.inputs.double() @ basis
         for shrinkage in SHRINKAGES:
-            roots = (variances.clamp(min=0) + shrinkage).sqrt()
-            whitening = axes / roots
-            sizes, vectors = torch.linalg.eigh(whitening.T @ own_falls @ whitening)
-            ends, vectors = (
-                torch.stack([sizes[-1].relu(), -(-sizes[0]).relu()]),
-                vectors[:, [-1, 0]],
-            )
-            squares = (seen @ (whitening @ vectors)) ** 2
-            for kept in (ends, ends * (ends.abs() == ends.abs().max())):
-                merit = torch.corrcoef(torch.stack([squares @ kept, levels]))[0, 1].nan_to_num()
-                explained = kept.abs().max() * products.abs().sum() / 2
-                scale = (_MOST_EXPLAINED / explained).clamp(max=1)
-                p, q = (axes * roots @ vectors * (scale * kept.abs()).sqrt()).T
-                slopes = torch.cat([(p + q).outer(weights[0]), (p - q).outer(weights[1])], dim=1)
+            for patterns, form in _patterns(own, products, shrinkage):
+                statistic = (seen @ form * seen).sum(dim=1)
+                merit = torch.corrcoef(torch.stack([statistic, levels]))[0, 1].nan_to_num()
+                slopes = torch.cat(list(map(torch.outer, patterns, weights)), dim=1)
                 yield _Start(basis, shrinkage, weights, slopes, float(merit))
+
+
+def _mask_bias(fitted: _Labelled, start: _Start, classes: int) -> Tensor:
+    """The means of both shares' bits. A mask whose bits have the mean μ leaks at first order:
+
+    E[φ(m ⊕ y) | y] = −2μ φ(y)
+    """
+    bits = signed_bits(classes)[fitted.labels]
+    first_order = start.basis.T @ (4 * fitted.inputs.T @ bits / len(bits)).double()
+    others = torch.stack([each.flatten() for each in start.slopes.chunk(2, dim=1)[::-1]], dim=1)
+    means: Tensor = torch.linalg.pinv(others, rtol=0.1) @ first_order.flatten() / -2
+    return means.clamp(-_MOST_BIAS, _MOST_BIAS).repeat_interleave(bits.shape[1])
+
+
+def _model(moments: ShareMoments, slopes: Tensor, shrinkage: float) -> SharePair:
+    """Each bit of a share is set as often as the moments say. Either share may be the mask."""
+    pair = moments.model(slopes, shrinkage)
+    odds = (0.5 + moments.term_means.clamp(-_MOST_BIAS, _MOST_BIAS)).logit().float()
+    pair.bias.add_(odds.view(2, -1) @ pair.bits.T)
+    return pair
+
+
+def _by_bits(moments: PairMoments, shrinkage: float) -> tuple[Tensor, Tensor]:
+    """A basis and slopes for bits that each leak in a pair of their own, as in bitsliced code."""
+    samples = torch.eye(len(moments.covariance), dtype=torch.float64)
+    pairs = [divmod(int(each.abs().argmax()), len(samples)) for each in moments.scores]
+    basis = samples[:, sorted({sample for pair in pairs for sample in pair})]
+    own, bits = moments.within(basis), torch.eye(len(pairs), dtype=torch.float64)
+    patterns = torch.stack([next(_patterns(own, bit, shrinkage))[0] for bit in bits], dim=2)
+    return basis, torch.cat(list(patterns), dim=1)
+
+
+def _patterns(
+    moments: PairMoments, products: Tensor, shrinkage: float
+) -> Iterator[tuple[Tensor, Tensor]]:
+    """The shares' patterns, and the quadratic form that shows them: apart, and then as one.
+
+    If the shares leak with the patterns a and b, the products fall with the label's bits by
+    M = (abᵀ + baᵀ) / 2 = ppᵀ − qqᵀ, where a = p + q and b = p − q. In whitened traces, p and q
+    are the eigenvectors at the two ends of M's spectrum. Shares in one sample have only one.
+    """
+    variances, axes = torch.linalg.eigh(moments.covariance)
+    roots = (variances.clamp(min=0) + shrinkage).sqrt()
+    whitening, falls = axes / roots, -torch.tensordot(products, moments.slopes, 1)
+    sizes, vectors = torch.linalg.eigh(whitening.T @ falls @ whitening)
+    ends, vectors = torch.stack([sizes[-1].relu(), -(-sizes[0]).relu()]), vectors[:, [-1, 0]]
+    filters = whitening @ vectors
+    for kept in (ends, ends * (ends.abs() == ends.abs().max())):
+        explained = kept.abs().max() * products.abs().sum() / 2
+        scale = (_MOST_EXPLAINED / explained).clamp(max=1)
+        p, q = (axes * roots @ vectors * (scale * kept.abs()).sqrt()).T
+        yield torch.stack([p + q, p - q]), filters * kept @ filters.T
 
 
 @dataclass(frozen=True)
@@ -134,7 +175,7 @@ class _Refiner:
         for rounds in _ROUNDS_PER_CHECK:
             for _ in range(rounds):
                 moments = self._expected(pair).within(basis)
-                pair = moments.model(moments.slopes(weights), self.shrinkage)
+                pair = _model(moments, moments.slopes(weights), self.shrinkage)
             if not best < (fit := self.scored(pair)):
                 break
             best = fit

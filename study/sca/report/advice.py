@@ -9,8 +9,10 @@ from study.sca.first_look import FirstLook
 from study.sca.leakage import CUSTOM_LEAKAGE
 from study.sca.report.findings import Findings
 from study.sca.rows import look_space
-from study.sca.verdict import Finding, Verdict
+from study.sca.verdict import Finding, Verdict, strength
 from study.words import listed
+
+_FEW_TRACES = 50
 
 
 class Advice(NamedTuple):
@@ -21,6 +23,7 @@ class Advice(NamedTuple):
 def next_steps(findings: Findings) -> Iterator[Advice]:
     verdicts = [verdict for _, verdict in findings.verdicts]
     manifest = findings.sources[0].manifest if len(findings.sources) == 1 else {}
+    look = FirstLook.stored_in(manifest)
     recovered = [verdict for verdict in verdicts if verdict.is_recovered]
     if any(verdict.unchecked for verdict in verdicts):
         yield Advice("Confirm", "Repeat the study's command before you rely on this.")
@@ -41,8 +44,12 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
     if recovered and not any(verdict.is_studied for verdict in recovered):
         yield _networks_on(recovered[0])
     elif any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
-        look = FirstLook.stored_in(manifest)
         yield from _after_look(look, manifest) if look else _searching_further(manifest)
+    is_easy = any(strength(verdict.attack)[0] <= _FEW_TRACES for verdict in recovered)
+    if look and not is_easy and 0 < look.pairs.samples < look.pairs.available:
+        most = f"a --window or an --average that leaves {look.pairs.complete_up_to:,} samples"
+        text = "A masked byte may fall sooner, since not all pairs of samples were searched."
+        yield Advice("Pairs", f"{text} For that, start runs with {most}.")
     has_trends = (findings.tables["trends"]["trend"] != Trend.NEVER_RECOVERED).any()
     if has_trends and findings.trials["repeat"].nunique() == 1:
         yield Advice("Next", "Add --repeats 3 to tell real effects from seed noise.")
@@ -101,9 +108,6 @@ def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice
     if look.preprocessing.plain() != manifest["data"]["preprocessing"]:
         fix = "--align auto --level auto --filter auto, and another --out"
         yield Advice("Align", f"The networks did not get the prepared traces. Try {fix}.")
-    if 0 < look.pairs.samples < look.pairs.available:
-        most = f"a --window or an --average that leaves {look.pairs.complete_up_to:,} samples"
-        yield Advice("Pairs", f"To search all pairs of samples, start runs with {most}.")
     if look.t_test:
         seen = f"Something leaks at sample {look.t_test[1]:,}. Find out what the device does there."
         yield Advice("Model", f"{seen} If it involves the key, give it as --labels.")

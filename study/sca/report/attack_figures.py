@@ -64,7 +64,13 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
     for axes, (row, model) in zip(all_axes, best, strict=True):
         parts = model.arrays["attribution"].clip(0)
         steps = Preprocessing.from_plain(upgraded_description(model.description)["preprocessing"])
-        samples = list(map(steps.position, range(len(parts))))
+        samples = np.array([steps.position(each) for each in range(len(parts))], float)
+        # Nothing is drawn between two windows.
+        gaps = np.flatnonzero(np.diff(samples) > steps.average) + 1
+        samples, parts = (
+            np.insert(samples, gaps, samples[gaps] - 0.5),
+            np.insert(parts, gaps, np.nan),
+        )
         # A run has the SNR of its spaces' own bytes only.
         behind, ratios = axes.twinx(), source.run.snr(row["space"]) if verdict.is_studied else {}
         places = () if "mask" in ratios else _share_places(source, row)
@@ -72,7 +78,7 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
         ratios = {} if places else ratios
         for leak, values in ratios.items():
             label, colour = _SNR_STYLES[leak]
-            heights = np.maximum(values, 0)
+            heights = np.insert(np.maximum(values, 0), gaps, np.nan)
             behind.fill_between(samples, heights, alpha=0.5, color=colour, label=label)
         for share, (spans, colour) in enumerate(zip(places, (ORANGE, GREEN), strict=False), 1):
             bars = [(start - 0.5, stop - start) for start, stop in spans]
@@ -85,7 +91,7 @@ def attribution_figure(source: Source, verdict: Verdict) -> Picture | None:
                 linewidth=0,
                 label=f"Share {share}",
             )
-        axes.plot(samples, parts / (parts.max() or 1), color=BLUE, linewidth=0.9)
+        axes.plot(samples, parts / (np.nanmax(parts) or 1), color=BLUE, linewidth=0.9)
         axes.set(title=describe_attack(row), ylabel="Attribution", ylim=(0, 1.05), zorder=1)
         axes.patch.set_visible(False)
         behind.set(ylabel="SNR", ylim=(0, None))

@@ -103,6 +103,26 @@ def test_a_masked_text_is_no_share_however_many_traces_show_its_echo():
     assert not masked_values(arrays)
 
 
+def test_a_masked_text_is_no_share_where_inputs_repeat():
+    arrays = masked_device(8000, noise=0.3)
+    arrays |= {
+        name: np.tile(arrays[name][:500], (16, 1)) for name in ("plaintext", "ciphertext", "key")
+    }
+    text = arrays["masks"][:, BYTE] ^ arrays["plaintext"][:, BYTE]
+    arrays["traces"][:, MASKED_AT] = np.bitwise_count(text)
+    assert not masked_values(arrays)
+
+
+def test_weak_leaks_at_first_order_do_not_shorten_the_search():
+    arrays = without_masks(masked_device(samples=500))
+    arrays["traces"][:, :4] += (
+        0.06 * np.bitwise_count(SBOX[arrays["plaintext"] ^ arrays["key"]])[:, :4]
+    )
+    first_order = survey(traces := group(arrays))
+    assert len(first_order.sure_peaks) == 4
+    assert find_masking(traces, first_order).search.samples == 500
+
+
 def test_one_share_alone_is_no_masked_value():
     assert not masked_values(masked_device(weights=(0 * EQUAL, EQUAL)))
 
