@@ -44,6 +44,8 @@ class Host:
             "HOME": str(self.home),
             "TMPDIR": str(folder.parent / "tmp"),
             "LANG": "C.UTF-8",
+            # These choose the kernels, and with them a row's last digits.
+            **{name: value for name, value in os.environ.items() if name.startswith("OPENBLAS_")},
         }
 
     def run(self, script, env=(), **options):

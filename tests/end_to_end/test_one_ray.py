@@ -52,7 +52,7 @@ def test_own_network_and_labels_work_with_a_pruned_guided_search_on_a_written_fi
         *("--out", tmp_path / "run"),
     )
     table = pd.read_parquet(tmp_path / "run/trials.parquet")
-    assert verdicts(output) == ["recovered"]
+    assert verdicts(output) == ["recovered"] * 2, "the first look's byte of AES, and the labels'"
     assert set(table["status"]) == {"ok", "pruned"} and set(table["classes"]) == {2}
     assert {"products", "width"} <= set(table) and "dropout" in set(table["variant"])
     assert "A guided sample does not support" in (tmp_path / "run/report/index.html").read_text()

@@ -90,6 +90,7 @@ def test_tensorboard_has_epochs_sizes_and_hyperparameters(reference):
         "strength",
     }
     side = pd.read_parquet(reference.out / "attacks.parquet").query("method == 'template'")
+    side = side[side["space"] == "small"]
     drawn = events("sizes/small/template/byte11").Tensors("size/ge")
     assert [make_ndarray(event.tensor_proto).item() for event in drawn] == pytest.approx(
         side["ge"].tolist()

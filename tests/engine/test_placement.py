@@ -65,7 +65,7 @@ def test_a_study_on_a_good_and_a_bad_card_gives_the_rows_of_one_run_alone(
     connected, tmp_path, monkeypatch
 ):
     options = {"models": 6, "sizes": (300, 600), "attack_sets": 2, "attack_traces": 100}
-    options |= {"epochs": 3, "remedies": "dropout", "snapshot_minutes": 0}
+    options |= {"epochs": 3, "remedies": "dropout", "snapshot_minutes": 0, "first_look": "off"}
     alone, _ = tiny_study(tmp_path, "hd", **options)
     monkeypatch.setattr(tuner, "run_work", partial(tuner.run_work, prove=stand_in_cards(bad=0)))
     monkeypatch.setattr("study.sca.study.build_report", lambda _: None)

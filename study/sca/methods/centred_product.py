@@ -15,6 +15,8 @@ from study.sca.networks.blueprints import PRODUCT
 from study.sca.networks.second_order import ProductNetwork, clipped_product, signed_bits
 
 _ROWS_AT_ONCE = 4096
+_UNEQUAL = 2.5
+"""A χ² per bit that equal weights exceed once in 200 fits."""
 _REACHES = (0, 1, 2, 4, 8, 13, 24, 48)
 
 
@@ -83,7 +85,8 @@ class PairMoments:
         pair = divmod(int(best.argmax()), len(best))
         own, own_scores = slopes[:, *pair], scores[:, *pair]
         spread = float((own_scores - own_scores.mean()).square().sum())
-        weights = own.mean() + max(1 - width / max(spread, 1e-9), 0) * (own - own.mean())
+        trust = 1 - width / spread if spread > _UNEQUAL * width else 0
+        weights = own.mean() + trust * (own - own.mean())
         partners = torch.tensordot(weights, scores[:, list(pair)], 1).abs()
         return BestPair(float(best.max()), filters[list(pair)], weights, partners)
 

@@ -26,6 +26,8 @@ _MOST_SHRINKAGE = 0.01
 """EM would take more for noise, and round after round explain less of the traces."""
 _MOST_EXPLAINED = 0.9
 """Of the variance in any direction, at the start. EM cannot leave a model without noise."""
+_SIZES = (0.95, 1.0, 1.05, 1.1)
+"""The moments give the shares' size only roughly, and at low noise EM is slow to mend it."""
 _MOST_BIAS = 0.4
 _ROWS_AT_ONCE = 1000
 
@@ -53,13 +55,12 @@ class Mixture(MaskedMethod):
         refiner = _Refiner(fitted, held, moments, shrinkage)
         bias = _mask_bias(fitted, start, traces.classes)
         first = replace(moments.within(start.basis), term_means=bias)
-        best = max(
-            refiner.scored(_model(first, start.slopes, s)) for s in {shrinkage, start.shrinkage}
-        )
+        tries = {(start.shrinkage, 1.0), *((shrinkage, size) for size in _SIZES)}
+        best = max(refiner.best(first, size * start.slopes, own) for own, size in sorted(tries))
         best = refiner.refined(best, start.basis, start.weights)
         best = refiner.refined(best, start.basis, None)
         basis, slopes = _by_bits(pairs, shrinkage)
-        if best < (apart := refiner.scored(moments.within(basis).model(slopes, shrinkage, False))):
+        if best < (apart := refiner.best(moments.within(basis), slopes, shrinkage)):
             best = refiner.refined(apart, basis, None)
         if start.basis.shape[1] < traces.samples <= MOST_POINTS:
             best = refiner.refined(best, torch.eye(traces.samples).double(), None)
@@ -109,9 +110,9 @@ def _mask_bias(fitted: _Labelled, start: _Start, classes: int) -> Tensor:
     return means.clamp(-_MOST_BIAS, _MOST_BIAS).repeat_interleave(bits.shape[1])
 
 
-def _model(moments: ShareMoments, slopes: Tensor, shrinkage: float) -> SharePair:
+def _model(moments: ShareMoments, slopes: Tensor, shrinkage: float, may_overlap: bool) -> SharePair:
     """Each bit of a share is set as often as the moments say. Either share may be the mask."""
-    pair = moments.model(slopes, shrinkage)
+    pair = moments.model(slopes, shrinkage, may_overlap)
     odds = (0.5 + moments.term_means.clamp(-_MOST_BIAS, _MOST_BIAS)).logit().float()
     pair.bias.add_(odds.view(2, -1) @ pair.bits.T)
     return pair
@@ -166,17 +167,23 @@ class _Refiner:
     """Of all samples. Only what concerns the samples alone is read."""
     shrinkage: float
 
-    def scored(self, pair: SharePair) -> _Fit:
-        return _Fit(information(pair(self.held.inputs), self.held.labels), pair)
+    def best(self, moments: ShareMoments, slopes: Tensor, shrinkage: float) -> _Fit:
+        """Without masks, chance alone can make two shares seem to overlap. So both are tried."""
+        pairs = [_model(moments, slopes, shrinkage, True)]
+        pairs += [] if pairs[0].overlap is None else [_model(moments, slopes, shrinkage, False)]
+        return max(
+            _Fit(information(each(self.held.inputs), self.held.labels), each) for each in pairs
+        )
 
     def refined(self, best: _Fit, basis: Tensor, weights: Tensor | None) -> _Fit:
         """`best`, or a better fit within this basis. `weights` are as for `ShareMoments.slopes`."""
-        pair = best.pair
         for rounds in _ROUNDS_PER_CHECK:
+            pair, overlaps = best.pair, best.pair.overlap is not None
             for _ in range(rounds):
                 moments = self._expected(pair).within(basis)
-                pair = _model(moments, moments.slopes(weights), self.shrinkage)
-            if not best < (fit := self.scored(pair)):
+                slopes = moments.slopes(weights)
+                pair = _model(moments, slopes, self.shrinkage, overlaps)
+            if not best < (fit := self.best(moments, slopes, self.shrinkage)):
                 break
             best = fit
         return best

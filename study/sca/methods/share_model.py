@@ -67,7 +67,7 @@ class ShareMoments:
         inverse = torch.linalg.pinv(basis @ self.terms @ basis.T, rtol=1e-6, hermitian=True)
         return torch.as_tensor(self.cross @ basis.T @ inverse @ basis)
 
-    def model(self, slopes: Tensor, shrinkage: float, is_joint: bool | None = None) -> SharePair:
+    def model(self, slopes: Tensor, shrinkage: float, may_overlap: bool = True) -> SharePair:
         """With F = [A B]ᵀ Σ⁻¹ and G = F [A B], log p(x | φ) = φ·F(x − centre) − φ·G·φ / 2.
 
         Shares that hardly overlap are taken apart, each with the other as Gaussian noise.
@@ -81,8 +81,9 @@ class ShareMoments:
         gram, width = filters @ slopes, slopes.shape[1] // 2
         halves = slice(width), slice(width, None)
         overlap, own = gram[halves], [gram[each, each] for each in halves]
-        if is_joint is None:
-            is_joint = bool(overlap.norm() ** 2 > _OVERLAP**2 * own[0].norm() * own[1].norm())
+        is_joint = may_overlap and bool(
+            overlap.norm() ** 2 > _OVERLAP**2 * own[0].norm() * own[1].norm()
+        )
         bits, centre = signed_bits(2**width).double(), self.sample_means - slopes @ self.term_means
         basis = torch.eye(len(slopes)).double() if self.basis is None else self.basis
         pair = SharePair(len(basis), len(bits), is_joint).requires_grad_(False)
