@@ -23,7 +23,8 @@ def memory(pid: int) -> int:
 def watched_study(*options: str) -> tuple[float, float]:
     """The peak in GB, and the seconds."""
     started, peak = time.perf_counter(), 0
-    command = [sys.executable, "run_study.py", "--workers=2", *options]
+    workers = [] if "--inline" in options else ["--workers=2"]
+    command = [sys.executable, "run_study.py", *workers, *options]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL) as study:
         while study.poll() is None:
             peak = max(peak, memory(study.pid))
