@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from study.sca.networks.second_order import signed_bits
 from study.sca.networks.xor import XorHead
 from study.training.layers import Branches
 
@@ -45,9 +46,9 @@ class ShareNetwork(nn.Module):
         super().__init__()
         width = share_bits(classes)
         values = torch.arange(1 << width)
-        bits = (values[:, None] >> torch.arange(width)) & 1
-        labels = bits.sum(dim=1) if _are_weights(classes) else values
-        self.register_buffer("bits", bits - 0.5, persistent=False)
+        bits = signed_bits(len(values))
+        labels = (bits > 0).sum(dim=1) if _are_weights(classes) else values
+        self.register_buffer("bits", bits, persistent=False)
         self.register_buffer(
             "labels", (labels[:, None] == torch.arange(classes)).float(), persistent=False
         )
