@@ -1,6 +1,6 @@
 """An experiment: a space of networks, the target that they attack, and the traces that they see."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from study.sca.networks.configuration import Configuration
 from study.sca.planning.settings import Settings
 from study.sca.planning.space import Space
 from study.sca.rows import Row, RowKey
+from study.sca.variants import remedy_of, variant_at
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.training.regularizers import REGULARIZERS, Regularizer
 
@@ -29,6 +30,8 @@ class Experiment:
     custom_network: Callable[..., nn.Module] | None = None
     own_settings: Mapping[str, int] = field(default_factory=dict)
     """Its `epochs` and `models`, where its space has a default of its own."""
+    stored_strengths: Mapping[str, float | None] = field(default_factory=dict)
+    """By variant, of the run that goes on. Its variants keep their names when a list grows."""
 
     def settings(self, of_run: Settings) -> Settings:
         own: Mapping[str, Any] = self.own_settings
@@ -54,17 +57,21 @@ class Experiment:
     def configuration_of(self, row: Row) -> Configuration:
         """The one that a network's row was trained with."""
         plain = self.configuration(self.space.drawn_in(row), row["epochs"])
-        return self.regularized(plain, RowKey.of(row).origin.variant)
+        kind = REGULARIZERS.get(remedy_of(RowKey.of(row).origin.variant))
+        return replace(plain, regularizer=kind(row["strength"])) if kind else plain
 
-    def regularized(self, plain: Configuration, variant: str) -> Configuration:
-        """The configuration with the regularizer that the variant names, if it names one."""
-        if variant not in REGULARIZERS:
-            return plain
-        return replace(plain, regularizer=self.regularizer(variant))
-
-    def regularizer(self, name: str) -> Regularizer:
-        kind, strengths = REGULARIZERS[name], self.space.strengths
-        return kind(strengths[name]) if name in strengths else kind()
+    def regularizers(self, remedies: Iterable[str]) -> dict[str, Regularizer]:
+        """By variant: each regularizer among the remedies, at each of its strengths."""
+        variants = {}
+        for name in (name for name in remedies if name in REGULARIZERS):
+            kind, strengths = REGULARIZERS[name], self.space.strengths.get(name, ())
+            if len(strengths) <= 1:
+                variants[name] = kind(*strengths)
+                continue
+            for strength in strengths:
+                keeps_name = self.stored_strengths.get(name) == strength
+                variants[name if keeps_name else variant_at(name, strength)] = kind(strength)
+        return variants
 
 
 @dataclass(frozen=True, kw_only=True)

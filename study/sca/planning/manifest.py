@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from study.errors import InputError
 from study.records.continuation import check_same_space, incomparable
 from study.records.fingerprints import fingerprint
 from study.records.rows import picked
@@ -12,8 +13,8 @@ from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plugins import Plugin
 from study.sca.planning.settings import Settings
+from study.sca.variants import remedy_of, strength_text
 from study.traces.preprocessing.pipeline import Preprocessing
-from study.training.regularizers import REGULARIZERS
 
 
 def space_entry(
@@ -35,8 +36,8 @@ def space_entry(
     definition |= {"epochs": space.epochs} if space.epochs else {}
     if isinstance(target, CustomTarget):
         definition["labels"] = fingerprint(target.probed_hypotheses[-256:].tolist())
-    regularizers = [name for name in settings.remedies if name in REGULARIZERS]
-    strengths = {name: experiment.regularizer(name).strength for name in regularizers}
+    regularizers = experiment.regularizers(settings.remedies)
+    strengths = {variant: each.strength for variant, each in regularizers.items()}
     return {
         **definition,
         **({"own_settings": dict(experiment.own_settings)} if experiment.own_settings else {}),
@@ -60,12 +61,38 @@ def continued(name: str, stored: Mapping[str, Any] | None, entry: dict[str, Any]
             raise incomparable(f"{option} differs from what this run was made with")
 
     def flat(each: Mapping[str, Any]) -> dict[str, Any]:
-        strengths = {f"remedies.{k}": each["remedies"][k]["strength"] for k in stored["remedies"]}
         recipe = {"epochs": each.get("epochs")}
-        return {**picked(each, "network", "leakage"), **recipe, **each["ranges"], **strengths}
+        return {**picked(each, "network", "leakage"), **recipe, **each["ranges"]}
 
     check_same_space(name, flat(stored), flat(entry))
+    _check_strengths_kept(name, strengths_in(stored), strengths_in(entry))
     return entry
+
+
+def strengths_in(entry: Mapping[str, Any] | None) -> dict[str, float | None]:
+    """By variant."""
+    remedies = entry["remedies"] if entry else {}
+    return {variant: each["strength"] for variant, each in remedies.items()}
+
+
+def _check_strengths_kept(space: str, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    for remedy in sorted({remedy_of(variant) for variant, _ in before.items() - now.items()}):
+        old, new = (
+            [strength for variant, strength in each.items() if remedy_of(variant) == remedy]
+            for each in (before, now)
+        )
+        both = _written(sorted({*old, *new} - {None}))
+        raise InputError(
+            f"remedies.{remedy} of space {space} is {_written(old)} in this run, and is now"
+            f" {_written(new)}. A run can only gain strengths: write {remedy} = {both} under"
+            " [remedies], or give another --out."
+        )
+
+
+def _written(strengths: Sequence[float | None]) -> str:
+    """As in a space file."""
+    text = ", ".join(strength_text(each) for each in strengths if each is not None)
+    return f"[{text}]" if len(strengths) > 1 else text or "not set"
 
 
 def data_sections(data: StudyData) -> dict[str, Any]:

@@ -23,7 +23,7 @@ from study.sca.planning.capture import Capture, ready_capture, simulated_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
 from study.sca.planning.defaults import left_to_spaces, own_settings, stored_own_settings
 from study.sca.planning.experiment import Experiment, LookExperiment
-from study.sca.planning.manifest import continued, data_sections, space_entry
+from study.sca.planning.manifest import continued, data_sections, space_entry, strengths_in
 from study.sca.planning.other_bytes import other_experiments
 from study.sca.planning.plugins import Plugin, load_plugin
 from study.sca.planning.request import SideChannelRequest
@@ -104,6 +104,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
         build = own.function if own else None
         samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
         experiment = Experiment(space, each, data.preprocessing, samples, build, owns[space.name])
+        experiment = replace(experiment, stored_strengths=strengths_in(before))
         if own:
             _try_network(experiment, settings)
         placed = before["other_bytes"] if before else {}

@@ -32,8 +32,8 @@ class Space:
     leakage: Leakage
     ranges: Mapping[str, Sequence[Any]]
     """The values of each hyperparameter, sorted."""
-    strengths: Mapping[str, float]
-    """Of the regularizers whose strength the file sets."""
+    strengths: Mapping[str, Sequence[float]]
+    """Of the regularizers whose strengths the file sets, sorted."""
     epochs: int | None = None
     """Its own default, if the file has a recipe."""
 

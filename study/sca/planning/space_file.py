@@ -24,6 +24,7 @@ from study.training.regularizers import REGULARIZERS
 _SCHEMAS: dict[str, type[BaseModel]] = {"mlp": MlpRanges, "cnn": CnnRanges, "xor": XorRanges}
 """Any other network has only `TrainingRanges` beside its [custom] table."""
 _TABLES = {"remedies": "dropout = 0.3", "custom": "width = [16, 32]"}
+_MOST_STRENGTHS = 20
 _RANGE_KEYS = {key: None for schema in _SCHEMAS.values() for key in schema.model_fields}.keys()
 _KEYS = ("network", "leakage", "epochs", *_TABLES, *_RANGE_KEYS)
 
@@ -116,18 +117,31 @@ def _custom_ranges(table: dict[str, Any], network: str) -> dict[str, list[Any]]:
     return ranges
 
 
-def _strengths(remedies: dict[str, Any]) -> dict[str, float]:
-    for name, strength in remedies.items():
+def _strengths(remedies: dict[str, Any]) -> dict[str, list[float]]:
+    for name in remedies:
         if name in _KEYS and name not in REGULARIZERS:
             raise ValueError(f"{name!r} stands under [remedies]. Move it above that line.")
         if name not in REGULARIZERS:
             raise ValueError(unknown_name("regularizer", name, REGULARIZERS))
-        kind = REGULARIZERS[name]
-        types = (int,) if kind.whole_strength else (int, float)
+    return {name: _strengths_of(name, written) for name, written in remedies.items()}
+
+
+def _strengths_of(name: str, written: Any) -> list[float]:
+    kind, strengths = REGULARIZERS[name], written if isinstance(written, list) else [written]
+    if not 0 < len(strengths) <= _MOST_STRENGTHS:
+        raise ValueError(
+            f"remedies.{name} lists {len(strengths)} strengths: give 1 to {_MOST_STRENGTHS}. Each"
+            " retrains every swept model."
+        )
+    types = (int,) if kind.whole_strength else (int, float)
+    for strength in strengths:
         if type(strength) not in types or not 0 < strength < kind.upper_limit:
             wanted = "a whole number" if kind.whole_strength else "a number"
             below = " and below 1" if kind.upper_limit == 1 else ""
+            is_zero = type(strength) in types and strength == 0
+            hint = " The baseline is always trained, and stands for 0." if is_zero else ""
             raise ValueError(
-                f"remedies.{name} cannot be {strength!r}: give {wanted} above 0{below}."
+                f"remedies.{name} cannot be {strength!r}: give {wanted} above 0{below}, or a list"
+                f" of them.{hint}"
             )
-    return {name: float(strength) for name, strength in remedies.items()}
+    return sorted(set(map(float, strengths)))

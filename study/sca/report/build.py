@@ -21,6 +21,7 @@ from study.sca.report.attack_figures import attribution_figure, key_rank_figure,
 from study.sca.report.findings import Findings, select
 from study.sca.report.methods import methods
 from study.sca.report.model_figures import example_figures, ge_figure
+from study.sca.report.remedy_figures import remedy_figure
 from study.sca.report.tn_table import tn_tables
 from study.sca.verdict import Verdict
 
@@ -59,7 +60,7 @@ def build_report(
     findings = Findings.of(sources, rule, score)
     with report_style():
         spaces = [_space_section(findings, space) for space in findings.spaces]
-        remedies = population_figures.remedy_figure(findings)
+        remedies = remedy_figure(findings)
         targets = [_target_section(findings, *named) for named in findings.verdicts]
         key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
     page = render(

@@ -3,6 +3,7 @@
 from study.analysis.regimes import RegimeRule
 from study.analysis.sources import Source
 from study.sca.first_look import FirstLook
+from study.sca.variants import remedy_of
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
@@ -30,7 +31,7 @@ def methods(source: Source, rule: RegimeRule) -> str:
     search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
     origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
     used = {(k, v["strength"]) for space in spaces.values() for k, v in space["remedies"].items()}
-    remedies = sorted(f"{name} ({strength:g})" if strength else name for name, strength in used)
+    remedies = sorted({f"{remedy_of(name)} ({value:g})" if value else name for name, value in used})
     if "tweaks" in settings["remedies"]:
         remedies.append("small changes to the models that more data hurt")
     roles = "for both selection and confirmation"

@@ -1,4 +1,4 @@
-"""Figures that show all models of a space, or all remedies."""
+"""Figures that show all models of a space."""
 
 import math
 from typing import Any
@@ -13,7 +13,7 @@ from matplotlib.lines import Line2D
 from study.analysis.outcomes import column
 from study.analysis.trends import REGRESSED, Trend
 from study.records.rows import Status
-from study.reporting.colours import BLUE, GREEN, GREY, RED, REGIME_COLOURS
+from study.reporting.colours import BLUE, GREY, RED, REGIME_COLOURS
 from study.reporting.drawing import Picture, legend_above, log_scale, panels, saved, short
 from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE
@@ -23,7 +23,6 @@ _OFF_SCALE = 1.6
 _MOST_TICKS = 9
 _MOST_BINS = 8
 _MEDIAN_FROM = 20
-_MOST_REMEDIES = 40
 _FEWEST_PER_BIN = 3
 _TREND_GROUPS = {
     "helped or saturated": ((Trend.HELPED, Trend.SATURATED), BLUE),
@@ -153,34 +152,6 @@ def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
         # Never between two values, since one may stand for an unrecovered key.
         medians = points.groupby(bins)[["params", "value"]].quantile(0.5, interpolation="higher")
         axes.plot(medians["params"], medians["value"], color=colour)
-
-
-def remedy_figure(findings: Findings) -> Picture | None:
-    """A forest plot of the regularizers' TN ratios."""
-    rows = findings.overall_remedies.dropna(subset="tn_ratio").head(_MOST_REMEDIES)
-    if rows.empty:
-        return None
-    several = rows["space"].nunique() > 1
-    names = rows["space"] + ": " + rows["variant"] if several else rows["variant"]
-    figure, (axes,) = panels(1, height=1.1 + 0.3 * len(rows), left=0.24 if several else 0.14)
-    colours = {"helps": GREEN, "hurts": RED, "undecided": GREY}
-    shown = rows[["tn_ratio", "low", "high"]].clip(1 / 16, 16)
-    reach = 1.1 * max(float(np.nanmax(np.abs(np.log(shown)))), 0.7)
-    for level, row in enumerate(rows.to_dict("records")):
-        ends = np.clip([row["low"], row["high"]], np.exp(-reach), np.exp(reach))
-        axes.plot(ends, [level, level], color=colours[row["effect"]], linewidth=2)
-        marker = {"≥": ">", "≤": "<"}.get(row["bound"], "o")
-        axes.plot(np.clip(row["tn_ratio"], 1 / 16, 16), level, marker, color=colours[row["effect"]])
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.set(xlim=np.exp([-reach, reach]), ylim=(len(rows) - 0.5, -0.5))
-    log_scale(axes, "x")
-    axes.set_yticks(range(len(rows)), [name[-(36 if several else 20) :] for name in names])
-    axes.set_xlabel("Attack traces needed, over the baseline's (left of 1 is better)")
-    return saved(
-        figure,
-        "TN ratios with 95% intervals. Grey: undecided after allowing for the number of"
-        " comparisons.",
-    )
 
 
 def size_colours(sizes: Any) -> dict[Any, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from study.records.rows import Status
@@ -79,8 +80,8 @@ class SpaceSchedule:
         """Every size and repeat, plain and with each regularizer, but for the screening row."""
         settings, baseline = self.settings, self._configuration(drawn)
         variants = [(Stage.SWEEP, BASELINE, baseline)]
-        for name in (name for name in settings.remedies if name != TWEAKS):
-            variants.append((Stage.REGULARIZE, name, self.experiment.regularized(baseline, name)))
+        for name, regularizer in self.experiment.regularizers(settings.remedies).items():
+            variants.append((Stage.REGULARIZE, name, replace(baseline, regularizer=regularizer)))
         return [
             self._job(self._key(model, variant, repeat, size), stage, configuration)
             for stage, variant, configuration in variants

@@ -133,7 +133,7 @@ def test_a_space_may_gain_a_remedy_but_not_change(plan, tmp_path):
 
     with_space("", store=True)
     extended = with_space("[remedies]\nl2 = 0.5", remedies=("l2",))
-    assert extended.experiments[0].regularizer("l2").strength == 0.5
+    assert extended.experiments[0].regularizers(["l2"])["l2"].strength == 0.5
     for text, name in (
         ("neurons = 10", "neurons"),
         ("[remedies]\ndropout = 0.1", "remedies.dropout"),

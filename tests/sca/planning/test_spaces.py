@@ -85,7 +85,7 @@ def test_changing_one_range_moves_no_other_draw(space_from):
 def test_a_file_extends_its_neighbour_and_may_change_the_network(space_from, tmp_path):
     (tmp_path / "base.toml").write_text('extends = "cnn_hw"\n[remedies]\ndropout = 0.2\nl2 = 0.1')
     space = space_from('extends = "base.toml"\nnetwork = "mlp"\n[remedies]\nl2 = 1')
-    assert "kernel" not in space.ranges and space.strengths == {"dropout": 0.2, "l2": 1}
+    assert "kernel" not in space.ranges and space.strengths == {"dropout": [0.2], "l2": [1]}
 
 
 def test_a_file_saved_on_windows_or_typed_loosely_is_the_same_space(space_from):
@@ -123,6 +123,13 @@ def test_a_file_saved_on_windows_or_typed_loosely_is_the_same_space(space_from):
         ('leakage = "hww"', "Did you mean 'hw'"),
         ("[remedies]\ndropuot = 0.1", "Did you mean 'dropout'"),
         ("[remedies]\ndropout = 50", "above 0 and below 1"),
+        ("[remedies]\ndropout = []", "lists 0 strengths"),
+        ("[remedies]\ndropout = [0, 0.5]", "cannot be 0: .*baseline is always trained"),
+        ("[remedies]\ndropout = [0.5, 1]", "cannot be 1: .*below 1"),
+        ("[remedies]\nl2 = [[0.1], 0.2]", r"cannot be \[0.1\]"),
+        ("[remedies]\nl2 = [0.1, nan]", "cannot be nan"),
+        ("[remedies]\nrandom_shift = [1, 2.5]", "cannot be 2.5: give a whole number"),
+        ("[remedies]\nrandom_shift = { from = 1, to = 3 }", "or a list of them"),
         ("[remedies]\nneurons = 50", "Move it above"),
         ("[custom]\nwidth = 1", 'needs network = "custom"'),
         ('network = "custom"\n[custom]\nge = 1', "needs another name"),

@@ -74,6 +74,17 @@ def test_good_and_promoted_models_are_swept_with_one_seed_and_configuration():
     )
 
 
+def test_each_strength_of_a_list_is_a_variant_that_its_row_can_train_again():
+    space = dataclasses.replace(EXPERIMENTS[0].space, strengths={"dropout": [0.1, 0.5]})
+    listed = dataclasses.replace(EXPERIMENTS[0], space=space)
+    trainings, rows = play(experiments=[listed])
+    strengths = {each["variant"]: each["strength"] for each in rows if each["model"] == 3}
+    assert strengths == {"baseline": None, "dropout@0.1": 0.1, "dropout@0.5": 0.5}
+    assert len({each.method.seed for each in trainings if each.key.model == 3}) == 1
+    for training, result in zip(trainings, rows, strict=True):
+        assert listed.configuration_of(result) == training.method.configuration
+
+
 def test_only_the_hurt_model_is_tweaked_one_change_at_a_time_beside_a_control():
     trainings, _ = play()
     baseline = next(each for each in trainings if each.key.model == 7)

@@ -1,0 +1,29 @@
+"""The names of a regularizer's variants, one per strength."""
+
+_AT = "@"
+
+
+def strength_text(strength: float) -> str:
+    """Exact, so that no two strengths share it, and without the + that marks a derived row.
+
+    >>> [strength_text(each) for each in (0.1, 2.0, 1e-5, 1e20)]
+    ['0.1', '2', '1e-05', '1e20']
+    """
+    return repr(float(strength)).removesuffix(".0").replace("+", "")
+
+
+def variant_at(regularizer: str, strength: float) -> str:
+    """The variant of one strength in a list.
+
+    >>> variant_at("dropout", 0.25)
+    'dropout@0.25'
+    """
+    return f"{regularizer}{_AT}{strength_text(strength)}"
+
+
+def remedy_of(variant: str) -> str:
+    """
+    >>> remedy_of("dropout@0.25"), remedy_of("l2")
+    ('dropout', 'l2')
+    """
+    return variant.partition(_AT)[0]
