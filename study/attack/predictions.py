@@ -9,17 +9,20 @@ from numpy.typing import NDArray
 from scipy.special import log_softmax
 
 from study.errors import InputError, reading
+from study.records.rows import Status
 from study.sca.intake.loading import open_data
-from study.sca.intake.metadata import check_aes_fields, has_aes_fields, key_notes, labelled_byte
+from study.sca.intake.metadata import check_aes_fields, key_notes, labelled_byte
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
-from study.sca.metrics.evaluation import EvaluationSet, class_log_prior, output_status
+from study.sca.metrics.evaluation import EvaluationSet, output_status, own_log_prior
 from study.sca.metrics.information import LogProbs
 from study.traces.options import ReadOptions
 from study.traces.source import TraceSource
 
 _SUM_TOLERANCE = 0.04
 """Probabilities that were rounded still add up to 1 within this."""
+_PER_CLASS = 4
+"""With fewer traces per class, the mean output follows which labels happen to occur."""
 _SUSPICIOUS_GE = 250
 _LOWEST_LOG = np.log(1e-36)
 """A probability of 0 is one that underflowed. It must not rule a guess out for good."""
@@ -71,8 +74,10 @@ def score_predictions(
     fields, log_probs = group.part(0, sets.total).fields, log_probs[: sets.total]
     attack = EvaluationSet(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
     log_prior = attack.exact_prior(target.classes)
-    if source.attack and has_aes_fields(source.profiling.fields, target):
-        log_prior = class_log_prior(target.true_labels(source.profiling.fields), target.classes)
+    if output_status(log_probs) is Status.OK and len(log_probs) >= _PER_CLASS * target.classes:
+        log_prior = own_log_prior(
+            log_probs, attack.information(log_probs[sets.selection_rows]).beta
+        )
     figures = {
         "leakage": leakage.value,
         "byte": target.byte,

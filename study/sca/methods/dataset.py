@@ -81,6 +81,8 @@ class Dataset:
     """Per profiling trace, the summed Hamming weights of the same value in the other 15 bytes."""
     masks: Bytes | None = None
     """The stored masks of the label, shaped (profiling traces, masks). The attack has none."""
+    own_priors: bool = True
+    """Whether a network's likelihood is over its own prior, or over the class frequencies."""
     _scalers: dict[tuple[BlockArray, int], Scaler] = field(
         default_factory=dict, init=False, repr=False
     )

@@ -55,7 +55,10 @@ class Ensemble(Method):
         return [configuration_of(each, self.custom_network) for each in blueprints]
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
-        evaluator, attack = Evaluator(data, size, host.device), data.attack
+        evaluator, attack = (
+            Evaluator(data, size, host.device, own_prior=data.own_priors),
+            data.attack,
+        )
         blueprints, networks, betas, gains = [], [], [], []
         count = min(attack.sets.selection_rows.stop, INFORMATIVE_VALUES // data.classes)
         total = np.zeros((count, data.classes), np.float32)
@@ -66,13 +69,17 @@ class Ensemble(Method):
                 log_probs = evaluator.predict(networks[-1].to(host.device), count)
                 with aside():
                     betas.append(max(attack.information(log_probs).beta, 0.0))
-                    total += np.float32(betas[-1]) * (log_probs - evaluator.log_prior)
+                    total += np.float32(betas[-1]) * (log_probs - model.arrays["log_prior"])
                     mean = torch.tensor(
                         total / len(betas) + evaluator.log_prior, dtype=torch.float32
                     )
                     gains.append(attack.information(mean.log_softmax(dim=1).numpy()).bits)
             taken = 2 + int(np.argmax(gains[1:]))
             weights, prior = torch.tensor(betas[:taken]) / taken, torch.tensor(evaluator.log_prior)
-            ensemble = EnsembleNetwork(networks[:taken], weights, prior).to(host.device)
+            priors = np.stack([each.arrays["log_prior"] for each in self.candidates.values()], 1)
+            ensemble = EnsembleNetwork(
+                networks[:taken], weights, prior, torch.tensor(priors[:, :taken])
+            )
+            ensemble.to(host.device)
             result = evaluator.evaluate(ensemble, ensemble_blueprint(blueprints[:taken]), size)
         return [replace(result, row={**result.row, "members": list(self.candidates)[:taken]})]

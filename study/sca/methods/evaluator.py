@@ -12,7 +12,12 @@ from torch import nn
 
 from study.records.rows import Result, Status
 from study.sca.methods.dataset import Dataset
-from study.sca.metrics.evaluation import class_log_prior, output_status
+from study.sca.metrics.evaluation import (
+    INFORMATIVE_VALUES,
+    class_log_prior,
+    output_status,
+    own_log_prior,
+)
 from study.sca.metrics.information import LogProbs
 from study.sca.networks.cost import prediction_batch
 from study.sca.rows import Row
@@ -27,13 +32,20 @@ from study.training.weights import count_parameters, stored_weights
 class Evaluator:
     """Turns a network that was fitted at one profiling size into a row, curves and a saved model.
 
-    The network maps standardised traces, shaped (batch, samples), to a logit per class.
+    The network maps standardised traces, shaped (batch, samples), to a logit per class. Those
+    of a classical attack hold `log_prior`. A trained network has a prior of its own: `own_prior`.
     """
 
     def __init__(
-        self, data: Dataset, size: int, device: torch.device, batch_size: int = 500
+        self,
+        data: Dataset,
+        size: int,
+        device: torch.device,
+        batch_size: int = 500,
+        *,
+        own_prior: bool = False,
     ) -> None:
-        self.attack = data.attack
+        self.attack, self.own_prior = data.attack, own_prior
         self._batch_size = prediction_batch(batch_size, data.samples, device.type == "cuda")
         self._labels = data.profiling_labels[:size]
         self._scaler = data.scaler(size)
@@ -66,7 +78,11 @@ class Evaluator:
             selection = log_probs[self.attack.sets.selection_rows]
             validation = self.performance(selection)
             information = self.attack.information(selection)
-            evaluation = self.attack.evaluate(log_probs, self.log_prior)
+        log_prior = self.log_prior
+        if self.own_prior and status is Status.OK:
+            log_prior = self._prior_of(network, trained, information.beta)
+        with aside():
+            evaluation = self.attack.evaluate(log_probs, log_prior)
         row: Row = {
             "params": count_parameters(network),
             "status": status.value,
@@ -83,15 +99,24 @@ class Evaluator:
             return Result(columns, curves)
         beta = max(information.beta, 0.0)
         with aside():
-            totals = self.attack.running_totals(log_probs, self.log_prior, beta)
+            totals = self.attack.running_totals(log_probs, log_prior, beta)
         weights = {
             **stored_weights(network),
             **{f"scaler.{name}": values for name, values in vars(self._scaler).items()},
-            "log_prior": self.log_prior,
+            "log_prior": log_prior,
             "attribution": self._attribution(network),
             **totals,
         }
         return Result(columns, curves, weights, {"network": blueprint, "beta": beta})
+
+    def _prior_of(self, network: nn.Module, trained: int, beta: float) -> LogProbs:
+        """From profiling traces: on attack traces with uneven texts, it would hold the key."""
+        rows = np.arange(min(trained, INFORMATIVE_VALUES // max(len(self.log_prior), 256)))
+        log_probs = predict(network, self.profiling, rows, self._batch_size).numpy()
+        with aside():
+            return (
+                own_log_prior(log_probs, beta) if np.isfinite(log_probs).all() else self.log_prior
+            )
 
     def _attribution(self, network: nn.Module) -> NDArray[np.float32]:
         """Each sample's part in how far a trace favours its true label, by gradient times input.

@@ -49,7 +49,7 @@ class Network(Method):
 
     def attack(self, data: Dataset, size: int, host: Host) -> list[Result]:
         recipe = self.configuration.recipe
-        evaluator = Evaluator(data, size, host.device, recipe.batch_size)
+        evaluator = Evaluator(data, size, host.device, recipe.batch_size, own_prior=data.own_priors)
         build = partial(self.configuration.build, data.samples, data.classes, data.scaler(size))
         with Training(build, evaluator.profiling, size, recipe, self.seed, host) as training:
             history = _History()
@@ -125,7 +125,8 @@ class _History:
         with aside():
             validation = evaluator.performance(log_probs)
             with_ge = number % min(GE_EVERY, math.ceil(last / 4)) == 0 or number == last
-            ge = attack.first_set_ge(log_probs, evaluator.log_prior) if with_ge else None
+            prior = None if evaluator.own_prior else evaluator.log_prior
+            ge = attack.first_set_ge(log_probs, prior) if with_ge else None
             if number < last and math.isfinite(validation.loss):
                 measures = {"fit": -validation.loss, "lead": attack.separation(log_probs)}
             if number == last // 2:

@@ -22,6 +22,7 @@ INFORMATIVE_VALUES = 20_000 * 256
 
 _COLLAPSED_BELOW = 1e-4
 """No log-probability varies more than this over the traces. Working models are far above it."""
+_SMALLEST_BETA = 0.01
 _CURVE_POINTS = 100
 _TOTALS_POINTS = 24
 
@@ -30,6 +31,32 @@ def class_log_prior(labels: Bytes, classes: int) -> LogProbs:
     """log((count + 1) / (traces + classes)) per class. The 1 keeps an unseen class finite."""
     counts = np.bincount(labels, minlength=classes) + 1
     return np.asarray(np.log(counts / counts.sum()), np.float32)
+
+
+def own_log_prior(log_probs: LogProbs, beta: float = 1.0) -> LogProbs:
+    """How much a network favours each class whatever the trace: its mean output, once calibrated.
+
+        q(y | trace) ∝ p(y | trace)^β,    prior(y) ∝ (mean over traces of q(y | trace))^(1/β)
+
+    A network that fits well has the class frequencies for a prior. One that has hardly trained has
+    not learnt them, and an overconfident one exaggerates them, which the inverse temperature β
+    allows for. As β nears 0, the result becomes the mean of log p.
+
+    >>> np.exp(own_log_prior(np.log(np.array([[0.9, 0.1], [0.5, 0.5]], np.float32)))).round(2)
+    array([0.7, 0.3], dtype=float32)
+    """
+    beta = min(max(beta, _SMALLEST_BETA), 1.0)
+    calibrated = _normalised(np.float32(beta) * log_probs)
+    return _normalised(_log_sum(calibrated.astype(np.float64), axis=0)[0] / beta)
+
+
+def _normalised(logits: NDArray[np.floating]) -> LogProbs:
+    return np.asarray(logits - _log_sum(logits, axis=-1), np.float32)
+
+
+def _log_sum(logs: NDArray[np.floating], axis: int) -> NDArray[np.floating]:
+    peaks = logs.max(axis, keepdims=True)
+    return np.asarray(peaks + np.log(np.exp(logs - peaks).sum(axis, keepdims=True)))
 
 
 def output_status(log_probs: LogProbs) -> Status:
@@ -117,11 +144,16 @@ class EvaluationSet:
         totals = (parts - parts[:, :1]).cumsum(axis=0).astype(np.float32)
         return {"totals.traces": counts, "totals.scores": totals}
 
-    def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs) -> float:
-        """GE under the likelihood score, from outputs on the first traces of the first set."""
+    def first_set_ge(self, log_probs: LogProbs, log_prior: LogProbs | None) -> float:
+        """GE under the likelihood score, from outputs on the first traces of the first set.
+
+        Without `log_prior`, it is the mean of these outputs.
+        """
         if output_status(log_probs) is not Status.OK:
-            log_probs = np.broadcast_to(log_prior, log_probs.shape)
-        scores = guess_scores(log_probs - log_prior, self.hypotheses[: len(log_probs)])
+            ratios = np.zeros_like(log_probs)
+        else:
+            ratios = log_probs - (own_log_prior(log_probs) if log_prior is None else log_prior)
+        scores = guess_scores(ratios, self.hypotheses[: len(log_probs)])
         shortened = AttackSets(1, len(log_probs), self.sets.attack_traces, self.sets.attacks)
         return float(run_attacks(scores, shortened.draws(self.seed, 0))[0][-1])
 

@@ -1,7 +1,7 @@
 """The two scores, and what a row's per-set values say under each."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from statistics import fmean
@@ -52,6 +52,11 @@ class Score(StrEnum):
 
     def of(self, row: Columns, metric: str) -> Any:
         return row[self.column(metric)]
+
+
+def has_own_priors(manifest: Mapping[str, Any]) -> bool:
+    """Whether a run takes p(label) from each network. An older run keeps class frequencies."""
+    return bool(manifest.get("own_priors"))
 
 
 @dataclass(frozen=True)

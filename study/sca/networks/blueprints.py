@@ -20,21 +20,32 @@ PRODUCT: Blueprint = {"kind": "product"}
 
 
 class EnsembleNetwork(nn.Module):
-    """A weighted sum of its members' log-likelihoods. They share one scaler and one prior."""
+    """A weighted sum of its members' log-likelihoods. They share one scaler.
+
+    `member_priors` is shaped (classes, members). In older saved models all have `log_prior`.
+    """
 
     weights: Tensor
     log_prior: Tensor
+    member_priors: Tensor | None
 
-    def __init__(self, members: Sequence[nn.Module], weights: Tensor, log_prior: Tensor) -> None:
+    def __init__(
+        self,
+        members: Sequence[nn.Module],
+        weights: Tensor,
+        log_prior: Tensor,
+        member_priors: Tensor | None,
+    ) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
         self.register_buffer("weights", weights)
         self.register_buffer("log_prior", log_prior)
+        self.register_buffer("member_priors", member_priors)
 
     def forward(self, inputs: Tensor) -> Tensor:
         outputs = torch.stack([member(inputs.clone()) for member in self.members], dim=2)
-        ratios = outputs.log_softmax(dim=1) - self.log_prior[:, None]
-        return ratios @ self.weights + self.log_prior
+        priors = self.log_prior[:, None] if self.member_priors is None else self.member_priors
+        return (outputs.log_softmax(dim=1) - priors) @ self.weights + self.log_prior
 
 
 def trained_blueprint(configuration: Configuration) -> Blueprint:
@@ -44,7 +55,7 @@ def trained_blueprint(configuration: Configuration) -> Blueprint:
 
 
 def ensemble_blueprint(members: Sequence[Blueprint]) -> Blueprint:
-    return {"kind": "ensemble", "members": list(members)}
+    return {"kind": "ensemble", "members": list(members), "member_priors": True}
 
 
 def shares_blueprint(overlaps: Sequence[bool]) -> Blueprint:
@@ -79,5 +90,6 @@ def _build(blueprint: Blueprint, samples: int, classes: int, custom: CustomNetwo
         return SharePairs(pairs, torch.zeros(classes))
     if blueprint["kind"] == "ensemble":
         members = [_build(member, samples, classes, custom) for member in blueprint["members"]]
-        return EnsembleNetwork(members, torch.zeros(len(members)), torch.zeros(classes))
+        priors = torch.zeros(classes, len(members)) if "member_priors" in blueprint else None
+        return EnsembleNetwork(members, torch.zeros(len(members)), torch.zeros(classes), priors)
     return configuration_of(blueprint, custom).build(samples, classes)

@@ -170,7 +170,7 @@ def _time_ranking(sets: AttackSets, classes: int) -> tuple[float, float]:
     log_probs = torch.from_numpy(logits).log_softmax(dim=1).numpy()
     prior, monitored = attack.exact_prior(classes), log_probs[: one.monitored]
     per_set = _seconds(lambda: (attack.evaluate(log_probs, prior), attack.information(log_probs)))
-    guessing = _seconds(lambda: attack.first_set_ge(monitored, prior))
+    guessing = _seconds(lambda: attack.first_set_ge(monitored, None))
     return _seconds(lambda: attack.separation(monitored)) + guessing / GE_EVERY, sets.sets * per_set
 
 

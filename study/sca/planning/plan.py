@@ -17,6 +17,7 @@ from study.sca.intake.metadata import any_target, check_aes_fields, key_notes, l
 from study.sca.intake.notes import COMPUTED_CIPHERTEXT, Note, Topic
 from study.sca.intake.soundness import check_texts
 from study.sca.leakage import CUSTOM_LEAKAGE, LAST_ROUND_KEY, AesTarget, Target, secret_of
+from study.sca.metrics.scores import has_own_priors
 from study.sca.networks.blueprints import CustomNetwork
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import Capture, ready_capture, simulated_capture
@@ -114,6 +115,7 @@ def make_plan(request: SideChannelRequest) -> Plan:
         experiments.append(experiment)
         others += rest
     manifest = run.new_manifest(settings, "optuna", **data_sections(data), spaces=entries)
+    manifest |= {"own_priors": True} if not stored or has_own_priors(stored) else {}
     modules = network.modules if network else ()
     found = tuple(look_experiments(data, experiments, own_labels))
     own_work = tuple(experiments), tuple(others), found

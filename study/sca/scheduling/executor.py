@@ -11,7 +11,7 @@ from study.sca.methods.held_out import NO_EXCESS
 from study.sca.methods.network import Network
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import EvaluationSet
-from study.sca.metrics.scores import selection_merit
+from study.sca.metrics.scores import has_own_priors, selection_merit
 from study.sca.networks.blueprints import rebuild
 from study.sca.planning.footprint import check_room
 from study.sca.planning.plan import Plan
@@ -40,15 +40,15 @@ class WorkerSetup:
     sets: AttackSets
     seed: int
     second_device: bool
+    own_priors: bool
     replays_own_network: bool = False
     """A graph would freeze whatever a user's network decides in Python, so they have to ask."""
 
     @classmethod
     def of(cls, plan: Plan, replays_own_network: bool = False) -> Self:
         labels, data = experiment_labels(plan), plan.data
-        return cls(
-            labels, data.stored.sets, plan.settings.seed, data.second_device, replays_own_network
-        )
+        scoring = data.second_device, has_own_priors(plan.manifest)
+        return cls(labels, data.stored.sets, plan.settings.seed, *scoring, replays_own_network)
 
     def executor(self, arrays: Mapping[str, BlockArray]) -> Executor[Job]:
         """`arrays` holds the blocks of `trace_arrays`."""
@@ -86,6 +86,7 @@ class WorkerSetup:
             own.unprofiled,
             own.siblings,
             own.masks,
+            self.own_priors,
         )
 
 
