@@ -6,6 +6,7 @@ from unittest import mock
 from study.runner.execution import execute
 from study.runner.progress import Observer
 from study.sca.records import SideChannelRun
+from study.sca.simulator import Device
 from study.studies import make_request, plan_study
 
 TINY_SPACE = """
@@ -29,6 +30,11 @@ class JobCounter(Observer):
         self.jobs += 1
         if self.jobs == self._most_jobs:
             raise KeyboardInterrupt
+
+
+def on_the_masked_device():
+    """A new study without data then attacks it, whatever its spaces."""
+    return mock.patch("study.sca.planning.device_choice._suited_to", return_value=Device.MASKED)
 
 
 def tiny_space(folder, leakage="hw"):

@@ -20,7 +20,16 @@ _NO_LEAK = "none"
 class DeviceName(StrEnum):
     MASKED = "masked"
     HARDWARE = "hardware"
+    SOFTWARE = "software"
+    BITWISE = "bitwise"
     UNMASKED = "unmasked"
+
+
+_LABELS = {
+    DeviceName.MASKED: Leakage.ID,
+    DeviceName.HARDWARE: Leakage.HD,
+    DeviceName.BITWISE: Leakage.ID,
+}
 
 
 @reporting_errors()
@@ -28,18 +37,23 @@ def simulate(
     file: Path = Argument(help="The HDF5 file to create."),
     device: DeviceName = Option(
         DeviceName.MASKED,
-        help="masked suits hw and id spaces, hardware suits hd, and unmasked leaks what you say.",
+        help="masked, software and bitwise suit hw and id spaces, hardware suits hd, and unmasked"
+        " leaks what you say.",
     ),
     profiling: int = Option(20_000, min=1, help="Profiling traces."),
     attack: int = Option(10_000, min=1, help="Attack traces, with one key."),
     samples: int | None = Option(
-        None, min=8, max=100_000, help="Samples per trace. Default: 16, and 200 unmasked."
+        None,
+        min=8,
+        max=100_000,
+        help="Samples per trace. Default: 16 masked and hardware, 200 unmasked, else 32.",
     ),
     noise: float | None = Option(
         None,
         min=0,
         max=1e6,
-        help="In bits of Hamming weight. Default: 0.3 masked, 12 hardware, 2 unmasked.",
+        help="In bits of Hamming weight. Default: 0.3 masked, 12 hardware, 1.5 software, 0.5"
+        " bitwise, 2 unmasked.",
     ),
     byte: int | None = Option(
         None, min=0, max=15, help="The key byte that leaks. Default: 2, and 11 for hd."
@@ -96,7 +110,7 @@ def simulate(
             "--leakage, --all-bytes, --key-bits, --keys and --decrypt need --device unmasked."
         )
     else:
-        usual = Simulator(Device(device), target.byte, Device(device).default_noise)
+        usual = Simulator.usual(Device(device), target.byte)
         study_options = ["--space", f"mlp_{target.leakage}", "--data", file, "--byte", target.byte]
     if not math.isfinite((noise or 0) + offset_step):
         raise InputError("--noise and --offset-step take numbers.")
@@ -130,8 +144,7 @@ def simulate(
 def _target(device: DeviceName, name: str | None, decrypt: bool, byte: int | None) -> AesTarget:
     """What the file's labels are."""
     if name in (None, _NO_LEAK):
-        usual = {DeviceName.MASKED: Leakage.ID, DeviceName.HARDWARE: Leakage.HD}
-        leakage = usual.get(device, Leakage.LAST_HW if decrypt else Leakage.HW)
+        leakage = _LABELS.get(device, Leakage.LAST_HW if decrypt else Leakage.HW)
     elif name in list(Leakage):
         leakage = Leakage(name)
     else:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import logsumexp, ndtr
 
-from study.sca.leakage import AesTarget, Leakage
+from study.sca.leakage import BITS, AesTarget, Leakage
 from study.sca.metrics.information import LogProbs
 from study.sca.simulator import Device, Simulator
 from study.sca.unmasked_device import PULSE, UnmaskedDevice
@@ -18,7 +18,6 @@ Floats = NDArray[np.float64]
 
 _WEIGHTS = np.arange(9)
 _BYTE_WEIGHTS = np.bitwise_count(np.arange(256))
-LOG_PRIOR = np.log(np.bincount(_BYTE_WEIGHTS) / 256).astype(np.float32)
 _LEAST_SIGNAL = 1e-7
 """Of the largest. Samples with less are left out."""
 _LEAST_NOISE = 1e-3
@@ -33,9 +32,9 @@ class KnownLeak:
 
         p(trace | w) = Σ over states s of P(s | w) × Π over samples j of p(trace[j] | means[s, j])
 
-    w is the Hamming weight of the attacked value. These devices leak nothing else of that value, so
-    the weight's 9 classes tell as much as the value's 256. Without a mask, the state is w. With
-    one, it is the two shares' weights, and the sum runs over the unknown mask.
+    w is the target's label. On the bitwise device, that is the attacked value. The others leak only
+    its Hamming weight, whose 9 classes then tell as much as the value's 256. Without a mask, the
+    state is w. With one, it is the two shares' weights, and the sum runs over the unknown mask.
     """
 
     target: AesTarget
@@ -44,18 +43,21 @@ class KnownLeak:
     means: Floats
     """Shaped (states, columns)."""
     states: Floats
-    """P(state | w), shaped (9, states)."""
+    """P(state | w), shaped (classes, states)."""
     noise: float
     is_rounded: bool
     """To int8. A value then has the probability of its whole interval."""
 
     @classmethod
     def of_simulator(cls, device: Simulator) -> Self:
-        if device.device is Device.MASKED:
+        if device.device == Device.MASKED:
             leakage, states = Leakage.HW, _share_weights()
             leaks = np.stack(np.divmod(np.arange(81), 9), axis=1)
+        elif device.device == Device.BITWISE:
+            leakage, states, leaks = Leakage.ID, np.eye(256), BITS
         else:
-            leakage, states, leaks = Leakage.HD, np.eye(9), _WEIGHTS[:, None]
+            leakage = Leakage.HD if device.device == Device.HARDWARE else Leakage.HW
+            states, leaks = np.eye(9), _WEIGHTS[:, None]
         means = device.gain * device.signal(leaks.astype(np.uint8))
         spread = np.ptp(means, axis=0)
         columns = np.flatnonzero(spread > _LEAST_SIGNAL * spread.max())
@@ -74,15 +76,22 @@ class KnownLeak:
         means = device.program()[columns] + np.outer(_WEIGHTS - 4, list(PULSE.values()))
         return cls(AesTarget(leakage, byte), columns, means, np.eye(9), device.noise, False)
 
+    @property
+    def log_prior(self) -> NDArray[np.float32]:
+        """log p(w), for a uniform value."""
+        is_weight = self.target.classes == len(_WEIGHTS)
+        counts = np.bincount(_BYTE_WEIGHTS) if is_weight else np.ones(256)
+        return np.asarray(np.log(counts / 256), np.float32)
+
     def log_posteriors(self, traces: TraceGroup, offset: float = 0.0) -> LogProbs:
-        """log p(w | trace), shaped (traces, 9). `offset` was added to every sample."""
+        """log p(w | trace), shaped (traces, classes). `offset` was added to every sample."""
         first, parts = int(self.columns[0]), []
         for block in traces.blocks(slice(first, int(self.columns[-1]) + 1)):
             for start in range(0, len(block), _ROWS_AT_ONCE):
                 values = block[start : start + _ROWS_AT_ONCE, self.columns - first]
                 by_state = self._log_likelihoods(values.astype(np.float64) - offset)
                 scaled = np.exp(by_state - by_state.max(axis=1, keepdims=True))
-                joint = _log(scaled @ self.states.T) + LOG_PRIOR
+                joint = _log(scaled @ self.states.T) + self.log_prior
                 parts.append(np.maximum(joint - logsumexp(joint, 1, keepdims=True), _LEAST_LOG))
         return np.concatenate(parts, dtype=np.float32)
 

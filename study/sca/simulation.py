@@ -16,7 +16,7 @@ class Simulation(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    device: Literal["masked", "hardware", "unmasked"]
+    device: Literal["masked", "hardware", "software", "bitwise", "unmasked"]
     byte: int = Field(ge=0, le=15)
     noise: float = Field(ge=0, le=1e6)
     samples: int = Field(ge=8, le=100_000)

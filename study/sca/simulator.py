@@ -1,4 +1,4 @@
-"""Seeded traces of two AES devices, for trying the study without a measurement."""
+"""Seeded traces of four AES devices, for trying the study without a measurement."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from study.sca.aes import BLOCK, INVERSE_SBOX, SBOX, Bytes, encrypt
-from study.sca.leakage import LAST_ROUND_KEY, AesTarget, Leakage, secret_of
+from study.sca.leakage import BITS, LAST_ROUND_KEY, AesTarget, Fields, Leakage, secret_of
 from study.seeds import stable_seed
 from study.traces.source import BlockReader, TraceGroup, TraceSource
 
@@ -23,6 +23,10 @@ class Device(StrEnum):
     """Software AES. Leaks the Hamming weights of a fresh mask and of the masked S-box output."""
     HARDWARE = "hardware"
     """Leaks the Hamming distance of a state register in the last round."""
+    SOFTWARE = "software"
+    """Unmasked. Leaks the Hamming weight of the S-box output."""
+    BITWISE = "bitwise"
+    """Unmasked. Leaks each bit of the S-box output at a place of its own, the highest first."""
 
     @classmethod
     def leaking(cls, leakage: str) -> "Device":
@@ -30,7 +34,11 @@ class Device(StrEnum):
 
     @property
     def default_noise(self) -> float:
-        return 0.3 if self is Device.MASKED else 12.0
+        return {"masked": 0.3, "hardware": 12.0, "software": 1.5, "bitwise": 0.5}[self]
+
+    @property
+    def default_samples(self) -> int:
+        return 32 if self in (Device.SOFTWARE, Device.BITWISE) else Simulator.samples
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,11 @@ class Simulator:
     samples: int = 16
     seed: int = 0
 
+    @classmethod
+    def usual(cls, device: Device, byte: int, seed: int = 0) -> "Simulator":
+        """With the device's default noise and length."""
+        return cls(device, byte, device.default_noise, device.default_samples, seed)
+
     @property
     def name(self) -> str:
         return f"simulated {self.device} AES"
@@ -57,10 +70,11 @@ class Simulator:
         return 127 / (4 + 5 * self.noise)
 
     def signal(self, leaks: Bytes) -> NDArray[np.float64]:
-        """Traces before noise and gain, from the weights that leak, shaped (traces, places)."""
+        """Traces before noise and gain, from the levels that leak, shaped (traces, places)."""
         centres = (np.arange(leaks.shape[1]) + 0.5) * self.samples / leaks.shape[1]
         bumps = np.exp(-(((np.arange(self.samples) - centres[:, None]) / _BUMP_WIDTH) ** 2) / 2)
-        return np.asarray((leaks - np.float32(4)) @ bumps)
+        mean = np.float32(0.5 if self.device == Device.BITWISE else 4)
+        return np.asarray((leaks - mean) @ bumps)
 
     def source(self, profiling: int, attack: int, fixed_text: bool = False) -> TraceSource:
         """With `fixed_text`, all traces share the attack key, and half of them one plaintext."""
@@ -82,15 +96,22 @@ class Simulator:
         if fixed_text:
             plaintext = half_fixed(plaintext, key[0], self._generator(purpose, "fixed"))
         fields = {"plaintext": plaintext, "ciphertext": encrypt(plaintext, key), "key": key}
-        if self.device is Device.MASKED:
+        if self.device == Device.MASKED:
             fields["masks"] = random_bytes("mask", count)
-            mask = fields["masks"][:, self.byte]
-            masked = SBOX[plaintext[:, self.byte] ^ key[:, self.byte]] ^ mask
-            leaks = np.bitwise_count(np.stack([mask, masked], axis=1))
-        else:
-            leaks = AesTarget(Leakage.HD, self.byte).true_labels(fields)[:, None]
-        read = chunk_reader(partial(self._chunk, purpose, leaks), self.samples)
+        read = chunk_reader(partial(self._chunk, purpose, self._leaks(fields)), self.samples)
         return TraceGroup(count, self.samples, np.dtype(np.int8), fields, read, is_simulated=True)
+
+    def _leaks(self, fields: Fields) -> Bytes:
+        """Shaped (traces, places)."""
+        if self.device == Device.HARDWARE:
+            return AesTarget(Leakage.HD, self.byte).true_labels(fields)[:, None]
+        value: Bytes = SBOX[fields["plaintext"][:, self.byte] ^ fields["key"][:, self.byte]]
+        if self.device == Device.SOFTWARE:
+            return np.bitwise_count(value[:, None])
+        if self.device == Device.BITWISE:
+            return BITS[value].astype(np.uint8)
+        mask = fields["masks"][:, self.byte]
+        return np.bitwise_count(np.stack([mask, value ^ mask], axis=1))
 
     def _chunk(self, purpose: str, leaks: Bytes, index: int, rows: slice) -> NDArray[np.int8]:
         signal, generator = self.signal(leaks[rows]), self._generator(purpose, "noise", index)

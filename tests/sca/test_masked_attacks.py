@@ -36,7 +36,7 @@ from tests.masked_devices import (
     masked_device,
     without_masks,
 )
-from tests.studies import tiny_study
+from tests.studies import on_the_masked_device, tiny_study
 
 TARGET = AesTarget(Leakage.ID, BYTE)
 UNEQUAL = np.linspace(0.3, 1.7, 8)
@@ -229,7 +229,8 @@ def test_the_suggested_command_has_the_shares_windows(tmp_path):
 
 def test_the_simulated_device_falls_to_the_few_traces_that_it_allows(tmp_path):
     options = {"sizes": 3000, "attack_sets": 2, "attack_traces": 100, "models": 1, "epochs": 1}
-    run, _ = tiny_study(tmp_path, "id", first_look="on", **options)
+    with on_the_masked_device():
+        run, _ = tiny_study(tmp_path, "id", first_look="on", **options)
     verdict = verdict_table(run.folder).iloc[0]
     assert verdict["verdict"] == "recovered" and verdict["tn"] <= 10
     assert "complete up to 4,000 samples" in FirstLook.stored_in(run.manifest()).describe()

@@ -10,7 +10,7 @@ from scipy.special import logsumexp
 from scipy.stats import norm
 
 from study.analysis import verdict_table
-from study.sca.known_leak import LOG_PRIOR, KnownLeak
+from study.sca.known_leak import KnownLeak
 from study.sca.planning.optimum import optima
 from study.sca.planning.plan import make_plan
 from study.sca.report.build import build_report
@@ -19,7 +19,7 @@ from study.sca.simulator import Device, Simulator
 from study.sca.unmasked_device import UnmaskedDevice
 from study.studies import make_request
 from tests.commands import analyze
-from tests.studies import tiny_study
+from tests.studies import on_the_masked_device, tiny_study
 
 BYTES = np.arange(256)
 SMALL = "--profiling 210 --attack 400"
@@ -45,11 +45,37 @@ def test_the_masked_likelihood_is_the_naive_sum_over_every_mask(noise, samples):
         assert own == pytest.approx(np.log(np.maximum(by_weight, np.exp(-60))), abs=1e-3)
 
 
+@pytest.mark.parametrize("kind", [Device.BITWISE, Device.SOFTWARE])
+def test_an_unmasked_likelihood_is_the_naive_product_over_every_sample(kind):
+    device = Simulator.usual(kind, 2)
+    traces = replace(device.source(1, 5).attack, fields={})
+    leak, gain = KnownLeak.of_simulator(device), 127 / (4 + 5 * device.noise)
+
+    def bump(place):
+        return np.exp(-(((np.arange(32) - place) / 1.6) ** 2) / 2)
+
+    def likelihood(trace, value):
+        mean = (value.bit_count() - 4) * bump(16)
+        if kind is Device.BITWISE:
+            mean = sum((int(bit) - 0.5) * bump(2 + 4 * at) for at, bit in enumerate(f"{value:08b}"))
+        distance, scale = abs(trace - gain * mean), gain * device.noise
+        return (norm.sf(distance - 0.5, scale=scale) - norm.sf(distance + 0.5, scale=scale)).prod()
+
+    labels = BYTES if kind is Device.BITWISE else np.bitwise_count(BYTES)
+    assert np.exp(leak.log_prior) == pytest.approx(np.bincount(labels) / 256)
+    for trace, own in zip(next(traces.blocks()), leak.log_posteriors(traces), strict=True):
+        by_label = np.bincount(labels, [likelihood(trace, value) for value in range(256)])
+        expected = np.log(np.maximum(by_label / by_label.sum(), np.exp(-60)))
+        assert own == pytest.approx(expected, abs=1e-3)
+
+
 @pytest.mark.parametrize(
     "device",
     [
         Simulator(Device.MASKED, 2, 0.5),
         Simulator(Device.HARDWARE, 11, 2.0),
+        Simulator.usual(Device.SOFTWARE, 5),
+        Simulator(Device.BITWISE, 5, 1.0),
         UnmaskedDevice("last_id", (3, 9), noise=1.0),
     ],
 )
@@ -61,7 +87,7 @@ def test_it_is_calibrated_on_the_devices_own_traces(device):
     log_probs, labels = leak.log_posteriors(traces), leak.target.true_labels(traces.fields)
 
     def loss(beta):
-        scaled = LOG_PRIOR + beta * (log_probs - LOG_PRIOR)
+        scaled = leak.log_prior + beta * (log_probs - leak.log_prior)
         return (logsumexp(scaled, axis=1) - scaled[np.arange(len(labels)), labels]).mean()
 
     assert loss(1) == pytest.approx(-(np.exp(log_probs) * log_probs).sum(axis=1).mean(), abs=0.015)
@@ -80,9 +106,9 @@ def simulated(tmp_path, options, name="a.h5"):
     return tmp_path / name
 
 
-def test_the_demos_device_needs_seven_traces_whatever_the_labels(tmp_path):
+def test_the_masked_device_needs_seven_traces_whatever_the_labels(tmp_path):
     sets = {"sizes": 100, "attack_sets": 2, "attack_traces": 500}
-    by_weight, by_value = (optimum_of(tmp_path, space=s, **sets) for s in ("mlp_hw", "cnn_id"))
+    by_weight, by_value = (optimum_of(tmp_path, space=s, **sets) for s in ("xor_hw", "xor_id"))
     assert by_weight == by_value and not by_weight["sees_more"]
     assert np.mean(by_weight["set_tn"]) == pytest.approx(7, abs=1)
     assert by_weight["val_pi"] == pytest.approx(1.12, abs=0.1)
@@ -92,6 +118,8 @@ def test_the_demos_device_needs_seven_traces_whatever_the_labels(tmp_path):
     ("device", "options"),
     [
         ("--device masked", {}),
+        ("--device software --noise 0.5", {}),
+        ("--device bitwise --byte 7", {"space": "cnn_id"}),
         ("--device hardware --noise 0", {"space": "mlp_hd"}),
         ("--device unmasked --noise 1 --all-bytes --key-bits 256 --keys fresh", {"byte": 7}),
     ],
@@ -153,7 +181,8 @@ def test_a_files_description_is_not_taken_on_trust(tmp_path):
 
 
 def test_it_shows_that_failed_attacks_fall_short_and_changes_no_verdict(tmp_path, without_figures):
-    run, _ = tiny_study(tmp_path, "hw", sizes=100, epochs=1, attack_sets=2, attack_traces=50)
+    with on_the_masked_device():
+        run, _ = tiny_study(tmp_path, "hw", sizes=100, epochs=1, attack_sets=2, attack_traces=50)
     report = build_report([run.folder])
     text, verdicts = summary(report.findings), verdict_table(run.folder)
     assert list(verdicts["verdict"]) == ["no evidence"]

@@ -42,6 +42,17 @@ def test_each_byte_leaks_at_its_own_places(leakage, key_bits):
         assert (capture["traces"][:, device.places(byte)] + 4).T.tolist() == [weights.tolist()] * 2
 
 
+def test_the_software_device_leaks_the_weight_and_the_bitwise_one_each_bit():
+    software, bitwise = (
+        flat_capture(Simulator(each, 7, 0, 32).source(50, 5))
+        for each in (Device.SOFTWARE, Device.BITWISE)
+    )
+    values = SBOX[software["plaintext"] ^ software["key"]][:, 7]
+    assert ((software["traces"][:, 16] / 31.75).round() + 4 == np.bitwise_count(values)).all()
+    assert (np.packbits(bitwise["traces"][:, 2::4] > 0) == values).all()
+    assert "masks" not in {*software, *bitwise}
+
+
 def test_bits_leak_with_their_own_weights():
     capture = replace(SILENT, bit_weights=tuple(2**bit for bit in range(8))).capture(50)
     values = SBOX[capture["plaintext"] ^ capture["key"]][:, 2]
@@ -162,6 +173,8 @@ def simulate(file, options):
                 Simulator(Device.HARDWARE, 11, 12, seed=4).source(40, 20, fixed_text=True)
             ),
         ),
+        ("--device software", Simulator(Device.SOFTWARE, 2, 1.5, 32).source(40, 20)),
+        ("--device bitwise --byte 4", Simulator(Device.BITWISE, 4, 0.5, 32).source(40, 20)),
         ("--device unmasked --leakage none", UnmaskedDevice(None).source(40, 20)),
         (
             "--device unmasked --leakage sbox_hd --all-bytes --key-bits 192 --keys two --noise 0",

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from study.commands import command
 from study.errors import InputError, reading
 from study.options import InMemory, flag
 from study.records.continuation import check_same_data, incomparable, unchanged
@@ -23,9 +22,9 @@ from study.sca.intake.measurements import Measurements
 from study.sca.intake.notes import Note
 from study.sca.intake.soundness import check_split
 from study.sca.intake.survey import independent_traces
-from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.planning import defaults
+from study.sca.planning.device_choice import stored_simulator
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Settings
 from study.sca.simulator import Device, Simulator
@@ -79,29 +78,20 @@ class Measured(NamedTuple):
 
 
 def simulated_data(
-    request: SideChannelRequest, stored: Manifest, targets: Sequence[AesTarget]
+    request: SideChannelRequest, stored: Manifest, device: Device, byte: int
 ) -> tuple[StudyData, Settings]:
-    before = stored["data"]["simulator"] if stored else None
-    if stored and not before:
-        raise InputError(f"--data was {stored['data']['name']} in this run. Give it again.")
     for name in (*PreparationOptions.options(), "slips"):
         if getattr(request, name):
             raise InputError(f"{flag(name)} is for your own traces, and needs --data.")
-    settings = defaults.resolve_settings(request, stored, defaults.SHORT, defaults.SHORT_SIZES)
-    if unknown := {each.leakage for each in targets} - {Leakage.HW, Leakage.ID, Leakage.HD}:
-        simulate = command("analyze.py", "simulate", "FILE", "--device", "unmasked")
-        raise InputError(f"{min(unknown)} labels need --data. `{simulate}` makes such traces.")
-    devices = {(Device.leaking(target.leakage), target.byte) for target in targets}
-    if len(devices) > 1:
-        raise InputError("hd spaces need another simulated device than hw and id. Run them apart.")
-    ((device, byte),) = devices
-    simulator = Simulator(device, byte, device.default_noise, seed=settings.seed)
+    short = defaults.SHORT[device]
+    settings = defaults.resolve_settings(request, stored, short, short.sizes)
     # A run keeps the settings that it stored, whatever the simulator's defaults have become.
-    own = {**(before or asdict(simulator)), "device": device, "byte": byte}
+    own = stored_simulator(stored) or asdict(Simulator.usual(device, byte, settings.seed))
+    own |= {"device": device}
     simulator, identity = Simulator(**own), fingerprint(own)
     check_same_data(stored.get("data"), "traces", simulator.name, identity)
-    count = request.attack_sets or defaults.SHORT_SETS
-    traces = request.attack_traces or defaults.SHORT_ATTACK_TRACES
+    count = request.attack_sets or short.attack_sets
+    traces = request.attack_traces or short.attack_traces
     _check_same_sets(request, stored)
     sets = _sets_of(stored["split"]) if stored else AttackSets(count, 2 * traces, traces)
     largest = settings.sizes[-1]

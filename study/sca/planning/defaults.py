@@ -10,6 +10,7 @@ from study.records.migration import Manifest
 from study.sca.planning.request import REMEDIES, SideChannelRequest
 from study.sca.planning.settings import ProtocolName, Search, Settings
 from study.sca.planning.space import Space
+from study.sca.simulator import Device
 from study.sca.tweaks import TWEAKS
 
 _SMALLEST_SIZE = 10
@@ -22,12 +23,25 @@ class Defaults:
     remedies: tuple[str, ...] = ("dropout", TWEAKS)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ShortProtocol(Defaults):
+    """For simulated traces: minutes on two cores."""
+
+    models: int = 16
+    sizes: tuple[int, ...]
+    attack_sets: int = 4
+    attack_traces: int
+
+
 PAPER = Defaults(models=500, epochs=200)
-SHORT = Defaults(models=16, epochs=4)
-"""For simulated traces, with the sizes and sets below: minutes on two cores."""
-SHORT_SIZES = (12_000, 16_000, 20_000)
-SHORT_SETS = 4
-SHORT_ATTACK_TRACES = 1_000
+_MANY_TRACES = ShortProtocol(epochs=4, sizes=(12_000, 16_000, 20_000), attack_traces=1_000)
+SHORT = {
+    Device.MASKED: _MANY_TRACES,
+    Device.HARDWARE: _MANY_TRACES,
+    # Few traces and many epochs, so that some networks memorise them.
+    Device.SOFTWARE: ShortProtocol(epochs=40, sizes=(300, 600, 1_200), attack_traces=500),
+    Device.BITWISE: ShortProtocol(epochs=40, sizes=(200, 400, 800), attack_traces=250),
+}
 
 
 def quarters(count: int) -> tuple[int, ...]:

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from study.errors import InputError
 from study.records.rows import picked
-from study.sca.known_leak import LOG_PRIOR, KnownLeak
+from study.sca.known_leak import KnownLeak
 from study.sca.leakage import AesTarget, Target, key_name
 from study.sca.metrics.evaluation import EvaluationSet
 from study.sca.planning.experiment import Experiment
@@ -68,7 +68,7 @@ def _evaluated(
         "attack_traces": sets.attack_traces,
         "attack_sets": sets.sets,
         "selection_sets": sets.selection_sets,
-        **picked(attack.evaluate(log_probs, LOG_PRIOR).columns, "set_ge", "set_tn"),
+        **picked(attack.evaluate(log_probs, leak.log_prior).columns, "set_ge", "set_tn"),
         "sees_more": steps.average > 1 or not is_seen,
     }
 

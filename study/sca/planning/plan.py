@@ -23,6 +23,7 @@ from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import Capture, ready_capture, simulated_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
 from study.sca.planning.defaults import left_to_spaces, own_settings, stored_own_settings
+from study.sca.planning.device_choice import device_and_byte
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.manifest import continued, data_sections, space_entry, strengths_in
 from study.sca.planning.other_bytes import other_experiments
@@ -160,8 +161,9 @@ class _Subject(NamedTuple):
 def _simulated(
     request: SideChannelRequest, stored: Manifest, spaces: Sequence[Space], labels: Plugin | None
 ) -> _Subject:
-    known = [AesTarget(space.leakage, _byte(request, stored, space, None)) for space in spaces]
-    data, settings = simulated_data(request, stored, known)
+    device, byte = device_and_byte(spaces, request.studied_byte, stored)
+    data, settings = simulated_data(request, stored, device, byte)
+    known = [AesTarget(space.leakage, byte) for space in spaces]
     targets: Sequence[Target] = known
     if labels:
         fields = [data.stored.profiling.fields, data.stored.attack.fields]

@@ -145,7 +145,7 @@ def test_a_space_may_gain_a_remedy_but_not_change(plan, tmp_path):
 def test_a_shared_key_is_noticed(plan):
     target = AesTarget(Leakage.ID, 2)
     assert plan().data.measurements.labelled(target).shares_key(750)
-    assert not plan(data=None).data.measurements.labelled(target).shares_key(12_000)
+    assert not plan(data=None).data.measurements.labelled(target).shares_key(300)
 
 
 @pytest.mark.parametrize(

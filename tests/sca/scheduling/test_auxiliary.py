@@ -18,7 +18,7 @@ from study.traces.formats import open_traces
 from study.training.host import Host
 from tests.attack.devices import KEY, acquisition, save
 from tests.builders import dataset, mlp, row
-from tests.studies import tiny_study
+from tests.studies import on_the_masked_device, tiny_study
 
 
 @pytest.fixture
@@ -76,7 +76,8 @@ def test_the_wrong_key_is_no_neighbour_in_the_s_box_table(tmp_path):
 
 
 def test_on_the_masked_device_only_networks_succeed_and_they_use_both_shares(tmp_path):
-    run, _ = tiny_study(tmp_path, "hw", sizes=(8000,), epochs=6, attack_sets=2)
+    with on_the_masked_device():
+        run, _ = tiny_study(tmp_path, "hw", sizes=(8000,), epochs=6, attack_sets=2)
     (verdict,) = run_verdicts(run)
     (best,) = strongest_by_size(verdict).values()
     assert verdict.label == "recovered" and best[Kind.NETWORK]["tn"] < 200
