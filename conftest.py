@@ -64,5 +64,5 @@ def brief_pgd(monkeypatch):
 
     suite = [replace(attack, steps=10) for attack in PGD_SUITE]
     monkeypatch.setattr(
-        "study.robustness.trial.security_curve", partial(security_curve, suite=suite)
+        "study.robustness.attacking.security_curve", partial(security_curve, suite=suite)
     )

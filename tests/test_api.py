@@ -86,7 +86,7 @@ def test_the_results_are_those_of_the_report_and_the_best_network_is_a_network()
 def test_a_robustness_study_has_the_same_face():
     images = dict(np.load(bars("images.npz")))
     options = {"widths": [2, 8], "budgets": 0.5, "attacks": "pgd", "test_images": 40, "epochs": 8}
-    run = study.run("mnist_cnn", images, inline=True, **options)
+    run = study.run("mnist_cnn", images, inline=True, repeats=1, **options)
     assert list(run.trials["width"]) == [2, 8] and len(run.verdicts) == 1
     best = run.regimes.loc[run.regimes["area"].idxmin()]
     network = run.best_network()

@@ -34,7 +34,9 @@ def test_links_lead_somewhere(page):
 SMALL_TRACE_STUDY = (
     "--models=1 --epochs=1 --sizes=200 --attack-sets=2 --attack-traces=40 --repeats=1"
 )
-SMALL_IMAGE_STUDY = "--widths=6 --epochs=1 --train-images=60 --test-images=10 --budgets=30"
+SMALL_IMAGE_STUDY = (
+    "--widths=6 --epochs=1 --train-images=60 --test-images=10 --budgets=30 --repeats=1"
+)
 
 
 def commands(page):

@@ -129,7 +129,9 @@ def test_a_network_of_either_study(monkeypatch):
     Path("b.toml").write_text('extends = "mnist_fc"\nnetwork = "mine"\nwidths = 7')
     bars("images.npz")
     run_study("--space=a.toml --data=known.npz --models=1 --epochs=1 --sizes=600 --out=a")
-    run_study("--space=b.toml --data=images.npz --attacks=pgd --budgets=9 --epochs=1 --out=b")
+    run_study(
+        "--space=b.toml --data=images.npz --attacks=pgd --budgets=9 --epochs=1 --repeats=1 --out=b"
+    )
     rows = [json.loads(Path(n, "journal.jsonl").read_text().splitlines()[0]) for n in "ab"]
     assert [row["params"] for row in rows] == [17 * 7 + 8 * 9, 145 * 7 + 8 * 4]
     assert (

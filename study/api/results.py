@@ -4,7 +4,6 @@ import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,9 +15,7 @@ from study.api.wording import errors_in_python, in_python
 from study.errors import InputError
 from study.options import parse_choice
 from study.records.manifest import read_manifest, run_folder
-from study.records.models import read_model
 from study.records.rows import TRIALS
-from study.robustness.curves import mean_error
 from study.robustness.records import RobustnessRun
 from study.robustness.report import build as robustness_report
 from study.robustness.report.spaces import Space, load_spaces
@@ -185,24 +182,34 @@ class RobustnessResults(Results):
         return robustness_report.build_report([self.folder], _path(out)).page
 
     @errors_in_python()
-    def best_network(self, space: str | None = None) -> "nn.Module":
-        """The one with the lowest error under attack, from images in [0, 1] to logits.
+    def network(self, width: int, repeat: int = 0, space: str | None = None) -> "nn.Module":
+        """The saved network of a row of `trials`, on the CPU and in evaluation mode.
 
-        `space` is needed if the run has several.
+        It goes from float32 images in [0, 1], shaped (count, channels, height, width), to logits.
+        `repeat` counts a width's seeds from 0, and `space` is needed if the run has several.
         """
-        from study.robustness.networks import build_network
-        from study.training.weights import with_weights
+        from study.api.process import plain_process
+        from study.robustness.saved import load_network
 
-        spaces = {each.name: each for each in self._spaces()[0]}
-        if len(chosen := [each for name, each in spaces.items() if space in (None, name)]) != 1:
-            raise InputError(f"Give `space`: this run has networks of {listed(spaces) or 'none'}.")
-        row = min(chosen[0].capacity.rows, key=mean_error)
-        stored = read_model(chosen[0].run.weights_path(WidthKey.of(row)))
-        data = chosen[0].manifest["data"][row["space"]]
-        shape = tuple(data["shape"]), len(data["class_names"])
-        return with_weights(
-            partial(build_network, row["network"], row["width"], *shape), stored.arrays
-        )
+        with plain_process():
+            key = WidthKey(self._chosen(space), width, repeat)
+            return load_network(RobustnessRun(self.folder), key)
+
+    @errors_in_python()
+    def best_network(self, space: str | None = None) -> "nn.Module":
+        """The `network` with the lowest error under attack, of any width and seed."""
+        space = self._chosen(space)
+        for each in self._spaces()[0]:
+            if each.name == space:
+                row = min(each.capacity.rows, key=each.capacity.mean_error)
+                return self.network(row["width"], row["repeat"], space)
+        raise InputError(f"No training of {space} has left a network.")
+
+    def _chosen(self, space: str | None) -> str:
+        names: list[str] = list(RobustnessRun(self.folder).manifest()["spaces"])
+        if len(chosen := [name for name in names if space in (None, name)]) != 1:
+            raise InputError(f"Give `space`: this run has {listed(names)}.")
+        return chosen[0]
 
     @errors_in_python()
     def _spaces(self) -> tuple[list[Space], list[str]]:

@@ -2,11 +2,11 @@
 
 from rich.console import Console
 
-from study.cli.messages import print_fields, print_titled
+from study.cli.messages import print_fields, print_table, print_titled
 from study.robustness.curves import WORST
 from study.robustness.report import wording
 from study.robustness.report.build import Report
-from study.robustness.report.tables import error_table
+from study.robustness.report.tables import claim_table, error_table
 
 
 def print_findings(console: Console, report: Report) -> None:
@@ -20,9 +20,13 @@ def print_findings(console: Console, report: Report) -> None:
             names = [str(width.width), f"{width.params:,}", str(width.regime)]
             cells.append([*names, *(cell.text for cell in line[1:])])
         title = f"{space.name}: error per budget under {attacks}{worst}"
-        print_titled(console, title, cells, wording.reliability(capacity))
+        remarks = f"{wording.seeds_note(capacity)} {wording.reliability(capacity)}"
+        print_titled(console, title, cells, remarks)
         console.print(f"\nVerdict on {space.name}: {wording.headline(capacity)}", style="bold")
         console.print(wording.evidence(capacity))
+        if compared := claim_table(capacity):
+            lines = (compared.header, *compared.rows)
+            print_table(console, [[cell.text for cell in line] for line in lines], names=1)
     console.print()
     print_fields(
         console, [*(("Note", each) for each in report.notices), ("Report", str(report.page))]

@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, cast
@@ -120,8 +120,12 @@ class Run(ABC, Generic[K, R]):
 
     def rows(self, journal: str = TRIALS) -> dict[K, R]:
         """The last line per key."""
-        lines = read_journal(self.journal_path(journal), self.key._fields)
-        return {self.key.of(line): cast(R, line | {"journal": journal}) for line in lines}
+        return {self.key.of(row): row for row in self.lines(journal)}
+
+    def lines(self, journal: str) -> Iterator[R]:
+        """In the order in which they were written."""
+        for line in read_journal(self.journal_path(journal), self.key._fields):
+            yield cast(R, line | {"journal": journal})
 
     def all_rows(self) -> dict[K, R]:
         return {key: row for name in self.journals for key, row in self.rows(name).items()}

@@ -5,21 +5,26 @@ Overview and Empirical Analysis".
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
 
 from study.records.rows import picked
-from study.reporting.terms import ALPHA, Regime, Support
+from study.reporting.terms import Regime, Support
 from study.robustness.curves import WORST, area, broken, epsilons, unresolved
+from study.robustness.intervals import (
+    Floats,
+    difference,
+    share_over_seeds,
+    share_over_seeds_and_images,
+)
 from study.robustness.rows import Row
 
-Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
 
 INTERPOLATES_BELOW = 0.005
@@ -32,7 +37,7 @@ class Difference:
     """The mean area under the worst-case curve of the `narrow` and of the `wide` networks.
 
     `low` and `high` are the 95% interval of wide − narrow, which is negative if the wider networks
-    are more robust.
+    are more robust. They are NaN if a side has a single seed.
     """
 
     narrow: float
@@ -45,9 +50,11 @@ class Difference:
 
     @property
     def standing(self) -> Support:
-        if self.hinges_on_failures or self.images < FEWEST_IMAGES or self.low <= 0 <= self.high:
+        if self.hinges_on_failures or self.images < FEWEST_IMAGES:
             return Support.UNDECIDED
-        return Support.SUPPORTED if self.high < 0 else Support.CONTRADICTED
+        if self.high < 0:
+            return Support.SUPPORTED
+        return Support.CONTRADICTED if self.low > 0 else Support.UNDECIDED
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,9 @@ class CapacityClaim:
     by_regime: bool
     """If the widths do not span both regimes, the narrowest and the widest are compared."""
     seeds: int
+    """Of the compared width that has the fewest."""
+    left_out: Sequence[int]
+    """Widths with a single seed, on a side where others have several."""
     overall: Difference
     among_correct: Difference
 
@@ -93,21 +103,25 @@ class Capacity:
 
     @cached_property
     def widths(self) -> pd.DataFrame:
-        """A row per width: its regime, errors and areas, with 95% intervals across seeds.
+        """A row per width: its regime, errors and areas, as means with `intervals`.
 
         The measures are `train_error`, `test_error`, `area_<attack>`, and the worst case's `area`
-        and `area_among_correct`: see `curves.area`. A width whose training error exceeds
+        and `area_among_correct`: see `curves.area`. A width whose mean training error exceeds
         `INTERPOLATES_BELOW` is under-parameterized. The narrowest that fits is critical, if a
         narrower one fails, and the others that fit are over-parameterized.
         """
         records = []
-        for row in self.rows:
-            record = picked(row, "space", "width", "params", "train_error", "test_error")
-            record |= {f"area_{name}": area(row, broken(row, name)).mean() for name in self.attacks}
-            areas = self._areas(row)
-            among_correct = _mean(areas[self.always_correct])
-            records.append(record | {"area": areas.mean(), "area_among_correct": among_correct})
-        table = _over_seeds(pd.DataFrame(records), ["space", "width", "params"])
+        for rows in self._by_width.values():
+            record = picked(rows[0], "space", "width", "params") | {"seeds": len(rows)}
+            training = np.array([row["train_error"] for row in rows])
+            record |= share_over_seeds(training).columns("train_error")
+            measures: dict[str, Any] = {"test_error": [self._broken(row, WORST)[0] for row in rows]}
+            for name in self.attacks:
+                measures[f"area_{name}"] = [area(row, broken(row, name)) for row in rows]
+            measures["area"] = areas = [self._areas(row) for row in rows]
+            measures["area_among_correct"] = [each[self.always_correct] for each in areas]
+            records.append(record | _with_intervals(measures))
+        table = pd.DataFrame(records)
         fits = table["train_error"] <= INTERPOLATES_BELOW
         regimes = np.where(fits, Regime.OVER.value, Regime.UNDER.value).astype(object)
         if fits.any() and not fits.iloc[0]:
@@ -121,26 +135,36 @@ class Capacity:
         critical = self.widths.loc[self.widths["regime"] == Regime.CRITICAL, "params"]
         return float(critical.iloc[0]) if len(critical) else None
 
+    @property
+    def borderline_widths(self) -> list[int]:
+        """Those at which some seeds fit the training set, and others do not."""
+        return [
+            width
+            for width, rows in self._by_width.items()
+            if len({row["train_error"] <= INTERPOLATES_BELOW for row in rows}) > 1
+        ]
+
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The security evaluation curves, as in the paper's Figures 3 and 4.
 
         A row per width, `attack` (or `WORST`) and `epsilon`: `error_rate` and `error_among_correct`
-        with 95% intervals across seeds, and the number of `unreliable_seeds`, on which an indicator
+        as means with `intervals`, and the number of `unreliable_seeds`, on which an indicator
         of attack failure still fires.
         """
         records = []
-        for row in self.rows:
-            for name in (*self.attacks, WORST):
-                is_broken, doubted = self._broken(row, name), unresolved(row, name).any(axis=(0, 2))
-                for step, epsilon in enumerate(epsilons(row)):
-                    point = picked(row, "space", "width", "params") | {"attack": name}
-                    point |= {"epsilon": epsilon, "error_rate": is_broken[step].mean()}
-                    point["error_among_correct"] = _mean(is_broken[step, self.always_correct])
-                    records.append(point | {"unreliable_seeds": np.asarray(doubted)[step]})
-        keys, frame = ["space", "width", "params", "attack", "epsilon"], pd.DataFrame(records)
-        doubts = frame.groupby(keys)["unreliable_seeds"].sum().reset_index()
-        return _over_seeds(frame.drop(columns="unreliable_seeds"), keys).merge(doubts)
+        for rows in self._by_width.values():
+            for name in sorted((*self.attacks, WORST)):
+                is_broken = np.array([self._broken(row, name) for row in rows])
+                doubted = np.sum([unresolved(row, name).any(axis=(0, 2)) for row in rows], axis=0)
+                for step, epsilon in enumerate(epsilons(rows[0])):
+                    point = picked(rows[0], "space", "width", "params")
+                    point |= {"attack": name, "epsilon": epsilon, "seeds": len(rows)}
+                    errors = {"error_rate": is_broken[:, step]}
+                    errors["error_among_correct"] = is_broken[:, step, self.always_correct]
+                    point |= _with_intervals(errors)
+                    records.append(point | {"unreliable_seeds": doubted[step]})
+        return pd.DataFrame(records)
 
     @cached_property
     def claim(self) -> CapacityClaim | None:
@@ -157,18 +181,32 @@ class Capacity:
             narrow, wide = widths.head(1).tolist(), widths.tail(1).tolist()
         if narrow == wide:
             return None
-        seeds = max(len(self._seeds(width)) for width in narrow + wide)
+        candidates = narrow + wide
+        # How much a width varies cannot be told from the others: the narrowest vary most by far.
+        narrow, wide = (
+            [width for width in side if len(self._by_width[width]) > 1] or side
+            for side in (narrow, wide)
+        )
+        left_out = [width for width in candidates if width not in narrow + wide]
+        seeds = min(len(self._by_width[width]) for width in narrow + wide)
         overall = self._difference(narrow, wide, np.ones_like(self.always_correct))
         among_correct = self._difference(narrow, wide, self.always_correct)
-        return CapacityClaim(narrow, wide, by_regime, seeds, overall, among_correct)
+        return CapacityClaim(narrow, wide, by_regime, seeds, left_out, overall, among_correct)
 
     @property
     def standing(self) -> Support:
         """How the paper's claim stands. One width leaves it undecided."""
         return self.claim.standing if self.claim else Support.UNDECIDED
 
-    def _seeds(self, width: int) -> list[Row]:
-        return [row for row in self.rows if row["width"] == width]
+    def mean_error(self, row: Row) -> float:
+        """Of one of the networks, under the attacks that all have had."""
+        return float(self._areas(row).mean())
+
+    @cached_property
+    def _by_width(self) -> dict[int, list[Row]]:
+        """A row per seed, from the narrowest to the widest."""
+        widths = sorted({row["width"] for row in self.rows})
+        return {width: [row for row in self.rows if row["width"] == width] for width in widths}
 
     def _broken(self, row: Row, name: str) -> Mask:
         """`curves.broken`, under only the attacks that every network has had.
@@ -190,66 +228,26 @@ class Capacity:
         A clear difference is then tried again with the winner's doubted images counted as broken.
         """
         if (count := int(images.sum())) < 2:
-            return Difference(math.nan, math.nan, -math.inf, math.inf, count)
+            return Difference(math.nan, math.nan, math.nan, math.nan, count)
 
         def areas(widths: list[int], with_doubted: bool = False) -> list[Floats]:
             return [
-                np.array([self._areas(row, with_doubted)[images] for row in self._seeds(width)])
+                np.array([self._areas(row, with_doubted)[images] for row in self._by_width[width]])
                 for width in widths
             ]
 
-        found = _compare(areas(narrow), areas(wide))
-        hinges = found.high < 0 <= _compare(areas(narrow), areas(wide, with_doubted=True)).high
-        hinges |= found.low > 0 >= _compare(areas(narrow, with_doubted=True), areas(wide)).low
-        return replace(found, hinges_on_failures=hinges)
+        narrow_areas, wide_areas = areas(narrow), areas(wide)
+        _, low, high = difference(narrow_areas, wide_areas)
+        hinges = high < 0 <= difference(narrow_areas, areas(wide, with_doubted=True)).high
+        hinges |= low > 0 >= difference(areas(narrow, with_doubted=True), wide_areas).low
+        means = (np.mean([each.mean() for each in side]) for side in (narrow_areas, wide_areas))
+        narrow_mean, wide_mean = map(float, means)
+        return Difference(narrow_mean, wide_mean, low, high, count, hinges)
 
 
-def _compare(narrow_areas: list[Floats], wide_areas: list[Floats]) -> Difference:
-    """The difference in mean area, with an interval that allows for both images and seeds.
-
-    Each side has an array per width, shaped (seeds, images). An image's area is averaged over the
-    seeds and then the widths, and d = wide − narrow is paired by image:
-
-        variance = var(d) / images + Σ over widths of var(its seeds' means) / (seeds × k²)
-        interval = mean(d) ± t × √variance
-
-    Here k is the number of widths on that side, and Student's t has Welch and Satterthwaite's
-    degrees of freedom. If no width has several seeds, the sum is left out.
-    """
-    sides = narrow_areas, wide_areas
-    narrow, wide = (np.mean([width.mean(axis=0) for width in side], axis=0) for side in sides)
-    # Each part is a variance and its degrees of freedom.
-    parts = [((wide - narrow).var(ddof=1) / len(wide), len(wide) - 1)]
-    by_seed = [(width.mean(axis=1), len(side)) for side in sides for width in side]
-    if scatter := [means.var(ddof=1) for means, _ in by_seed if len(means) > 1]:
-        for means, widths in by_seed:
-            # A width that has lost its other seeds is taken to vary as the worst of the rest.
-            spread = means.var(ddof=1) if len(means) > 1 else max(scatter)
-            parts.append((spread / len(means) / widths**2, max(len(means) - 1, 1)))
-    variance = sum(part for part, _ in parts)
-    # Welch and Satterthwaite's degrees of freedom.
-    freedom = variance**2 / sum(part**2 / own for part, own in parts) if variance else 1
-    reach = stats.t.isf(ALPHA / 2, freedom) * math.sqrt(variance)
-    middle = wide.mean() - narrow.mean()
-    return Difference(narrow.mean(), wide.mean(), middle - reach, middle + reach, len(wide))
-
-
-def _mean(values: NDArray[np.generic]) -> float:
-    return float(np.mean(values.astype(float))) if len(values) else math.nan
-
-
-def _over_seeds(records: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """Per group of `keys`: its `seeds`, and the mean of each other column with a 95% interval.
-
-    `<name>_low` and `<name>_high` are mean ∓ t(seeds − 1) × s / √seeds, kept within [0, 1]. They
-    are null with one seed.
-    """
-    grouped = records.groupby(keys)
-    means, seeds = grouped.mean(), grouped.size()
-    reach = grouped.sem().mul(stats.t.isf(ALPHA / 2, seeds - 1), axis=0)
-    table = seeds.to_frame("seeds")
-    for name in means:
-        table[name] = means[name]
-        table[f"{name}_low"] = (means[name] - reach[name]).clip(0, 1)
-        table[f"{name}_high"] = (means[name] + reach[name]).clip(0, 1)
-    return table.reset_index()
+def _with_intervals(measures: Mapping[str, Any]) -> dict[str, float]:
+    """Three columns for each measure, whose values are shaped (seeds, images)."""
+    columns: dict[str, float] = {}
+    for name, values in measures.items():
+        columns |= share_over_seeds_and_images(np.array(values, float)).columns(name)
+    return columns

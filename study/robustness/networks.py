@@ -4,18 +4,38 @@ Each goes from (batch, channels, height, width) to logits.
 """
 
 import math
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from study.training.devices import is_out_of_memory
+from study.training.weights import with_weights
+
 SMALLEST_SIDE = 8
 
 
 def build_network(family: str, width: int, shape: tuple[int, ...], classes: int) -> nn.Module:
     """`shape` is one image's. The weights are torch's defaults, from its global generator."""
-    network: Any = FAMILIES[family](width, shape, classes)
+    return _laid_out(FAMILIES[family](width, shape, classes))
+
+
+def restored_network(
+    family: str, width: int, shape: tuple[int, ...], classes: int, arrays: Mapping[str, Any]
+) -> nn.Module | None:
+    """In evaluation mode, computing exactly as when it was stored. None if `arrays` do not fit."""
+    try:
+        return _laid_out(with_weights(partial(FAMILIES[family], width, shape, classes), arrays))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return None
+
+
+def _laid_out(network: Any) -> nn.Module:
     # Convolutions and pooling on a CPU take about two thirds of the time in this layout.
     laid_out: nn.Module = network.to(memory_format=torch.channels_last)
     return laid_out

@@ -1,9 +1,9 @@
 """The row that one robustness training leaves. docs/robustness.md describes each column."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
-from study.records.rows import BaseRow, Columns
+from study.records.rows import BaseRow, Columns, Status
 
 
 class Row(BaseRow, total=False):
@@ -24,6 +24,13 @@ class Row(BaseRow, total=False):
     test_loss: float
     test_error: float
     rejected: int
+    saved: bool
+    """Whether its network is. Where this is absent, only those with the status ok are."""
+
+
+def lacks_attack(row: Row, attacks: Iterable[str]) -> bool:
+    """A training that collapsed or diverged has nothing to attack."""
+    return row["status"] == Status.OK and not set(attacks) <= set(row["attacks"])
 
 
 class WidthKey(NamedTuple):

@@ -1,7 +1,7 @@
-"""The trainings that a robustness run lacks, and how a worker carries one out."""
+"""The trainings and attacks that a robustness run lacks, and how a worker carries one out."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from study.engine.contract import Payload
 from study.records.rows import TRIALS, Result, Status
+from study.robustness.added_attack import add_autoattack
 from study.robustness.design import Design
 from study.robustness.networks import build_network
 from study.robustness.planning.plan import Experiment, Plan
-from study.robustness.rows import Row, WidthKey
+from study.robustness.rows import Row, WidthKey, lacks_attack
 from study.robustness.terms import AttackName
 from study.robustness.trial import Dataset, train
 from study.runner.estimate import Outlook
@@ -37,10 +38,32 @@ class WidthJob:
     design: Design
     attacks: tuple[AttackName, ...]
     seed: int
-    fitting_cost: float
-    attack_cost: float
+    training_cost: float
+    pass_cost: float
+    """Of one of an attack's `PASSES`."""
     memory: int
+    attacks_done: tuple[str, ...] = ()
+    """On the saved network, if the job is to use that and not to train."""
+    earlier: Result | None = field(default=None, compare=False)
+    """That network's row, curves and weights, read when the job is handed out."""
     is_for_cpu = False
+
+    @property
+    def trains(self) -> bool:
+        return not self.attacks_done
+
+    @property
+    def passes(self) -> int:
+        left = (name for name in self.attacks if name not in self.attacks_done)
+        return len(self.design.budgets) * sum(PASSES[name] for name in left)
+
+    @property
+    def fitting_cost(self) -> float:
+        return self.training_cost if self.trains else 0.0
+
+    @property
+    def attack_cost(self) -> float:
+        return self.passes * self.pass_cost
 
     @property
     def cost(self) -> float:
@@ -60,18 +83,21 @@ class WidthJob:
 
 
 class WidthQueue:
-    """The longest first. A row that lacks one of the run's attacks is trained again."""
+    """The longest first. A row that lacks one of the run's attacks gets it on its saved network."""
 
     def __init__(self, plan: Plan, stored: Collection[Row]) -> None:
-        settings = plan.settings
-        ended = (row for row in stored if row["status"] != Status.FAILED)
-        done = {WidthKey.of(row) for row in ended if set(settings.attacks) <= set(row["attacks"])}
-        trainings = [
-            _training(plan, experiment, width, repeat)
+        self._run, settings = plan.run, plan.settings
+        self._ended = {WidthKey.of(row): row for row in stored if row["status"] != Status.FAILED}
+        keys = [
+            (experiment, WidthKey(experiment.name, width, repeat))
             for experiment in plan.experiments
             for width in experiment.widths
             for repeat in range(settings.repeats)
-            if (experiment.name, width, repeat) not in done
+        ]
+        trainings = [
+            _job(plan, experiment, key, tuple(row["attacks"]) if row else ())
+            for experiment, key in keys
+            if not (row := self._ended.get(key)) or lacks_attack(row, settings.attacks)
         ]
         self.ready = sorted(trainings, key=lambda training: (training.cost, -training.key.repeat))
         self._open = {training.key: training.cost for training in trainings}
@@ -85,7 +111,15 @@ class WidthQueue:
         return len(self.ready)
 
     def take(self, workers: int) -> WidthJob | None:
-        return self.ready.pop() if self.ready else None
+        if not self.ready:
+            return None
+        job = self.ready.pop()
+        if job.trains:
+            return job
+        model, curves = self._run.model(job.key), self._run.curves(job.key)
+        if not model or "samples" not in curves:
+            return replace(job, attacks_done=())
+        return replace(job, earlier=Result(self._ended[job.key], curves, model.arrays))
 
     def record(self, row: Row) -> None:
         del self._open[WidthKey.of(row)]
@@ -112,11 +146,14 @@ def _execute(
     trained, tested = f"{job.key.space}/train", f"{job.key.space}/test"
     classes = int(labels[trained].max()) + 1
     data = Dataset(images[trained], labels[trained], images[tested], labels[tested], classes)
-    return [train(data, job.design, job.key.width, job.seed, job.attacks, host)]
+    added = job.earlier and add_autoattack(data, job.design, job.seed, job.earlier, host)
+    return [added or train(data, job.design, job.key.width, job.seed, job.attacks, host)]
 
 
-def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> WidthJob:
-    design, attacks = experiment.design, plan.settings.attacks
+def _job(
+    plan: Plan, experiment: Experiment, key: WidthKey, attacks_done: tuple[str, ...]
+) -> WidthJob:
+    design, width = experiment.design, key.width
     with torch.device("meta"), FlopCounterMode(display=False) as counter:
         network = build_network(design.network, width, experiment.input_shape, 10).eval()
         image = torch.empty(1, *experiment.input_shape)
@@ -126,12 +163,13 @@ def _training(plan: Plan, experiment: Experiment, width: int, repeat: int) -> Wi
     per_pass = _PER_STEP + per_image * design.test_images * TYPICAL_STANDING
     weights = sum(parameter.numel() for parameter in network.parameters())
     return WidthJob(
-        WidthKey(experiment.name, width, repeat),
+        key,
         design,
-        attacks,
-        stable_seed("training", plan.settings.seed, experiment.name, width, repeat),
+        plan.settings.attacks,
+        stable_seed("training", plan.settings.seed, *key),
         design.epochs * design.train_images * per_example,
-        len(design.budgets) * sum(PASSES[name] for name in attacks) * per_pass,
+        per_pass,
         # Generously: 250 images through some thirty layers of the first one's size.
         4 * (6 * weights + 250 * 30 * width * image[0, 0].numel()),
+        attacks_done,
     )

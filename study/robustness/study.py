@@ -12,7 +12,7 @@ from study.robustness.planning.estimate import estimate_seconds
 from study.robustness.planning.plan import make_plan
 from study.robustness.planning.request import RobustnessRequest
 from study.robustness.report.build import Report, build_report
-from study.robustness.rows import Row, WidthKey
+from study.robustness.rows import Row, WidthKey, lacks_attack
 from study.robustness.scheduling import WidthJob, WidthQueue, image_payload
 from study.runner.contract import PlanLines, Study
 from study.runner.estimate import Estimate, Outlook, Timing
@@ -31,6 +31,16 @@ class RobustnessStudy(Study[WidthKey, Row]):
         rows = self.run.rows()
         return WidthQueue(self.plan, [rows[key] for key in rows if key not in self.damage.redo])
 
+    def is_done(self, row: Row) -> bool:
+        is_left = (
+            lacks_attack(row, self.plan.settings.attacks) or WidthKey.of(row) in self.damage.redo
+        )
+        return super().is_done(row) and not is_left
+
+    def seconds_taken(self, job: WidthJob, row: Row) -> float:
+        before: float = job.earlier.row["seconds"] if job.earlier else 0.0
+        return max(row["seconds"] - before, 0.0)
+
     def payload(self) -> Payload[WidthJob]:
         return image_payload(self.plan)
 
@@ -38,7 +48,7 @@ class RobustnessStudy(Study[WidthKey, Row]):
         return [replace(each, row={**job.columns, "error": None, **each.row}) for each in results]
 
     def describe_plan(self, outlook: Outlook) -> PlanLines:
-        return describe_plan(self.plan, outlook)
+        return describe_plan(self.plan, self.queue().ready)
 
     def describe(self, row: Row) -> str:
         repeat = f" (repeat {row['repeat']})" if row["repeat"] else ""

@@ -24,6 +24,8 @@ class Indicator(StrEnum):
     UNCONSTRAINED_FAILURE = "unconstrained_failure"
 
 
+DEFAULT_REPEATS = 3
+"""With one seed there is no interval, and with two it is too wide to decide much."""
 MOST_WIDTH = 4096
 MOST_BUDGETS = 50
 FEWEST_AUTOATTACK_CLASSES = 4

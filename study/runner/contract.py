@@ -11,7 +11,7 @@ from study.records.continuation import unchanged
 from study.records.damage import Damage
 from study.records.fingerprints import fingerprint
 from study.records.migration import Manifest
-from study.records.rows import K, R, Result
+from study.records.rows import K, R, Result, Status
 from study.records.run import Run
 from study.records.tensorboard import Board
 from study.records.writer import RunWriter
@@ -69,6 +69,14 @@ class Study(ABC, Generic[K, R]):
     def merit(self, row: R) -> Any:
         """Sorts first the best of the trainings that ended well."""
         return self.run.merit(row)
+
+    def is_done(self, row: R) -> bool:
+        """Whether a stored row counts as progress."""
+        return row["status"] != Status.FAILED
+
+    def seconds_taken(self, job: Any, row: R) -> float:
+        """By this job, to which an earlier one may have left less to do."""
+        return row["seconds"]
 
     @abstractmethod
     def queue(self) -> Queue: ...

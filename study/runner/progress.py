@@ -17,7 +17,7 @@ class Progress:
 
     def __init__(self, study: AnyStudy, queue: Queue, stored: Collection[BaseRow]) -> None:
         self.study, self._queue = study, queue
-        own = [r for r in stored if r["space"] in study.spaces and r["status"] != Status.FAILED]
+        own = [r for r in stored if r["space"] in study.spaces and study.is_done(r)]
         self.done = sum(row["journal"] == TRIALS for row in own)
         self.best = min(filter(self._can_be_best, own), key=study.merit, default=None)
         self.workers = 0
@@ -46,7 +46,7 @@ class Progress:
         self._cost_in_flight.pop(job.key, None)
         if row["status"] == Status.OK:
             self._cost_done += job.cost
-            self._seconds_done += row["seconds"]
+            self._seconds_done += self.study.seconds_taken(job, row)
         if self._can_be_best(row):
             self.best = min(self.best or row, row, key=self.study.merit)
 

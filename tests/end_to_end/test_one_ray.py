@@ -96,10 +96,12 @@ def test_a_robustness_study_runs_is_extended_and_reports(
     space.write_text('extends = "mnist_fc"\nlearning_rate = 0.01\n')
     options = ("--space", space, "--data", bars(tmp_path / "bars.npz"), "--out", out)
     options += ("--train-images", 300, "--test-images", 12, "--epochs", 5, "--budgets", "0.2,2")
-    assert verdicts(on_ray(*options, "--widths", "10")) == ["the paper's claim is undecided"]
+    invoke("run_study.py", *options, "--widths", "10", "--attacks", "pgd", "--repeats", 1)
     before = journal_lines(out)
+    output = on_ray(*options, "--attacks", "autoattack")
+    assert "on 1 saved network" in output and verdicts(output) == ["the paper's claim is undecided"]
     invoke("run_study.py", *options, "--widths", "4,6")
-    assert journal_lines(out)[:1] == before and len(journal_lines(out)) == 3
+    assert journal_lines(out)[:1] == before and len(journal_lines(out)) == 4
 
     curves = pd.read_parquet(out / "curves.parquet")
     assert set(curves["attack"]) == {"pgd", "autoattack"} and set(Indicator) < set(curves)

@@ -13,7 +13,7 @@ from torch import nn
 from study.engine.contract import Payload
 from study.engine.messages import Assignment, Broken, Crashed, Ready, Saved, Unusable
 from study.engine.worker import Worker
-from study.robustness import trial
+from study.robustness import attacking, trial
 from study.robustness.attacks import security
 from study.robustness.attacks.pgd import Pgd
 from study.robustness.terms import AttackName
@@ -80,7 +80,7 @@ def short_attacks(monkeypatch):
     suite = (Pgd(steps=2), Pgd(steps=2, random_start=True))
     monkeypatch.setattr(security, "_BATCH", 12)
     monkeypatch.setattr(security, "autoattack", autoattack)
-    monkeypatch.setattr(trial, "security_curve", partial(security.security_curve, suite=suite))
+    monkeypatch.setattr(attacking, "security_curve", partial(security.security_curve, suite=suite))
     monkeypatch.setattr("study.robustness.attacks.indicators._STABILITY_DRAWS", 3)
 
 

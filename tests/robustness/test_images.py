@@ -137,7 +137,7 @@ def test_what_would_mislead_is_refused(tmp_path, changes, message):
 
 
 def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
-    first = plan(tmp_path, widths=(4,), attacks=(AttackName.PGD,), test_images=80)
+    first = plan(tmp_path, widths=(4,), attacks=(AttackName.PGD,), test_images=80, repeats=1)
     assert (len(first.experiments[0].images.train), len(first.experiments[0].images.test)) == (
         120,
         80,
@@ -152,6 +152,12 @@ def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
 
     assert missing() == set()
     assert missing(widths=(6,), repeats=2) == {(4, 1), (6, 0), (6, 1)}
+    assert missing(attacks=(AttackName.AUTOATTACK,)) == set(), (
+        "a collapsed one has nothing to attack"
+    )
+    writer.add(
+        Result({**WidthQueue(first, []).take(1).columns, "status": "ok", "pgd_falls_at": [1]})
+    )
     assert missing(attacks=(AttackName.AUTOATTACK,)) == {(4, 0)}
     refused = {"epochs": 3, "norm": Norm.LINF, "budgets": (1.0,), "test_images": 70, "seed": 1}
     for name, value in refused.items():
@@ -159,6 +165,10 @@ def test_a_run_grows_by_widths_seeds_and_attacks_and_by_nothing_else(tmp_path):
             missing(**{name: value})
     with pytest.raises(InputError, match=r"images of own\.npz differ"):
         missing(images=IMAGES // 2)
+
+
+def test_a_new_run_has_three_seeds(tmp_path):
+    assert {job.key.repeat for job in WidthQueue(plan(tmp_path), []).ready} == {0, 1, 2}
 
 
 def test_an_edited_space_file_adds_widths_and_nothing_else(tmp_path):

@@ -97,9 +97,9 @@ def security_curve(
     """The security evaluation curve: a step at budget 0, and one per ball, from small to large.
 
     The error at a budget is the share of images that are `broken`, as in Chen et al.,
-    "Over-parameterization and Adversarial Robustness in Neural Networks". PGD always runs. Each
-    attack goes on with the images that it has itself left standing. The work starts at `position`,
-    which is up to date whenever `on_batch` is called.
+    "Over-parameterization and Adversarial Robustness in Neural Networks". PGD runs unless its
+    `suite` is empty. Each attack goes on with the images that it has itself left standing. The work
+    starts at `position`, which is up to date whenever `on_batch` is called.
     """
     model.eval()
     position = position or Position()

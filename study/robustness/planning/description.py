@@ -1,19 +1,26 @@
 """The plan in words, as it is shown before any work."""
 
+from collections.abc import Sequence
+
 from study.robustness.planning.plan import Experiment, Plan
+from study.robustness.scheduling import WidthJob
 from study.runner.contract import PlanLines
-from study.runner.estimate import Outlook
 from study.words import counted, listed
 
 
-def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
+def describe_plan(plan: Plan, jobs: Sequence[WidthJob]) -> PlanLines:
     settings, folder = plan.settings, plan.run.folder
     place = f"continuing {folder}" if plan.previous else f"into {folder}"
-    work = f"{outlook.trainings:,} to go" if outlook.trainings else "none left to do"
+    trainings = sum(job.trains for job in jobs)
+    work = f"{trainings:,} to go" if trainings else "none left to do"
     seeds = f"{counted(settings.repeats, 'seed')} per width, from seed {settings.seed}"
+    attacks = listed(settings.attacks)
+    if saved := len(jobs) - trainings:
+        attacks += f"; autoattack is still to run on {counted(saved, 'saved network')}"
     lines = [line for experiment in plan.experiments for line in _describe(experiment)]
-    lines.append(("Attacks", listed(settings.attacks)))
-    return [*lines, ("Trainings", f"{work}, {seeds}; {place}")]
+    lines += [("Attacks", attacks), ("Trainings", f"{work}, {seeds}; {place}")]
+    one_seed = "One seed gives no intervals, and leaves the paper's claim undecided."
+    return [*lines, ("", one_seed if settings.repeats == 1 else "")]
 
 
 def _describe(experiment: Experiment) -> PlanLines:

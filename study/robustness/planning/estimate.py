@@ -9,7 +9,7 @@ import torch
 from study.robustness.attacks.pgd import Pgd
 from study.robustness.attacks.threat import Ball
 from study.robustness.networks import build_network
-from study.robustness.scheduling import PASSES, TYPICAL_STANDING, WidthJob
+from study.robustness.scheduling import TYPICAL_STANDING, WidthJob
 from study.training.transfers import wait_for
 
 _TIMED_STEPS = 3
@@ -43,10 +43,11 @@ def estimate_seconds(
 
     def seconds(training: WidthJob) -> float:
         design, (space, width, _) = training.design, training.key
-        steps = design.epochs * design.train_images / design.batch_size
-        fitting = _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
-        passes = len(design.budgets) * sum(PASSES[name] for name in training.attacks)
         standing = max(int(design.test_images * TYPICAL_STANDING), 1)
-        return fitting + passes * per_pass(space, width, standing)
+        attacking = training.passes * per_pass(space, width, standing)
+        if not training.trains:
+            return attacking
+        steps = design.epochs * design.train_images / design.batch_size
+        return attacking + _TRAINING_OVER_ATTACK * steps * per_pass(space, width, design.batch_size)
 
     return list(map(seconds, trainings))

@@ -23,7 +23,7 @@ from study.robustness.networks import SMALLEST_SIDE
 from study.robustness.planning.request import RobustnessRequest
 from study.robustness.planning.space import WidthSpace, load_width_space
 from study.robustness.records import RobustnessRun
-from study.robustness.terms import FEWEST_AUTOATTACK_CLASSES, AttackName, Norm
+from study.robustness.terms import DEFAULT_REPEATS, FEWEST_AUTOATTACK_CLASSES, AttackName, Norm
 from study.space_files import space_name
 
 
@@ -97,7 +97,7 @@ def _settings(request: RobustnessRequest, stored: Mapping[str, Any]) -> Settings
     asked = {*stored.get("attacks", ()), *(request.attacks or ())} or set(AttackName)
     return Settings(
         keeping(request, stored)("seed", 0),
-        max(stored.get("repeats", 1), request.repeats or 1),
+        max(stored.get("repeats", 0), request.repeats or 0) or DEFAULT_REPEATS,
         tuple(name for name in AttackName if name in asked or name is AttackName.PGD),
     )
 

@@ -14,7 +14,7 @@ from study.reporting.drawing import Picture, log_scale, panels, saved, short
 from study.robustness.capacity import Capacity
 from study.robustness.curves import WORST, broken, epsilons
 from study.robustness.report.spaces import Space
-from study.robustness.report.wording import ATTACKS, norm_name
+from study.robustness.report.wording import ATTACKS, interpolation, norm_name, seeds_note
 from study.robustness.rows import WidthKey
 
 
@@ -33,9 +33,7 @@ def _capacity_figure(capacity: Capacity) -> Picture:
     for column, label, colour in (("train_error", "Training", GREEN), ("test_error", "Test", RED)):
         _line(axes, capacity.widths, "params", column, colour, label)
     _against_parameters(axes, capacity, "Clean error")
-    point = capacity.interpolation_point
-    where = f"at {point:,.0f} parameters" if point else "not among these widths"
-    caption = f"Training and test error. The interpolation point is {where}.{_bands(capacity)}"
+    caption = f"Training and test error. {interpolation(capacity)}{_bands(capacity)}"
     return saved(figure, caption)
 
 
@@ -59,7 +57,7 @@ def _curve_figure(capacity: Capacity) -> Picture:
     return saved(
         figure,
         "Error against the budget. The last panel is the worst case among the images that every"
-        f" width gets right. A red cross is an unreliable point.{_bands(capacity)}",
+        f" network gets right. A red cross is an unreliable point.{_bands(capacity)}",
     )
 
 
@@ -71,7 +69,7 @@ def _area_figure(capacity: Capacity) -> Picture:
         _line(overall, capacity.widths, "params", "area", "black", ATTACKS[WORST])
     _line(among_correct, capacity.widths, "params", "area_among_correct", "black", ATTACKS[WORST])
     overall.set_title("All images")
-    among_correct.set_title(f"The {capacity.always_correct.sum():,} that every width gets right")
+    among_correct.set_title(f"The {capacity.always_correct.sum():,} that every network gets right")
     for axes in (overall, among_correct):
         _against_parameters(axes, capacity, "Mean error over the budgets")
     return saved(figure, f"The area under each curve against parameters.{_bands(capacity)}")
@@ -134,4 +132,5 @@ def _against_parameters(axes: Axes, capacity: Capacity, label: str) -> None:
 
 
 def _bands(capacity: Capacity) -> str:
-    return " Bands are 95% intervals across seeds." if capacity.widths["seeds"].max() > 1 else ""
+    bands = " Bands are 95% intervals." if capacity.widths["seeds"].max() > 1 else ""
+    return f" {seeds_note(capacity)}{bands}"

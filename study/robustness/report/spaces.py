@@ -10,6 +10,7 @@ from study.records.damage import Damage
 from study.records.rows import Status
 from study.robustness.capacity import Capacity
 from study.robustness.records import RobustnessRun
+from study.robustness.rows import lacks_attack
 from study.words import counted, listed
 
 
@@ -36,7 +37,7 @@ def load_spaces(runs: Sequence[RobustnessRun]) -> tuple[list[Space], list[str]]:
         for own, entry in manifest["spaces"].items():
             rows = [stored[key] for key in sorted(stored) if key.space == own]
             notes = list(manifest["data"][own]["notes"])
-            done = sum(set(row["attacks"]) >= set(settings["attacks"]) for row in rows)
+            done = sum(not lacks_attack(row, settings["attacks"]) for row in rows)
             if done < (planned := len(entry["widths"]) * settings["repeats"]):
                 notes.append(f"The study is unfinished: {done} of {planned} trainings are done.")
             for status in (Status.FAILED, Status.DIVERGED, Status.COLLAPSED):

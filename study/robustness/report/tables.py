@@ -22,7 +22,8 @@ def claim_table(capacity: Capacity) -> Table:
         if not math.isnan(each.narrow):
             change, low, high = 100 * (each.wide - each.narrow), 100 * each.low, 100 * each.high
             figures = f"{each.narrow:.1%}", f"{each.wide:.1%}"
-            points = f"{change:+.1f} ({low:+.1f} to {high:+.1f})"
+            interval = "one seed: none" if math.isnan(low) else f"{low:+.1f} to {high:+.1f}"
+            points = f"{change:+.1f} ({interval})"
             rows.append([f"{name} ({each.images:,})", *map(right, figures), right(points)])
     sides = [name_widths(each).capitalize() for each in (claim.narrow, claim.wide)]
     return make_table(["Mean error over the budgets", *sides, "Points (95% interval)"], rows)
@@ -36,6 +37,7 @@ def verdict_frame(capacity: Capacity) -> pd.DataFrame:
         columns = {"area_narrow": "narrow", "area_wide": "wide", "low": "low", "high": "high"}
         for column, field in columns.items():
             row[column + suffix] = getattr(getattr(claim, name), field) if claim else math.nan
+    row["seeds"] = claim.seeds if claim else capacity.widths["seeds"].min()
     return pd.DataFrame([row | {"explanation": evidence(capacity)}])
 
 
@@ -83,7 +85,7 @@ def _indicator_cell(count: int, still: int) -> Cell:
 
 
 def _share(row: Any, column: str, is_unreliable: bool = False) -> Cell:
-    """A percentage above its interval across seeds, marked with ! if it is unreliable."""
+    """A percentage above its interval, marked with ! if it is unreliable."""
     if math.isnan(row[column]):
         return right("")
     low, high = row[f"{column}_low"], row[f"{column}_high"]

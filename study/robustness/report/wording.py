@@ -6,7 +6,7 @@ from study.reporting.terms import Support
 from study.robustness.capacity import FEWEST_IMAGES, Capacity, Difference
 from study.robustness.curves import WORST
 from study.robustness.report.spaces import Space
-from study.robustness.terms import AttackName
+from study.robustness.terms import DEFAULT_REPEATS, AttackName
 from study.words import counted, listed
 
 ATTACKS = {"pgd": "PGD", "autoattack": "AutoAttack", WORST: "Worst case per image"}
@@ -15,9 +15,7 @@ _AUTOATTACK_PARTS = "APGD-CE, targeted APGD, targeted FAB and Square"
 
 
 def headline(capacity: Capacity) -> str:
-    claim, standing = capacity.claim, capacity.standing
-    one_seed = standing is not Support.UNDECIDED and claim and claim.seeds == 1
-    return f"the paper's claim is {standing}{', on one seed' if one_seed else ''}"
+    return f"the paper's claim is {capacity.standing}"
 
 
 def evidence(capacity: Capacity) -> str:
@@ -37,10 +35,15 @@ def evidence(capacity: Capacity) -> str:
         )
     if claim.overall.images < FEWEST_IMAGES:
         sentences.append(f"A comparison takes {FEWEST_IMAGES} test images.")
+    elif claim.seeds == 1:
+        sentences.append(
+            f"Under attack, the mean error of {wide} is {claim.overall.wide:.1%}, and that of"
+            f" {narrow} {claim.overall.narrow:.1%}."
+        )
     else:
         relation = _relation(claim.overall)
         sentences.append(f"Under attack, the error of {wide} is {relation} that of {narrow}.")
-        correct = f"{claim.among_correct.images:,} images that every width gets right"
+        correct = f"{claim.among_correct.images:,} images that every network gets right"
         if claim.among_correct.images < FEWEST_IMAGES:
             sentences.append(f"The {correct} are too few to set clean accuracy aside.")
         else:
@@ -51,8 +54,30 @@ def evidence(capacity: Capacity) -> str:
     if claim.overall.hinges_on_failures or claim.among_correct.hinges_on_failures:
         sentences.append("The difference could be due to images on which the attack is unreliable.")
     if claim.seeds == 1:
-        sentences.append("Seed noise is unmeasured: add --repeats 3.")
+        sentences.append(
+            "One seed cannot tell a difference from luck: repeat the command with --repeats"
+            f" {max(DEFAULT_REPEATS, 2 + max(row['repeat'] for row in capacity.rows))}."
+        )
+    if claim.left_out:
+        sentences.append(f"Left out for having a single seed: {name_widths(claim.left_out)}.")
     return " ".join(sentences)
+
+
+def seeds_note(capacity: Capacity) -> str:
+    """What the figures per width rest on."""
+    fewest, most = capacity.widths["seeds"].min(), capacity.widths["seeds"].max()
+    if most == 1:
+        return "Each width has one seed, and another may give quite other errors."
+    return f"Errors are means of {most if fewest == most else f'{fewest} to {most}'} seeds."
+
+
+def interpolation(capacity: Capacity) -> str:
+    point = capacity.interpolation_point
+    where = f"at {point:,.0f} parameters" if point else "not among these widths"
+    text = f"The interpolation point is {where}."
+    if borderline := capacity.borderline_widths:
+        text += f" At {name_widths(borderline)}, some seeds fit the training set and others do not."
+    return text
 
 
 def reliability(capacity: Capacity) -> str:
