@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.outcomes import MODEL, column, fair_baselines, outcomes
+from study.analysis.outcomes import MODEL, column, is_width_sweep, outcomes
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.trends import REGRESSED, Trend, find_trends
 from study.reporting.terms import ALPHA
 from study.sca.rows import BASELINE, TRIAL_COLUMNS
+from study.sca.variants import NEW_SEED
 
 _MOST_LEVELS = 6
 _BINS = 4
@@ -22,17 +23,18 @@ def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE
 
     A row per `space`, `outcome`, `hyperparameter` and `value`: of the `models` with that value,
     `with_outcome` have the outcome, which is a `share` of them. The outcome `good` is recovering
-    the key at the smallest size; `regressed` is getting worse at a larger one, among swept models.
+    the key at the smallest size; `regressed` is being hurt by a larger one, among swept models.
     `params`, and any column that is no trial column, counts as a hyperparameter.
 
     `p_value` is that of a permutation test per hyperparameter, times the number of hyperparameters
     tested for that space and outcome (Bonferroni's correction), and is `significant` up to 5%. It
     is null for a guided search, whose models are not independent.
     """
+    trials = trials[~is_width_sweep(trials)]
     rows = outcomes(trials)
     baselines = rows[rows["variant"] == BASELINE]
     models = baselines.sort_values(["profiling_size", "repeat"]).drop_duplicates("unit")
-    regressed = fair_regressions(trials, rule)[[*MODEL, "regressed"]]
+    regressed = baseline_regressions(trials, rule)[[*MODEL, "regressed"]]
     swept = models.drop(columns="regressed", errors="ignore").merge(regressed, on=MODEL)
     names = [name for name in trials if name not in (*TRIAL_COLUMNS, "run", "score")] + ["params"]
     effects = []
@@ -54,13 +56,14 @@ def hyperparameter_effects(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE
     return table.assign(significant=table["p_value"] <= ALPHA)
 
 
-def fair_regressions(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
-    """The baselines' `find_trends` without the screening rows, and whether each `regressed`.
+def baseline_regressions(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
+    """The baselines' `find_trends`, and whether each `regressed`: whether more data hurt it.
 
-    Models that never recovered the key had none to lose, and are left out.
+    Models that never recovered the key had none to lose, and are left out. Those that were judged
+    together count once.
     """
-    trends = find_trends(fair_baselines(trials), rule)
-    trends = trends[trends["trend"] != Trend.NEVER_RECOVERED]
+    trends = find_trends(trials[trials["variant"].isin([BASELINE, NEW_SEED])], rule)
+    trends = trends[(trends["trend"] != Trend.NEVER_RECOVERED) & trends["same_as"].isna()]
     trends = trends.astype({"model": trials["model"].dtype})
     return trends.assign(regressed=trends["trend"].isin(REGRESSED))
 

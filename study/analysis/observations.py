@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from study.analysis.hyperparameters import fair_regressions
-from study.analysis.outcomes import MODEL, column, fair_baselines
+from study.analysis.hyperparameters import baseline_regressions
+from study.analysis.outcomes import MODEL, column, fair_baselines, is_width_sweep
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
 from study.analysis.regularization import regularizer_pairs
 from study.analysis.sizes import FALSE_REGRESSION_RATE
@@ -36,10 +36,11 @@ def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) ->
     `evidence` in words. Each has its own test at 5%, over the randomly drawn models that were
     swept, without their screening rows.
     """
-    drawn = trials[column(trials, "search") != "optuna"]
+    is_guided = column(trials, "search") == "optuna"
+    drawn = trials[~is_guided & ~is_width_sweep(trials)]
     fair = fair_baselines(outcomes_with_regime(drawn, rule))
     models = _models(fair)
-    swept = fair_regressions(drawn, rule).merge(models, on=MODEL)
+    swept = baseline_regressions(drawn, rule).merge(models, on=MODEL)
     findings = [
         _more_data(swept),
         _needs_fewer(models, [Regime.CRITICAL, Regime.OVER]),
@@ -49,7 +50,8 @@ def paper_observations(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) ->
         _hyperparameters_matter(fair),
     ]
     if drawn.empty:
-        reason = "A guided sample does not support statements about random models."
+        sample = "guided sample" if is_guided.any() else "width sweep"
+        reason = f"A {sample} does not support statements about random models."
         findings = [(Support.UNDECIDED, reason)] * len(findings)
     judged = zip(_OBSERVATIONS, findings, strict=True)
     table = [(claim, standing.value, numbers) for claim, (standing, numbers) in judged]
@@ -79,24 +81,28 @@ def _decide(p_value: float, agrees: bool) -> Support:
 
 
 def _more_data(models: pd.DataFrame) -> Finding:
-    """Whether more models get worse with more data than seed noise explains.
+    """Whether more data hurts more models than seed noise explains.
 
-    A one-sided binomial test of those whose setback exceeds seed noise, against the rate at which
-    noise alone does that. Only many models without any setback contradict the observation.
+    A one-sided binomial test of the hurt models, against the rate at which noise alone makes one.
+    Only many models without even a seeming setback contradict the observation.
     """
     if models.empty:
-        reason = "No model recovered the key with two sizes to compare beyond the screen."
-        return Support.UNDECIDED, reason
-    count, kinds = len(models), models["regression"]
-    worse, real = int((kinds != Regression.NONE).sum()), int((kinds == Regression.REAL).sum())
-    numbers = f"Beyond the screen, {worse} of {count} models did worse at a larger size"
-    if not models["seeds_measured"].any():
+        return Support.UNDECIDED, "No model that was trained at two sizes recovered the key."
+    count, hurt = len(models), int(models["regressed"].sum())
+    seeming = int((models["regression"] != Regression.NONE).sum())
+    numbers = f"{seeming} of {count} models seemed worse at a larger size"
+    if not _can_be_judged(models):
         return Support.UNDECIDED, f"{numbers}. Seed noise is unmeasured."
-    numbers += f", {real} of them by more than seed noise."
-    if stats.binom.sf(real - 1, count, FALSE_REGRESSION_RATE) <= ALPHA:
+    numbers += f", and more data hurt {hurt} of them beyond seed noise."
+    by_chance = ALPHA if models["retrained"].any() else FALSE_REGRESSION_RATE
+    if stats.binom.sf(hurt - 1, count, by_chance) <= ALPHA:
         return Support.SUPPORTED, numbers
-    none_worse = worse == 0 and count >= _FEWEST_TO_GENERALISE
+    none_worse = seeming == 0 and count >= _FEWEST_TO_GENERALISE
     return Support.CONTRADICTED if none_worse else Support.UNDECIDED, numbers
+
+
+def _can_be_judged(models: pd.DataFrame) -> bool:
+    return bool((models["seeds_measured"] | models["retrained"]).any())
 
 
 def _too_few(first: int, name: str, second: int, others: Sequence[Regime]) -> str | None:
@@ -146,11 +152,13 @@ def _regresses_more(models: pd.DataFrame, regime: Regime, others: Sequence[Regim
     rest = models.loc[models["regime"].isin(others), "regressed"]
     if too_few := _too_few(len(own), regime, len(rest), others):
         return Support.UNDECIDED, too_few
+    if not _can_be_judged(models):
+        return Support.UNDECIDED, "Seed noise is unmeasured, so no model is known to be hurt."
     counts = np.array([[each.sum(), (~each).sum()] for each in (own, rest)])
     p_value = float(stats.fisher_exact(counts).pvalue)
     return _decide(p_value, own.mean() > rest.mean()), (
-        f"Judged by getting worse with more data: {own.sum()} of {len(own)} {regime} models"
-        f" did, against {rest.sum()} of {len(rest)} {' or '.join(others)} (p = {p_value:.2g})."
+        f"More data hurt {own.sum()} of {len(own)} {regime} models,"
+        f" against {rest.sum()} of {len(rest)} {' or '.join(others)} (p = {p_value:.2g})."
     )
 
 

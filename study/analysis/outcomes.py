@@ -53,6 +53,11 @@ def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def is_width_sweep(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Those rows are one configuration at several widths, and no sample of a space's models."""
+    return column(rows, "search") == "widths"
+
+
 def fair_baselines(rows: pd.DataFrame) -> pd.DataFrame:
     """The trainings without remedies, less the screening rows, which were chosen for being good."""
     return rows[(rows["variant"] == BASELINE) & ~rows["screening"]]

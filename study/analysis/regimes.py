@@ -16,6 +16,23 @@ from study.sca.rows import BASELINE
 
 _BYTE_WEIGHT_MAJORITY = 70 / 256
 """The share of bytes whose Hamming weight is 4."""
+STILL_FALLING = 0.002
+"""A training had not converged if its `late_loss_fall` is at least this."""
+
+
+class TrainLonger(StrEnum):
+    """Whether a network that does not fit lacks epochs, rather than capacity."""
+
+    YES = "yes"
+    MAYBE = "maybe"
+    """It has the parameters, and its row does not say whether it had converged."""
+    NO = "no"
+
+
+TRAIN_LONGER_REASONS: dict[str, str] = {
+    TrainLonger.YES: "large enough to fit, but stopped while the loss was still falling",
+    TrainLonger.MAYBE: "large enough to fit, and perhaps stopped too soon",
+}
 
 
 class Behaviour(StrEnum):
@@ -77,9 +94,9 @@ def regime_of(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[Any]":
 
 
 def outcomes_with_regime(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
-    """The table of `outcomes`, with each training's `regime`."""
+    """The table of `outcomes`, with each training's `regime` and `train_longer`."""
     rows = outcomes(trials)
-    return rows.assign(regime=regime_of(rows, rule))
+    return rows.assign(regime=regime_of(rows, rule), train_longer=_train_longer(rows, rule))
 
 
 def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -87,7 +104,9 @@ def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> p
 
     It needs `train_accuracy`, and `classes` or `majority_rate`. A row per training gives its `fit`,
     `params_per_trace` and `regime`, the `evidence` in words, and its overfitting `behaviour` (the
-    paper's section 2.4).
+    paper's section 2.4). `train_longer` is yes for an under-parameterized training that has the
+    parameters of an over-parameterized one and whose loss was still falling, and maybe if that
+    is unknown.
     """
     table = trials[KEYS].assign(
         status=trials["status"],
@@ -97,9 +116,13 @@ def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> p
         params_per_trace=column(trials, "params") / trials["profiling_size"],
         regime=regime_of(trials, rule),
     )
+    longer = _train_longer(trials, rule)
     facts = table[["status", "regime", "fit", "params_per_trace"]].itertuples(index=False)
-    evidence = [_evidence(rule, *each) for each in facts]
-    return table.assign(evidence=evidence, behaviour=_behaviours(trials, rule))
+    remarks = longer.map(
+        {key: f": {why}. Train it longer" for key, why in TRAIN_LONGER_REASONS.items()}
+    )
+    evidence = [_evidence(rule, *each) for each in facts] + remarks.fillna("")
+    return table.assign(evidence=evidence, behaviour=_behaviours(trials, rule), train_longer=longer)
 
 
 def interpolation_points(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -136,6 +159,20 @@ def _fit(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
     majority = column(trials, "majority_rate").fillna(typical)
     gained = (column(trials, accuracy) - majority) / (1 - majority)
     return gained.where((trials["status"] == Status.OK) & (majority < 1))
+
+
+def _train_longer(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[str]":
+    is_large = column(trials, "params") >= rule.over_ratio * trials["profiling_size"]
+    # Early stopping would end it at the same epoch again.
+    stopped_itself = column(trials, "epochs_trained") < pd.to_numeric(
+        column(trials, "epochs"), errors="coerce"
+    )
+    may_fit = (regime_of(trials, rule) == Regime.UNDER) & is_large & ~stopped_itself
+    fall = column(trials, "late_loss_fall")
+    answer = pd.Series(TrainLonger.NO.value, index=trials.index)
+    answer[may_fit & (fall >= STILL_FALLING)] = TrainLonger.YES.value
+    answer[may_fit & fall.isna()] = TrainLonger.MAYBE.value
+    return answer
 
 
 def _evidence(rule: RegimeRule, status: str, regime: Any, fit: float, ratio: float) -> str:

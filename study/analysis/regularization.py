@@ -10,7 +10,7 @@ from study.analysis.censored import ratio_of
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
 from study.reporting.terms import ALPHA, Regime
 from study.sca.rows import BASELINE
-from study.sca.tweaks import Tweak
+from study.sca.variants import FOLLOW_UPS
 
 ALL = "all"
 _OVERALL_SHARE = 0.8
@@ -71,7 +71,7 @@ def regularizer_pairs(trials: pd.DataFrame, rule: RegimeRule) -> pd.DataFrame:
     rows = outcomes_with_regime(trials, rule)
     pairing = ["space", "unit", "profiling_size", "repeat"]
     rows = rows[[*pairing, "variant", "screening", "regime", "recovered", "effort", "budget"]]
-    remedies = rows[~rows["variant"].isin([BASELINE, *Tweak])]
+    remedies = rows[~rows["variant"].isin([BASELINE, *FOLLOW_UPS])]
     return rows[rows["variant"] == BASELINE].merge(remedies, on=pairing, suffixes=("", "_remedy"))
 
 

@@ -2,22 +2,37 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from statistics import fmean, geometric_mean, median, mode
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 from scipy import stats
 
 from study.analysis.outcomes import MODEL, column
-from study.analysis.regimes import DEFAULT_RULE, RegimeRule, outcomes_with_regime
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule, TrainLonger, outcomes_with_regime
 from study.records.rows import Status
 from study.reporting.terms import ALPHA, Regime
 
 FALSE_REGRESSION_RATE = 0.02
 """At most this share of models get a real regression from seed noise alone."""
+
+
+class Seed(NamedTuple):
+    """One training, in the columns of `outcomes_with_regime`."""
+
+    profiling_size: int
+    screening: bool
+    status: str
+    recovered: bool
+    effort: float
+    budget: float
+    at_least: bool
+    final_ge: float
+    regime: str | None = None
+    train_longer: str = TrainLonger.NO.value
 
 
 @dataclass(frozen=True)
@@ -38,6 +53,7 @@ class Cell:
     screening: bool
     tn_low: float = math.nan
     tn_high: float = math.nan
+    train_longer: str = TrainLonger.NO.value
 
 
 def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
@@ -62,22 +78,50 @@ def size_summary(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Da
 def size_series(trials: pd.DataFrame, rule: RegimeRule) -> list[tuple[dict[str, Any], list[Cell]]]:
     """Per model and variant: the columns that name it, and its cells from small to large."""
     rows = outcomes_with_regime(trials, rule).assign(params=lambda rows: column(rows, "params"))
-    needed = [*MODEL, "unit", "variant", "params", "profiling_size", "screening", "status"]
-    needed += ["regime", "recovered", "effort", "budget", "at_least", "final_ge"]
-    grouped: dict[Any, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows[needed].itertuples():
-        grouped[row.unit, row.variant][int(str(row.profiling_size))].append(row)
-    series = []
-    for by_size in grouped.values():
-        # The screening row was lucky, so it stands only where no other seed does.
-        in_order = [by_size[size] for size in sorted(by_size)]
-        seeds = [[row for row in own if not row.screening] or own for own in in_order]
-        key = {name: getattr(seeds[0][0], name) for name in (*MODEL, "variant", "params")}
-        series.append((key, _with_intervals([_cell(each) for each in seeds], seeds)))
-    return series
+    keys: dict[Any, dict[str, Any]] = {}
+    grouped: dict[Any, list[Seed]] = defaultdict(list)
+    names = [*MODEL, "variant", "params"]
+    labels = rows[["unit", "variant", *names]].itertuples(index=False, name=None)
+    for (unit, variant, *values), seed in zip(labels, seeds_in(rows), strict=True):
+        keys.setdefault((unit, variant), dict(zip(names, values, strict=True)))
+        grouped[unit, variant].append(seed)
+    return [(keys[series], cells_of(seeds)) for series, seeds in grouped.items()]
 
 
-def _cell(seeds: Sequence[Any]) -> Cell:
+def seeds_in(rows: pd.DataFrame) -> list[Seed]:
+    return list(map(Seed._make, rows[list(Seed._fields)].itertuples(index=False, name=None)))
+
+
+def cells_of(seeds: Iterable[Seed]) -> list[Cell]:
+    """One model's cells, from small to large."""
+    by_size = defaultdict(list)
+    for seed in seeds:
+        by_size[seed.profiling_size].append(seed)
+    # The screening row was lucky, so it stands only where no other seed does.
+    in_order = [by_size[size] for size in sorted(by_size)]
+    fair = [[seed for seed in own if not seed.screening] or own for own in in_order]
+    return _with_intervals([_cell(each) for each in fair], fair)
+
+
+def seed_noise(sizes: Iterable[Sequence[Seed]]) -> tuple[float, int]:
+    """The variance of log TN between one model's seeds, and its degrees of freedom.
+
+    It is pooled over the sizes at which any seed recovers the key, since three seeds alone say
+    little about it:
+
+        s² = Σ (log TN − its size's mean)² / freedom,    freedom = Σ (seeds − 1)
+    """
+    varying = [own for own in sizes if any(seed.recovered and not seed.screening for seed in own)]
+    freedom = sum(len(own) - 1 for own in varying)
+    squares = ((math.log(_capped(seed)) - mean_log(own)) ** 2 for own in varying for seed in own)
+    return math.fsum(squares) / freedom if freedom else math.nan, freedom
+
+
+def mean_log(seeds: Sequence[Seed]) -> float:
+    return fmean(math.log(_capped(seed)) for seed in seeds)
+
+
+def _cell(seeds: Sequence[Seed]) -> Cell:
     recovered = sum(row.recovered for row in seeds)
     regimes = [Regime(row.regime) for row in seeds if isinstance(row.regime, str)]
     mostly = 2 * recovered >= len(seeds)
@@ -97,35 +141,25 @@ def _cell(seeds: Sequence[Any]) -> Cell:
         status=status,
         regime=mode(regimes) if regimes else None,
         screening=seeds[0].screening,
+        train_longer=mode(row.train_longer for row in seeds),
     )
 
 
-def _capped(row: Any) -> float:
+def _capped(row: Seed) -> float:
     """A training's TN, or the budget if it did not recover the key."""
     return float(row.effort if row.recovered else row.budget)
 
 
-def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Any]]) -> list[Cell]:
-    """One model's cells with the intervals of `size_summary`. `seeds` has each cell's rows.
-
-    Seed noise is pooled over the sizes at which any seed recovers the key, since three seeds alone
-    say little about it:
-
-        s² = Σ (log TN − its size's mean)² / freedom,    freedom = Σ (seeds − 1)
-
-    A screening row gets no interval.
-    """
-    logs = [[math.log(_capped(row)) for row in each] for each in seeds]
-    varying = [values for values, cell in zip(logs, cells, strict=True) if cell.seeds_recovered]
-    freedom = sum(len(values) - 1 for values in varying)
+def _with_intervals(cells: list[Cell], seeds: Sequence[Sequence[Seed]]) -> list[Cell]:
+    """One model's cells with the intervals of `size_summary`. A screening row gets none."""
+    variance, freedom = seed_noise(seeds)
     if not freedom:
         return cells
-    variance = sum((value - fmean(values)) ** 2 for values in varying for value in values) / freedom
     bounded = []
-    for cell, values in zip(cells, logs, strict=True):
+    for cell, centre in zip(cells, map(mean_log, seeds), strict=True):
         margin = _t_quantile(freedom, len(cells)) * math.sqrt(variance / cell.seeds)
-        high = math.exp(fmean(values) + margin) if cell.seeds_recovered == cell.seeds else math.inf
-        interval = replace(cell, tn_low=math.exp(fmean(values) - margin), tn_high=high)
+        high = math.exp(centre + margin) if cell.seeds_recovered == cell.seeds else math.inf
+        interval = replace(cell, tn_low=math.exp(centre - margin), tn_high=high)
         bounded.append(cell if cell.screening else interval)
     return bounded
 

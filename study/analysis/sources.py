@@ -79,7 +79,9 @@ def combine(sources: Sequence[Source], score: str | None = None) -> pd.DataFrame
     for source in sources:
         is_paper = source.manifest.get("settings", {}).get("protocol") == "paper"
         preferred = Score(score or (Score.POSTERIOR if is_paper else Score.LIKELIHOOD))
-        for space, own in source.trials.groupby("space"):
+        # Under it the posterior decides which models were hurt, in an exported table too.
+        trials = source.trials.assign(protocol="paper") if is_paper else source.trials
+        for space, own in trials.groupby("space"):
             label = str(space) if spaces[space] == 1 else f"{source.name}/{space}"
             # Attacks on different bytes are no repeats of each other.
             several = own["byte"].nunique() > 1

@@ -38,6 +38,7 @@ class TrialRow(BaseRow, total=False):
     epochs_trained: int
     majority_rate: float
     running_accuracy: float
+    late_loss_fall: float | None
     train_accuracy: float
     val_accuracy: float
     val_loss: float

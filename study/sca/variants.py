@@ -1,5 +1,15 @@
-"""The names of a regularizer's variants, one per strength."""
+"""The names of the variants: a regularizer's, one per strength, and those after a setback."""
 
+from study.sca.tweaks import Tweak
+
+NEW_SEED = "new_seed"
+"""The baseline again, at the two sizes of a seeming setback.
+
+These are no repeats of the baseline: only suspect models get them, which would bias every statistic
+over models, and no regularizer has their seeds.
+"""
+FOLLOW_UPS = (NEW_SEED, *Tweak)
+"""The variants that only a setback calls for."""
 _AT = "@"
 
 

@@ -86,9 +86,9 @@ def test_trends_reproduce_the_counts_in_the_papers_tables(paper_tables):
         ([4000, 2000, 1000, 700], "helped", "none"),
         ([None, None, 900], "helped", "none"),
         ([4000, 1000, 1050, 950], "saturated", "none"),
-        ([1000, 500, 2000], "hurt", "seed noise unmeasured"),
-        ([1000, None, 500], "lost the key", "seed noise unmeasured"),
-        ([1000, 5000], "lost the key", "seed noise unmeasured"),
+        ([1000, 500, 2000], "inconclusive", "seed noise unmeasured"),
+        ([1000, None, 500], "inconclusive", "seed noise unmeasured"),
+        ([1000, 5000], "inconclusive", "seed noise unmeasured"),
         ([(None, None, None), (40, None, None)], "inconclusive", "none"),
         ([None, None], "never recovered", "none"),
         ([(500, 520, 480), (1500, 1400, 1600)], "hurt", "exceeds seed noise"),
@@ -108,8 +108,9 @@ def test_trends(tns, trend, regression):
         (0.3, [900, 400], "8a"),
         (1.0, [900, 400], "8b"),
         (0.7, [900, 400], "8c"),
-        (0.3, [400, 900], "9a"),
-        (0.7, [400, 900], "9b"),
+        (0.3, [(400, 410, 390), (900, 910, 890)], "9a"),
+        (0.7, [(400, 410, 390), (900, 910, 890)], "9b"),
+        (0.7, [400, 900], "It seemed worse"),
     ],
 )
 def test_explanations_follow_the_papers_steps(accuracy, tns, step):
@@ -127,8 +128,9 @@ def test_explanations_follow_the_papers_steps(accuracy, tns, step):
     ],
 )
 def test_a_broken_training_is_named_and_a_crash_is_ignored(status, trend):
-    rows = series([900, 400, None])
-    rows[2]["status"] = status
+    rows = series([(900, 910, 890), (400, 410, 390), (None, None, None)])
+    for each in rows[6:]:
+        each["status"] = status
     assert find_trends(table(rows))["trend"][0] == trend
 
 

@@ -17,6 +17,7 @@ from study.sca.networks.blueprints import trained_blueprint
 from study.sca.networks.configuration import Configuration
 from study.sca.networks.cost import training_cost, training_memory
 from study.sca.rows import Kind
+from study.training.convergence import late_fall
 from study.training.host import Host
 from study.training.training import Performance, Training
 from study.training.turns import aside
@@ -74,6 +75,7 @@ class Network(Method):
                 results = self._evaluate(evaluator, training, history.best_states)
         (*best, last), epochs = results, history.epochs
         row = {"running_accuracy": epochs[-1]["train_accuracy"], "halfway_pi": history.halfway_pi}
+        row["late_loss_fall"] = late_fall([each["train_loss"] or 0.0 for each in epochs])
         curves = {"epochs": by_epoch(epochs), **last.curves}
         last = replace(last, row={**last.row, **row}, curves=curves)
         shared = {"epochs_trained": len(epochs), **training.columns}

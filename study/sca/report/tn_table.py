@@ -16,7 +16,7 @@ from study.reporting.cells import Cell, Table, make_table, number, records, righ
 from study.sca.metrics.scores import NOTABLE_RATIO
 from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE
-from study.sca.tweaks import Tweak
+from study.sca.variants import FOLLOW_UPS
 from study.words import counted
 
 _MOST_BRIEF_LINES = 40
@@ -75,7 +75,7 @@ def _lines(findings: Findings, space: str, is_brief: bool) -> tuple[list[str], l
         return {tuple(row[n] for n in names): row for row in records(select(table, space=space))}
 
     summary = findings.tables["sizes"].sort_values(["params", "model"])
-    summary = summary[~summary["variant"].isin(list(Tweak))]
+    summary = summary[~summary["variant"].isin(FOLLOW_UPS)]
     cells = indexed(summary, "model", "variant", "profiling_size")
     others = indexed(findings.other_score_sizes, "model", "variant", "profiling_size")
     trends = indexed(findings.tables["trends"], "model", "variant")

@@ -11,12 +11,13 @@ from study.sca.methods.network import Network
 from study.sca.planning.experiment import Experiment
 from study.sca.rows import ATTACKS, Kind, Row, RowKey
 from study.sca.tweaks import Tweak
+from study.sca.variants import NEW_SEED
 from study.seeds import stable_seed
 
 
 def training_seed(study_seed: int, key: RowKey) -> int:
-    """A model's sizes, variants and bytes share it. Only the control of the tweaks has another."""
-    purpose = "control" if key.variant == Tweak.CONTROL else "training"
+    """A model's sizes, variants and bytes share it, but for the two that are there to differ."""
+    purpose = key.variant if key.variant in (Tweak.CONTROL, NEW_SEED) else "training"
     return stable_seed(purpose, study_seed, key.space, key.model, key.repeat)
 
 

@@ -26,8 +26,8 @@ _TYPICAL_MODELS = 32
 """Random draws whose mean cost stands for models that are not yet known."""
 _GUIDED_AT_ONCE = 10
 """So many models of a guided search may always run at once, since its first are random."""
-_TWEAKS_PER_SWEEP = 2
-"""A guess: more data hurts one model in four, which then gets about eight."""
+_NEW_SEEDS_PER_SWEEP, _TWEAKS_PER_SWEEP = 2, 1
+"""A guess: one model in three seems hurt and gets six, and one in nine is hurt and gets nine."""
 
 
 class JobQueue:
@@ -123,7 +123,7 @@ class JobQueue:
             screen, sweep = self._typical[name]
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
-            cost += screens * screen.cost + sweeps * self._with_tweaks(sweep)
+            cost += screens * screen.cost + sweeps * self._with_follow_ups(sweep)
             if name in self._auxiliary:
                 cost += self._auxiliary[name].trainings_to_come * screen.cost
         return Outlook(trainings, cost)
@@ -134,13 +134,14 @@ class JobQueue:
         for name, schedule in self._schedules.items():
             unscreened = schedule.settings.models - len(schedule.screened)
             more = max(unscreened - schedule.expected_sweeps(), 0)
-            cost += more * self._with_tweaks(self._typical[name][1])
+            cost += more * self._with_follow_ups(self._typical[name][1])
         return cost
 
-    def _with_tweaks(self, sweep: Outlook) -> float:
-        if TWEAKS not in self._settings.remedies or len(self._settings.sizes) == 1:
+    def _with_follow_ups(self, sweep: Outlook) -> float:
+        if not self._settings.remedies or len(self._settings.sizes) == 1:
             return sweep.cost
-        return sweep.cost * (1 + _TWEAKS_PER_SWEEP / sweep.trainings)
+        tweaks = _TWEAKS_PER_SWEEP if TWEAKS in self._settings.remedies else 0
+        return sweep.cost * (1 + (_NEW_SEEDS_PER_SWEEP + tweaks) / sweep.trainings)
 
     def _propose(self, space: str) -> None:
         schedule, model = self._schedules[space], self._unproposed[space].popleft()

@@ -1,18 +1,14 @@
 """Which models get more work. These only schedule; claims come from the verdict."""
 
 import math
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
-from statistics import fmean, median
+from collections.abc import Iterable, Mapping
+from statistics import median
 
 from study.records.rows import Status
 from study.sca.metrics.scores import (
-    NOTABLE_RATIO,
     Score,
     all_sets,
-    better_score,
     is_attacked,
-    recovered_below,
     selection_sets,
 )
 from study.sca.planning.settings import ProtocolName
@@ -50,27 +46,6 @@ def promoted(screened: Mapping[int, Row], protocol: ProtocolName) -> list[int]:
 
     others = [model for model, row in screened.items() if model not in good and is_attacked(row)]
     return sorted(others, key=standing)[: max(sweep_quota(len(screened), protocol) - len(good), 0)]
-
-
-def hurt_size(baselines: Collection[Row], protocol: ProtocolName) -> int | None:
-    """The size at which one model falls furthest behind a smaller size that recovered the key."""
-    repeated = any(row["repeat"] for row in baselines)
-    results = defaultdict(list)
-    for row in baselines:
-        if is_attacked(row) and not (repeated and row["screening"]):
-            score = Score.POSTERIOR if protocol is ProtocolName.PAPER else better_score(row)
-            results[row["profiling_size"]].append(selection_sets(row, score))
-    best_tn = math.inf
-    setbacks = []
-    for size in sorted(results):
-        limit = recovered_below(results[size][0].guesses)
-        recovered = median(sets.ge for sets in results[size]) < limit
-        tn = fmean(sets.censored_tn for sets in results[size])
-        if math.isfinite(best_tn) and (not recovered or tn > NOTABLE_RATIO * best_tn):
-            setbacks.append((not recovered, tn / best_tn, size))
-        elif recovered:
-            best_tn = min(best_tn, tn)
-    return max(setbacks)[-1] if setbacks else None
 
 
 def pruning_bar(screened: Iterable[Row]) -> float:

@@ -181,9 +181,11 @@ def test_pruning_starts_once_there_is_a_median_to_go_by():
     assert [bar > -1 for bar in bars] == [False] * 8 + [True] * 4
 
 
-@pytest.mark.parametrize(("remedies", "extra"), [(("dropout",), 0), (("dropout", "tweaks"), 2 / 5)])
+@pytest.mark.parametrize(
+    ("remedies", "extra"), [((), 0), (("dropout",), 2 / 5), (("dropout", "tweaks"), 3 / 5)]
+)
 def test_the_largest_cost_is_that_of_a_study_in_which_every_model_is_good(remedies, extra):
-    """Two tweaks are allowed for beside each sweep's five trainings."""
+    """Two new seeds and a tweak are allowed for beside each sweep's five trainings."""
     settings = dataclasses.replace(SETTINGS, remedies=remedies)
     trainings, _ = play(settings, results=lambda training: row([50, 50], **training.columns))
     expected = sum(each.cost * (1 + extra * (not each.columns["screening"])) for each in trainings)
