@@ -17,6 +17,7 @@ Performance of Deep Learning-based SCA".
 
 from study.analysis.hyperparameters import hyperparameter_effects
 from study.analysis.observations import paper_observations
+from study.analysis.peaks import find_peaks
 from study.analysis.regimes import RegimeRule, classify_regimes, interpolation_points
 from study.analysis.regularization import compare_regularizers
 from study.analysis.repairs import compare_tweaks
@@ -24,6 +25,7 @@ from study.analysis.sizes import size_summary
 from study.analysis.sources import load_trials
 from study.analysis.trends import data_effect, find_trends
 from study.analysis.verdicts import verdict_table
+from study.analysis.widths import width_curves
 
 __all__ = [
     "RegimeRule",
@@ -31,6 +33,7 @@ __all__ = [
     "compare_regularizers",
     "compare_tweaks",
     "data_effect",
+    "find_peaks",
     "find_trends",
     "hyperparameter_effects",
     "interpolation_points",
@@ -38,4 +41,5 @@ __all__ = [
     "paper_observations",
     "size_summary",
     "verdict_table",
+    "width_curves",
 ]

@@ -9,7 +9,7 @@ from study.commands import command
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
 from study.sca.records import SideChannelRun
-from study.sca.report import wording, yardstick
+from study.sca.report import width_wording, wording, yardstick
 from study.sca.report.advice import next_steps
 from study.sca.report.build import Report
 from study.sca.report.findings import Findings, select
@@ -83,4 +83,9 @@ def print_report(console: Console, built: Report) -> None:
 def _trends(report: Report) -> list[tuple[str, str]]:
     data, remedies = wording.more_data(report.findings), wording.remedies(report.findings)
     lines = [("Yardstick", yardstick.summary(report.findings)), ("More data", data)]
-    return [*lines, ("Remedies", remedies), ("Report", str(report.page))]
+    return [
+        *lines,
+        ("Double descent", width_wording.summary(report.findings)),
+        ("Remedies", remedies),
+        ("Report", str(report.page)),
+    ]

@@ -26,6 +26,5 @@ class Indicator(StrEnum):
 
 DEFAULT_REPEATS = 3
 """With one seed there is no interval, and with two it is too wide to decide much."""
-MOST_WIDTH = 4096
 MOST_BUDGETS = 50
 FEWEST_AUTOATTACK_CLASSES = 4

@@ -16,6 +16,7 @@ from study.words import listed
 _EITHER = Panel("Either study")
 HARDWARE = Panel("Hardware")
 SNAPSHOT_MINUTES = 3
+MOST_WIDTH = 4096
 _RUNS = Path("runs")
 _SPACE_HELP = (
     "Side channels: the paper's mlp_hw, mlp_id, mlp_hd, cnn_hw, cnn_id, cnn_hd; modern_hw,"
@@ -51,7 +52,15 @@ class Request(Options, ABC):
     out: Path | None = _EITHER.path("The run's folder. Default: under runs/.")
     dry_run: bool | None = _EITHER.switch("Print the plan and a measured time estimate, and stop.")
     epochs: int | None = _EITHER.number("Default: 200, or as the space says.", 1)
-    repeats: int | None = _EITHER.number("Seeds per swept model or width. Default: 1.", 1, 100)
+    widths: tuple[int, ...] | None = _EITHER.numbers(
+        "Side channels: train the space's one configuration, or else the run's best, with so many"
+        " neurons per layer. Robustness: in place of the space's.",
+        "2,16,128",
+        MOST_WIDTH,
+    )
+    repeats: int | None = _EITHER.number(
+        "Seeds per swept model, or per width. Default: 1, or 3 per width.", 1, 100
+    )
     seed: int | None = _EITHER.number("Default: 0.", 0)
     workers: int | None = HARDWARE.number("Trainings at a time. Default: as many as fit.", 1)
     gpus_per_training: float | None = HARDWARE.number(

@@ -19,6 +19,7 @@ from study.sca.rows import (
     RowKey,
     is_profiled,
     method_of,
+    swept_space,
 )
 from study.sca.verdict import Finding, Verdict, possible_control
 from study.words import counted
@@ -66,7 +67,9 @@ def describe_attack(row: Row) -> str:
     else:
         variant = "" if origin == BASELINE else f" with {origin}"
         repeat = f" (repeat {key.repeat})" if key.repeat else ""
-        name = f"{key.space} model {key.model}{variant}{repeat}"
+        space = swept_space(key.space)
+        which = "model" if space == key.space else "at width"
+        name = f"{space} {which} {key.model}{variant}{repeat}"
     if method is Kind.BEST_EPOCH:
         return f"{name} at epoch {int(row['best_epoch'])} {traces}"
     return f"{name} {traces}{_CONTROL_WORDS.get(method, '')}"

@@ -16,6 +16,8 @@ UNPROFILED = 0
 """The `profiling_size` of an attack that profiles nothing."""
 ATTACKS = "attacks"
 """The journal, and the table, of the auxiliary attacks."""
+WIDTHS = "widths"
+"""The `search` of a width sweep's rows, in which `model` is the width."""
 _LOOK = "look~"
 
 
@@ -105,6 +107,16 @@ def look_space(leakage: str, is_masked: bool = False) -> str:
 
 def is_look_space(name: str) -> bool:
     return name.startswith(_LOOK)
+
+
+def width_space(space: str) -> str:
+    """The `space` of this one's width sweep."""
+    return f"{space}~{WIDTHS}"
+
+
+def swept_space(name: str) -> str:
+    """The space whose width sweep has this name. Any other name stays."""
+    return name.removesuffix(width_space(""))
 
 
 def is_auxiliary(row: Row) -> bool:

@@ -32,9 +32,10 @@ from study.sca.planning.optimum import optima
 from study.sca.planning.plan import make_plan
 from study.sca.planning.request import SideChannelRequest
 from study.sca.planning.settings import Search
+from study.sca.planning.widths import WidthExperiment
 from study.sca.records import SideChannelRun
 from study.sca.report.build import Report, build_report
-from study.sca.rows import ATTACKS, UNPROFILED, Control, Kind, Row, RowKey
+from study.sca.rows import ATTACKS, UNPROFILED, WIDTHS, Control, Kind, Row, RowKey
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
 from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.executor import WorkerSetup, trace_arrays
@@ -70,7 +71,7 @@ class SideChannelStudy(Study[RowKey, Row]):
             from study.engine.guided import OptunaGuide
 
             seed = plan.settings.seed
-            guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.experiments}
+            guides = {each.space.name: OptunaGuide(each.space, seed) for each in plan.screened}
         auxiliary = {each.space.name: AuxiliarySchedule(plan, each) for each in plan.experiments}
         rows = {} if plan.data.starts_again else self.run.all_rows()
         rows |= self._settled(rows)
@@ -130,7 +131,9 @@ class SideChannelStudy(Study[RowKey, Row]):
             "shared_key": self._labelled(job.key).shares_key(job.key.profiling_size or largest),
         }
         known: Row = {
-            "search": self.plan.settings.search.value,
+            "search": WIDTHS
+            if isinstance(experiment, WidthExperiment)
+            else self.plan.settings.search.value,
             **shared,
             "needs_control": self._needs_control(job.key),
             "attack_traces": sets.attack_traces,

@@ -57,3 +57,45 @@ def series(tns, **columns):
         for size, seeds in zip(SIZES, tns, strict=False)
         for repeat, tn in enumerate(seeds if isinstance(seeds, tuple) else [seeds])
     ]
+
+
+def width_rows(tns, seed=0, seeds=3, noise=0.1, size=1000, variant="baseline", fits_from=32):
+    """A curve of a width sweep: widths 2, 4, 8 and so on, with these typical TNs.
+
+    `noise` is the standard deviation of log TN between seeds, one for all widths or one for each.
+    """
+    rng, rows = np.random.default_rng([seed, size, len(variant)]), []
+    for index, (typical, spread) in enumerate(np.broadcast(tns, noise)):
+        width = 2 << index
+        for repeat in range(seeds):
+            tn = max(round(typical * np.exp(rng.normal(0, spread))), 1)
+            rows.append(
+                {"search": "widths", "model": width, "params": 100 * width, "classes": 256}
+                | {"variant": variant, "repeat": repeat, "profiling_size": size}
+                | {"attack_traces": BUDGET, "tn": tn if tn < BUDGET else np.nan}
+                | {"train_accuracy": 1.0 if width >= fits_from else 0.5, "screening": False}
+            )
+    return rows
+
+
+NO_PEAK = {
+    "flat": ([100] * 8, 0.3),
+    "falling": (np.geomspace(3000, 100, 8), 0.3),
+    "falling, then rising": ([900, 300, 100, 100, 100, 100, 300, 900], 0.3),
+    "flat, then a drop": ([1000] * 7 + [50], 0.3),
+    "the same, with one width five times as noisy": (
+        [1000] * 7 + [50],
+        [0.1] * 5 + [0.5, 0.1, 0.1],
+    ),
+    "noisier when narrow": ([1000] * 7 + [50], np.geomspace(0.6, 0.05, 8)),
+    "around the budget": ([BUDGET] * 7 + [500], 0.5),
+    "a few traces": ([2.5] * 8, 0.1),
+}
+"""Typical TNs and their seed noise, for `width_rows`."""
+
+
+def without_peak(kind, seed, seeds=3):
+    """Two sizes, with and without a remedy."""
+    tns, noise = NO_PEAK[kind]
+    lines = [(size, variant) for size in (1000, 2000) for variant in ("baseline", "l2")]
+    return table([row for line in lines for row in width_rows(tns, seed, seeds, noise, *line)])

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from study.errors import InputError
 from study.options import Panel, as_text, items
-from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH, AttackName, Norm
+from study.robustness.terms import MOST_BUDGETS, AttackName, Norm
 from study.runner.request import NamePart, Request, choice_part
 
 _PANEL = Panel("Robustness")
@@ -37,7 +37,6 @@ def _budgets(flag: str, value: Any) -> tuple[float, ...]:
 class RobustnessRequest(Request):
     kind = "robustness"
 
-    widths: tuple[int, ...] | None = _PANEL.numbers("Default: the space's.", "1,4,30", MOST_WIDTH)
     attacks: tuple[str, ...] | None = _PANEL.names(
         "attack", AttackName, "pgd, or autoattack as well, which is far slower. Default: both."
     )

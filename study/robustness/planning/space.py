@@ -6,7 +6,8 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field
 
 from study.errors import InputError
 from study.robustness.networks import FAMILIES
-from study.robustness.terms import MOST_BUDGETS, MOST_WIDTH
+from study.robustness.terms import MOST_BUDGETS
+from study.runner.request import MOST_WIDTH
 from study.space_files import lower_case, read_lineage, validated
 
 

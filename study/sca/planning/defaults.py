@@ -10,6 +10,7 @@ from study.records.migration import Manifest
 from study.sca.planning.request import REMEDIES, SideChannelRequest
 from study.sca.planning.settings import ProtocolName, Search, Settings
 from study.sca.planning.space import Space
+from study.sca.rows import width_space
 from study.sca.simulator import Device
 from study.sca.tweaks import TWEAKS
 
@@ -94,14 +95,20 @@ def resolve_settings(
 
 def own_settings(request: SideChannelRequest, manifest: Manifest, space: Space) -> dict[str, int]:
     """Unless options say otherwise, a recipe has its epochs, and one configuration one model."""
-    before, own = stored_own_settings(manifest), {}
-    stored = before.get(space.name, {})
+    before, own = stored_entry(manifest, space.name), {}
+    stored = before.get("own_settings", {})
     if space.epochs:
         own["epochs"] = unchanged("--epochs", request.epochs, stored.get("epochs"), space.epochs)
     # An older run of such a space goes on with the run's number.
-    if space.is_one_model and (space.name not in before or "models" in stored):
+    if space.is_one_model and (not before or "models" in stored):
         own["models"] = max(stored.get("models", 1), request.models or 1)
     return own
+
+
+def stored_entry(manifest: Manifest, space: str) -> Mapping[str, Any]:
+    """What study.json has on a space, or else on its width sweep. Empty if it is new."""
+    entries = manifest.get("spaces", {})
+    return dict(entries.get(space) or entries.get(width_space(space), {}))
 
 
 def stored_own_settings(manifest: Manifest) -> dict[str, Mapping[str, int]]:

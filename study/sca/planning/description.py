@@ -10,6 +10,8 @@ from study.sca.methods.classical import CLASSICAL
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plan import Plan
 from study.sca.planning.settings import ProtocolName, Search
+from study.sca.planning.widths import WidthExperiment, is_second, width_key
+from study.sca.rows import swept_space
 from study.words import counted, listed
 
 
@@ -17,7 +19,7 @@ def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
     settings, data = plan.settings, plan.data
     origin = "These traces are simulated." if data.simulated else ""
     if data.simulator:
-        spaces = ",".join(each.space.name for each in plan.experiments)
+        spaces = ",".join(dict.fromkeys(swept_space(e.space.name) for e in plan.experiments))
         real = command("run_study.py", "--space", spaces, "--data", "FILE")
         origin = f"Simulated traces and a short protocol. For real ones: {real}"
     dtype = data.measurements.profiling.dtype.name
@@ -28,9 +30,13 @@ def describe_plan(plan: Plan, outlook: Outlook) -> PlanLines:
         ("First look", data.first_look.describe() if data.first_look else ""),
         ("Profiling", f"{', '.join(f'{size:,}' for size in settings.sizes)} traces"),
         ("Attack", _attack(plan)),
-        *(("Target", _target(plan, experiment)) for experiment in plan.experiments),
-        ("Screen", _screen(plan)),
-        ("Sweep", _sweep(plan)),
+        *(
+            ("Target", _target(plan, experiment))
+            for experiment in plan.experiments
+            if not is_second(experiment)
+        ),
+        *([("Screen", _screen(plan)), ("Sweep", _sweep(plan))] if plan.screened else []),
+        *(("Widths", _widths(plan, e)) for e in plan.experiments if isinstance(e, WidthExperiment)),
         ("Beside", _auxiliary(plan)),
         ("", _found(plan)),
         ("Trainings", _trainings(plan, outlook)),
@@ -70,12 +76,10 @@ def _screen(plan: Plan) -> str:
         models = counted(own.models, "model" if experiment.space.is_one_model else f"{kind} model")
         return f"{models}{whose}, {counted(own.epochs, 'epoch')}"
 
-    if len(set(map(work, plan.experiments))) > 1:
-        works = (
-            "; ".join(work(each, f" of {each.space.name}") for each in plan.experiments) + "; all"
-        )
+    if len(set(map(work, plan.screened))) > 1:
+        works = "; ".join(work(each, f" of {each.space.name}") for each in plan.screened) + "; all"
     else:
-        works = work(plan.experiments[0], " per space" if len(plan.experiments) > 1 else "")
+        works = work(plan.screened[0], " per space" if len(plan.screened) > 1 else "")
     return f"{works} on {settings.screen_size:,} traces, seed {settings.seed}{pruning}"
 
 
@@ -84,6 +88,16 @@ def _sweep(plan: Plan) -> str:
     who = "good models" if settings.protocol is ProtocolName.PAPER else "good and promoted models"
     seeds = f", {settings.repeats} seeds each" if settings.repeats > 1 else ""
     return f"{who} at every size{seeds}; remedies: {', '.join(settings.remedies) or 'none'}"
+
+
+def _widths(plan: Plan, sweep: WidthExperiment) -> str:
+    settings, name = sweep.settings(plan.settings), swept_space(sweep.space.name)
+    which = name if sweep.space.is_one_model else f"the best model of {name}"
+    return (
+        f"{which} with {width_key(sweep.space)} = {', '.join(map(str, sweep.widths))} at every"
+        f" size, {counted(settings.epochs, 'epoch')}, {counted(settings.repeats, 'seed')} each;"
+        f" remedies: {', '.join(sweep.regularizers(settings.remedies)) or 'none'}"
+    )
 
 
 def _auxiliary(plan: Plan) -> str:
@@ -112,7 +126,8 @@ def _found(plan: Plan) -> str:
 
 def _trainings(plan: Plan, outlook: Outlook) -> str:
     if not plan.previous:
-        return f"about {outlook.trainings:,}, more if many models are good; into {plan.run.folder}"
+        more = ", more if many models are good" if plan.screened else ""
+        return f"about {outlook.trainings:,}{more}; into {plan.run.folder}"
     if plan.data.starts_again:
         return (
             f"about {outlook.trainings:,}. The run starts again, since it attacked inputs that it"

@@ -13,6 +13,7 @@ from study.sca.planning.data import StudyData
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plugins import Plugin
 from study.sca.planning.settings import Settings
+from study.sca.planning.widths import WidthExperiment, width_key
 from study.sca.variants import remedy_of, strength_text
 from study.traces.preprocessing.pipeline import Preprocessing
 
@@ -36,10 +37,18 @@ def space_entry(
     definition |= {"epochs": space.epochs} if space.epochs else {}
     if isinstance(target, CustomTarget):
         definition["labels"] = fingerprint(target.probed_hypotheses[-256:].tolist())
+    sweep = {}
+    if isinstance(experiment, WidthExperiment):
+        sweep = {
+            "widths": list(experiment.widths),
+            "width_of": width_key(space),
+            "seeds": experiment.settings(settings).repeats,
+        }
     regularizers = experiment.regularizers(settings.remedies)
     strengths = {variant: each.strength for variant, each in regularizers.items()}
     return {
         **definition,
+        **sweep,
         **({"own_settings": dict(experiment.own_settings)} if experiment.own_settings else {}),
         "fingerprint": fingerprint(definition),
         "labels_code": labels and labels.fingerprint,

@@ -22,7 +22,12 @@ from study.sca.networks.blueprints import CustomNetwork
 from study.sca.networks.families import CUSTOM
 from study.sca.planning.capture import Capture, ready_capture, simulated_capture
 from study.sca.planning.data import StudyData, open_study_data, simulated_data
-from study.sca.planning.defaults import left_to_spaces, own_settings, stored_own_settings
+from study.sca.planning.defaults import (
+    left_to_spaces,
+    own_settings,
+    stored_entry,
+    stored_own_settings,
+)
 from study.sca.planning.device_choice import device_and_byte
 from study.sca.planning.experiment import Experiment, LookExperiment
 from study.sca.planning.manifest import continued, data_sections, space_entry, strengths_in
@@ -34,7 +39,9 @@ from study.sca.planning.settings import FirstLookMode, Settings
 from study.sca.planning.space import Space
 from study.sca.planning.space_file import load_space
 from study.sca.planning.targets import leakiest_byte, look_experiments, suggested_space
+from study.sca.planning.widths import WidthExperiment, at_widest, is_second, with_sweep
 from study.sca.records import SideChannelRun
+from study.sca.rows import swept_space
 from study.space_files import is_shipped
 from study.training.weights import stored_weights
 
@@ -65,6 +72,11 @@ class Plan:
     """The user's own code that workers need."""
     too_large: Sequence[str] = ()
     """Per space, what to say of the models that do not fit into memory."""
+
+    @property
+    def screened(self) -> list[Experiment]:
+        """The experiments that are no width sweeps."""
+        return [each for each in self.experiments if not isinstance(each, WidthExperiment)]
 
     @property
     def all_experiments(self) -> tuple[Experiment, ...]:
@@ -104,17 +116,21 @@ def make_plan(request: SideChannelRequest) -> Plan:
     for space, each in zip(spaces, targets, strict=True):
         own = network if space.network == CUSTOM else None
         build = own.function if own else None
-        samples, before = data.measurements.profiling.samples, stored_spaces.get(space.name)
-        experiment = Experiment(space, each, data.preprocessing, samples, build, owns[space.name])
-        experiment = replace(experiment, stored_strengths=strengths_in(before))
+        samples = data.measurements.profiling.samples
+        plain = Experiment(space, each, data.preprocessing, samples, build, owns[space.name])
         if own:
-            _try_network(experiment, settings)
-        placed = before["other_bytes"] if before else {}
-        rest = other_experiments(experiment, capture, placed) if settings.whole_key else []
-        entry = space_entry(experiment, rest, settings, own, labels)
-        entries[space.name] = continued(space.name, before, entry)
-        experiments.append(experiment)
-        others += rest
+            _try_network(plain, settings)
+        for new in with_sweep(plain, request, stored):
+            name, before = new.space.name, stored_spaces.get(new.space.name)
+            experiment = replace(new, stored_strengths=strengths_in(before))
+            placed = before["other_bytes"] if before else {}
+            has_others = settings.whole_key and (placed or not is_second(experiment))
+            rest = other_experiments(experiment, capture, placed) if has_others else []
+            entries[name] = continued(
+                name, before, space_entry(experiment, rest, settings, own, labels)
+            )
+            experiments.append(experiment)
+            others += rest
     manifest = run.new_manifest(settings, "optuna", **data_sections(data), spaces=entries)
     manifest |= {"own_priors": True} if not stored or has_own_priors(stored) else {}
     modules = network.modules if network else ()
@@ -135,14 +151,14 @@ def _load_spaces(request: SideChannelRequest, references: Sequence[str]) -> Sequ
 
 def _stored_spaces(stored: Manifest) -> list[str]:
     """Without --space, a run goes on with its own."""
-    names = list(stored.get("spaces", ()))
+    names = list(dict.fromkeys(map(swept_space, stored.get("spaces", ()))))
     if own := [name for name in names if not is_shipped(name)]:
         raise InputError(f"This run has the space {own[0]}. Give its file with --space.")
     return names
 
 
 def _byte(request: SideChannelRequest, stored: Manifest, space: Space, usual: int | None) -> int:
-    before = stored.get("spaces", {}).get(space.name, {}).get("byte")
+    before = stored_entry(stored, space.name).get("byte")
     usual = space.leakage.default_byte if usual is None else usual
     return unchanged("--byte", request.studied_byte, before, usual)
 
@@ -199,7 +215,7 @@ def _measured(
     will_look = not stored and request.first_look is not FirstLookMode.OFF
     if will_look and not labels:
         room.check_look()
-    too_large = [room.check(space, network) for space in spaces]
+    too_large = [room.check(at_widest(space, request), network) for space in spaces]
     if not spaces:
         room.check_any(_load_spaces(request, ["mlp_id"] if labels else ["mlp_id", "cnn_id"]))
     if skips_look := bool(will_look and request.dry_run and spaces and room.is_slow_to_look_at):

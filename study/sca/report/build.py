@@ -15,7 +15,7 @@ from study.reporting.page import file_name, render, report_files
 from study.sca.comparison import SIDE_BY_SIDE_NOTE, side_by_side
 from study.sca.explanation import explain
 from study.sca.metrics.scores import NOTABLE_RATIO
-from study.sca.report import page_tables, population_figures, wording, yardstick
+from study.sca.report import page_tables, population_figures, width_wording, wording, yardstick
 from study.sca.report.advice import next_steps
 from study.sca.report.attack_figures import attribution_figure, key_rank_figure, methods_figure
 from study.sca.report.findings import Findings, select
@@ -23,6 +23,7 @@ from study.sca.report.methods import methods
 from study.sca.report.model_figures import example_figures, ge_figure
 from study.sca.report.remedy_figures import remedy_figure
 from study.sca.report.tn_table import tn_tables
+from study.sca.report.width_figures import width_figure, width_remedy_figures
 from study.sca.verdict import Verdict
 
 # What fits on a page. The CSV files have every column.
@@ -32,6 +33,8 @@ _LATEX_COLUMNS = {
     "networks": "space model variant profiling_size tn val_pi strongest_tn strongest_val_pi",
     "sizes": "space model variant profiling_size seeds_recovered tn tn_low tn_high",
     "regimes": "space model variant repeat profiling_size params fit regime",
+    "widths": "space variant profiling_size width params seeds_recovered tn tn_low tn_high regime",
+    "peaks": "space variant profiling_size peak width tn height remedy",
     "trends": "space model variant trend tn_path",
     "regularization": "space regime variant keys_gained keys_lost bound tn_ratio low high effect",
     "tweaks": "model profiling_size change tn tn_control repaired beats_control",
@@ -74,6 +77,7 @@ def build_report(
         text_table=text_table,
         side_by_side_note=SIDE_BY_SIDE_NOTE,
         wording=wording,
+        width_wording=width_wording,
         yardstick=yardstick,
         advice=" ".join(step.text for step in next_steps(findings)),
         methods=methods,
@@ -88,8 +92,10 @@ def build_report(
         pictures |= {f"{kind}-{number}": section[kind] for kind in ("attacks", "attribution")}
     for number, section in enumerate(spaces, start=1):
         stem = f"{number}-{file_name(section['name'])}"
-        for kind in ("sizes", "regimes", "descent", "ge"):
+        for kind in ("sizes", "regimes", "descent", "sweep", "ge"):
             pictures[f"{stem}-{kind}"] = section[kind]
+        for index, each in enumerate(section["width_remedies"], start=1):
+            pictures[f"{stem}-sweep-remedies{index}"] = each
         for index, example in enumerate(section["examples"], start=1):
             pictures[f"{stem}-model{index}"] = example
         for index, (variant, table) in enumerate(section["tn"].items(), start=1):
@@ -104,7 +110,7 @@ def build_report(
 
 def _space_section(findings: Findings, space: str) -> dict[str, Any]:
     """The tables and figures of one space, by the names that the template uses."""
-    own = select(findings.trials, space=space)
+    own, sweep = select(findings.trials, space=space), width_figure(findings, space)
     return {
         "name": space,
         "score": own["score"].iloc[0],
@@ -117,7 +123,9 @@ def _space_section(findings: Findings, space: str) -> dict[str, Any]:
         "regressed": page_tables.hyperparameter_table(findings, space, "regressed"),
         "sizes": population_figures.size_figure(findings, space),
         "regimes": population_figures.regime_figure(findings, space),
-        "descent": population_figures.descent_figure(findings, space),
+        "descent": None if sweep else population_figures.descent_figure(findings, space),
+        "sweep": sweep,
+        "width_remedies": width_remedy_figures(findings, space),
         "ge": ge_figure(findings, space),
         "examples": example_figures(findings, space),
     }

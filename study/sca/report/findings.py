@@ -60,6 +60,8 @@ class Findings:
             "sizes": analysis.size_summary(trials, rule),
             "regimes": regimes if "train_accuracy" in trials else regimes.iloc[:0],
             "interpolation": analysis.interpolation_points(trials, rule),
+            "widths": analysis.width_curves(trials, rule),
+            "peaks": analysis.find_peaks(trials, rule),
             "trends": analysis.find_trends(trials, rule),
             "data_effect": analysis.data_effect(trials),
             "regularization": analysis.compare_regularizers(trials, rule),

@@ -3,6 +3,8 @@
 from study.analysis.regimes import RegimeRule
 from study.analysis.sources import Source
 from study.sca.first_look import FirstLook
+from study.sca.metrics.scores import has_own_priors
+from study.sca.rows import swept_space
 from study.sca.variants import remedy_of
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -14,6 +16,10 @@ _GATES = {
         "that recovered the key on a selection set under either score, and the next best up to ten "
         "or a quarter of all,"
     ),
+}
+_PRIORS = {
+    True: "each network's calibrated mean output on its profiling traces",
+    False: "the profiling set's class frequencies",
 }
 _MASKED = (
     " Each masked value got a centred product, a Gaussian mixture over the mask and, where masks"
@@ -28,11 +34,9 @@ def methods(source: Source, rule: RegimeRule) -> str:
         return f"{unknown} {rule.describe()}"
     settings, split, data = (source.manifest[key] for key in ("settings", "split", "data"))
     spaces, versions = source.manifest["spaces"], source.manifest["versions"]
-    search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
-    origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
     used = {(k, v["strength"]) for space in spaces.values() for k, v in space["remedies"].items()}
     remedies = sorted({f"{remedy_of(name)} ({value:g})" if value else name for name, value in used})
-    if "tweaks" in settings["remedies"]:
+    if "tweaks" in settings["remedies"] and _screened(source):
         remedies.append("small changes to the models that more data hurt")
     roles = "for both selection and confirmation"
     if split["sets"] > 1:
@@ -42,17 +46,15 @@ def methods(source: Source, rule: RegimeRule) -> str:
         f"The traces are those of {data['name']} ({steps}; fingerprint {data['fingerprint']}),"
         " clipped at gross outliers and standardised per sample on each profiling set."
         f" Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}."
-        f" From {origin}, {settings['models']:,} models were {search} (seed {settings['seed']})"
-        f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
-        f" Models {_GATES[settings['protocol']]} were retrained from the same initial weights on"
-        f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
-        f" {counted(settings['repeats'], 'seed')} each."
+        f"{_screen(source)}{_width_sweeps(source)}"
         f" Their remedies: {listed(remedies) or 'none'}."
         f" Attack traces, disjoint from these, form {counted(split['sets'], 'set')} of"
         f" {split['set_size']:,}, {roles}."
         f" Each set was attacked {split['attacks']} times with {split['attack_traces']:,} traces"
         " drawn without replacement, the same for every model."
         " GE is the key's mean rank from 1, and TN the fewest traces from which it stays below 2."
+        " The likelihood score subtracts the log of"
+        f" {_PRIORS[has_own_priors(source.manifest)]}."
         " The verdict also weighs a Gaussian template after LDA, a correlation attack, each"
         " network's best epoch and, given several sets, an ensemble."
         f"{_first_look(source)}"
@@ -62,6 +64,40 @@ def methods(source: Source, rule: RegimeRule) -> str:
         f" {rule.describe()}"
         f" Software: {', '.join(f'{name} {version}' for name, version in versions.items())}."
     )
+
+
+def _screened(source: Source) -> list[str]:
+    return [name for name in source.manifest["spaces"] if name == swept_space(name)]
+
+
+def _screen(source: Source) -> str:
+    if not (spaces := _screened(source)):
+        return ""
+    settings = source.manifest["settings"]
+    search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
+    origin = f"each of {listed(spaces)}" if len(spaces) > 1 else f"the space {listed(spaces)}"
+    return (
+        f" From {origin}, {settings['models']:,} models were {search} (seed {settings['seed']})"
+        f" and trained for {settings['epochs']} epochs on {settings['screen_size']:,} traces."
+        f" Models {_GATES[settings['protocol']]} were retrained from the same initial weights on"
+        f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
+        f" {counted(settings['repeats'], 'seed')} each."
+    )
+
+
+def _width_sweeps(source: Source) -> str:
+    settings, sentences = source.manifest["settings"], []
+    for name, entry in source.manifest["spaces"].items():
+        if "widths" in entry:
+            which = "The best model of " if swept_space(name) in _screened(source) else "The model "
+            epochs = (settings | entry.get("own_settings", {}))["epochs"]
+            sentences.append(
+                f" {which}{swept_space(name)} with {entry['width_of']} ="
+                f" {listed(map(str, entry['widths']))} was trained for {epochs} epochs on"
+                f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
+                f" {counted(entry['seeds'], 'seed')} each (seed {settings['seed']})."
+            )
+    return "".join(sentences)
 
 
 def _first_look(source: Source) -> str:

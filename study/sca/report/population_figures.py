@@ -18,12 +18,11 @@ from study.reporting.drawing import Picture, legend_above, log_scale, panels, sa
 from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE
 
-_OFF_SCALE = 1.6
+OFF_SCALE = 1.6
 """An unrecovered key is drawn this far above the budget."""
 _MOST_TICKS = 9
-_MOST_BINS = 8
+_MOST_BINS = 16
 _MEDIAN_FROM = 20
-_FEWEST_PER_BIN = 3
 _TREND_GROUPS = {
     "helped or saturated": ((Trend.HELPED, Trend.SATURATED), BLUE),
     "worse at some size": (REGRESSED, RED),
@@ -40,7 +39,7 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
     if not np.isfinite(cells["tn"].astype(float)).any():
         return None
     figure, (axes,) = panels(1)
-    cells["shown"] = cells["tn"].clip(upper=budget * _OFF_SCALE)
+    cells["shown"] = cells["tn"].clip(upper=budget * OFF_SCALE)
     opacity, handles = _opacity(len(trends)), []
     for label, (members, colour) in _TREND_GROUPS.items():
         own = cells[cells["trend"].isin(members)]
@@ -52,7 +51,7 @@ def size_figure(findings: Findings, space: str) -> Picture | None:
     if len(trends) >= _MEDIAN_FROM:
         medians = cells.groupby("profiling_size")["shown"].quantile(0.5, interpolation="higher")
         handles += axes.plot(medians, color="black", linewidth=2.5, label="median")
-    _tn_axis(axes, budget)
+    tn_axis(axes, budget)
     size_axis(axes, cells["profiling_size"])
     legend_above(axes, handles=handles, ncols=4, borderaxespad=0)
     return saved(
@@ -114,7 +113,7 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
         "Validation loss": column(rows, "val_loss"),
     }
     if effort.lt(np.inf).any():
-        measures["Attack traces needed"] = effort.clip(upper=budget * _OFF_SCALE)
+        measures["Attack traces needed"] = effort.clip(upper=budget * OFF_SCALE)
     measures = {title: values for title, values in measures.items() if values.notna().any()}
     if not measures or column(rows, "params").nunique() < 2:
         return None
@@ -126,7 +125,7 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
             _points_and_medians(axes, own, colours[size])
         log_scale(axes, "x")
         if title == "Attack traces needed":
-            _tn_axis(axes, budget)
+            tn_axis(axes, budget, reaches_budget=np.inf in effort.array)
         elif title == "Validation loss" and values.max() > 5 * values.min() > 0:
             log_scale(axes, "y")
         elif title == "Training error":
@@ -145,10 +144,10 @@ def descent_figure(findings: Findings, space: str) -> Picture | None:
 def _points_and_medians(axes: Axes, points: pd.DataFrame, colour: Any) -> None:
     opacity = _opacity(len(points))
     axes.plot(points["params"], points["value"], "o", color=colour, markersize=3.5, alpha=opacity)
-    count = min(_MOST_BINS, points["params"].nunique() // _FEWEST_PER_BIN)
-    if count > 1:
-        ranks = points["params"].rank(method="dense")
-        bins = pd.qcut(ranks, count, labels=False, duplicates="drop")
+    if (count := points["params"].nunique()) > 1:
+        # Few sizes of model get a bin each, since a peak can be one size wide.
+        ranks = points["params"].rank(method="dense") - 1
+        bins = ranks * min(_MOST_BINS, count) // count
         # Never between two values, since one may stand for an unrecovered key.
         medians = points.groupby(bins)[["params", "value"]].quantile(0.5, interpolation="higher")
         axes.plot(medians["params"], medians["value"], color=colour)
@@ -168,16 +167,18 @@ def size_axis(axes: Axes, sizes: Any) -> None:
     axes.set_xlabel("Profiling traces")
 
 
-def _tn_axis(axes: Axes, budget: float) -> None:
+def tn_axis(axes: Axes, budget: float, reaches_budget: bool = True) -> None:
     """A logarithmic TN axis, with a grey band above the budget for unrecovered keys."""
     log_scale(axes, "y")
-    axes.set_ylim(min(axes.get_ylim()[0], budget / 2), budget * _OFF_SCALE**1.6)
+    axes.set_ylabel("Attack traces needed (TN)")
+    if not reaches_budget:
+        return
+    axes.set_ylim(min(axes.get_ylim()[0], budget / 2), budget * OFF_SCALE**1.6)
     log_scale(axes, "y")
-    axes.axhspan(budget * 1.05, budget * _OFF_SCALE**1.6, color="#f1f2f4", zorder=0.8)
+    axes.axhspan(budget * 1.05, budget * OFF_SCALE**1.6, color="#f1f2f4", zorder=0.8)
     axes.set_yticks([tick for tick in axes.get_yticks() if axes.get_ylim()[0] <= tick <= budget])
     style: Any = {"va": "top", "color": "#5b6472", "fontsize": 7.5}
     axes.text(0.01, 0.995, "key not recovered", transform=axes.transAxes, **style)
-    axes.set_ylabel("Attack traces needed (TN)")
 
 
 def _baselines(table: pd.DataFrame, space: str) -> pd.DataFrame:

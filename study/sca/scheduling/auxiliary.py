@@ -12,6 +12,7 @@ from study.sca.methods.network import Network
 from study.sca.metrics.scores import selection_merit
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.plan import Plan
+from study.sca.planning.widths import is_second
 from study.sca.rows import NO_MODEL, Kind, Row, RowKey, is_auxiliary
 from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.jobs import Job, Stage, training_seed
@@ -25,7 +26,7 @@ class AuxiliarySchedule(ClassicalSchedule):
         others = [each for each in plan.others if each.space is experiment.space]
         sizes = plan.settings.sizes
         wanted = [(each, CLASSICAL, sizes[-1:]) for each in others]
-        super().__init__([(experiment, CLASSICAL, sizes), *wanted])
+        super().__init__([(experiment, () if is_second(experiment) else CLASSICAL, sizes), *wanted])
         self._experiments = {each.target.byte: each for each in (experiment, *others)}
         self.trainings_to_come = len(others) + len(plan.settings.sizes)
         """The closing costs about this many: one per other byte, and an ensemble per size."""

@@ -11,12 +11,14 @@ from study.records.rows import Status
 from study.runner.estimate import Outlook
 from study.sca.planning.experiment import Experiment
 from study.sca.planning.settings import Settings
-from study.sca.rows import Row, RowKey, is_auxiliary
+from study.sca.planning.widths import WidthExperiment
+from study.sca.rows import Row, RowKey, is_auxiliary, swept_space, width_space
 from study.sca.scheduling.auxiliary import AuxiliarySchedule
 from study.sca.scheduling.classical import ClassicalSchedule
 from study.sca.scheduling.jobs import Job
 from study.sca.scheduling.schedule import SpaceSchedule
 from study.sca.scheduling.selection import pruning_bar
+from study.sca.scheduling.widths import WidthSchedule
 from study.sca.tweaks import TWEAKS
 
 if TYPE_CHECKING:
@@ -56,20 +58,29 @@ class JobQueue:
         self._open_trainings: Counter[str] = Counter()
         self._settings = settings
         self._guides = guides or {}
-        self._schedules = {each.space.name: SpaceSchedule(each, settings) for each in experiments}
+        self._sweeps = {
+            each.space.name: WidthSchedule(each, settings)
+            for each in experiments
+            if isinstance(each, WidthExperiment)
+        }
+        screened = (each for each in experiments if each.space.name not in self._sweeps)
+        screens = {each.space.name: SpaceSchedule(each, settings) for each in screened}
+        self._schedules: dict[str, SpaceSchedule] = {**screens, **self._sweeps}
         self._ready: list[tuple[int, float, RowKey, Job]] = []
         self._open: dict[RowKey, float] = {}
         self._open_cost = 0.0
         self._unproposed: dict[str, deque[int]] = {}
         self._guided_in_flight: set[RowKey] = set()
         self._most_guided = len(self._guides) * max(settings.models // 4, _GUIDED_AT_ONCE)
-        self._typical = {name: self._typical_costs(each) for name, each in self._schedules.items()}
+        self._typical = {name: self._typical_costs(each) for name, each in screens.items()}
         self._add(self._found.resume(filter(is_auxiliary, stored), redo))
         for name, schedule in self._schedules.items():
             own = [row for row in stored if row["space"] == name]
             trained = [row for row in own if not is_auxiliary(row)]
             self._add(schedule.resume(trained))
             self._add(schedule.again(row) for row in trained if RowKey.of(row) in redo)
+            for row in trained:
+                self._offer(row)
             missing = sorted(set(range(schedule.settings.models)) - schedule.screened.keys())
             if name in self._guides:
                 self._unproposed[name] = deque(missing)
@@ -79,7 +90,9 @@ class JobQueue:
                 self._add(schedule.screening(model, schedule.draw(model)) for model in missing)
             if name in self._auxiliary:
                 self._add(self._auxiliary[name].resume(own, redo))
-                self._close(name)
+        self._begin_sweeps()
+        for name in self._schedules:
+            self._close(name)
 
     @property
     def finished(self) -> bool:
@@ -114,13 +127,17 @@ class JobQueue:
             self._guided_in_flight.remove(key)
             self._observe(row)
         self._add(self._schedules[key.space].record(row))
+        self._offer(row)
+        self._begin_sweeps()
         self._close(key.space)
 
     def outlook(self) -> Outlook:
         """Auxiliary attacks add to the cost once ready, and are not counted as trainings."""
         trainings, cost = self._open_trainings.total(), max(self._open_cost, 0.0)
-        for name, schedule in self._schedules.items():
-            screen, sweep = self._typical[name]
+        for waiting in (each.outlook() for each in self._sweeps.values()):
+            trainings, cost = trainings + waiting.trainings, cost + waiting.cost
+        for name, (screen, sweep) in self._typical.items():
+            schedule = self._schedules[name]
             screens, sweeps = len(self._unproposed.get(name, ())), schedule.expected_sweeps()
             trainings += screens + sweeps * sweep.trainings
             cost += screens * screen.cost + sweeps * self._with_follow_ups(sweep)
@@ -131,10 +148,11 @@ class JobQueue:
     def largest_cost(self) -> float:
         """The cost of what is left, if every model that has yet to be screened turns out good."""
         cost = self.outlook().cost
-        for name, schedule in self._schedules.items():
+        for name, (_, sweep) in self._typical.items():
+            schedule = self._schedules[name]
             unscreened = schedule.settings.models - len(schedule.screened)
             more = max(unscreened - schedule.expected_sweeps(), 0)
-            cost += more * self._with_follow_ups(self._typical[name][1])
+            cost += more * self._with_follow_ups(sweep)
         return cost
 
     def _with_follow_ups(self, sweep: Outlook) -> float:
@@ -157,9 +175,21 @@ class JobQueue:
         value = row.get("halfway_pi") if row["status"] == Status.PRUNED else row.get("val_pi")
         self._guides[row["space"]].observe(row["model"], row, value)
 
+    def _offer(self, row: Row) -> None:
+        if sweep := self._sweeps.get(width_space(row["space"])):
+            sweep.consider(row)
+
+    def _begin_sweeps(self) -> None:
+        for name, sweep in self._sweeps.items():
+            can_begin = sweep.knows_configuration or self._is_trained(swept_space(name))
+            if can_begin and not sweep.has_begun:
+                self._add(sweep.begin())
+
+    def _is_trained(self, space: str) -> bool:
+        return not self._open_trainings[space] and not self._unproposed.get(space)
+
     def _close(self, space: str) -> None:
-        is_trained = not self._open_trainings[space] and not self._unproposed.get(space)
-        if is_trained and space in self._auxiliary:
+        if self._is_trained(space) and space in self._auxiliary:
             self._add(self._auxiliary[space].closing())
 
     def _add(self, trainings: Iterable[Job]) -> None:

@@ -1,0 +1,146 @@
+"""Whether a width sweep shows double descent: a peak in TN, with better widths on both sides."""
+
+import math
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from study.analysis.regimes import DEFAULT_RULE, RegimeRule
+from study.analysis.widths import LINE, width_curves
+from study.reporting.terms import ALPHA
+from study.sca.metrics.scores import NOTABLE_RATIO
+from study.sca.rows import BASELINE
+
+Floats = NDArray[np.float64]
+
+_BASELINE_SHARE = 0.8
+"""Of the error rate; the remedies' curves share the rest."""
+_FEWEST_WIDTHS = 3
+_COLUMNS = (
+    *(*LINE, "peak", "width", "params", "tn", "at_least", "height", "p_value"),
+    *("narrower", "tn_narrower", "wider", "tn_wider", "interpolation_width", "fits_from"),
+    *("remedy", "tn_at_baseline_peak"),
+)
+
+
+class Peak(StrEnum):
+    REAL = "beyond seed noise"
+    WITHIN_NOISE = "within seed noise"
+    UNMEASURED = "seed noise unmeasured"
+    NONE = "none"
+    """No width needs notably more traces than both a narrower and a wider one."""
+    NO_KEY = "never recovered"
+    TOO_FEW = "too few widths"
+
+
+class Remedy(StrEnum):
+    """What a regularizer does to its baseline's peak."""
+
+    REMOVES = "removes it"
+    LOWERS = "lowers it"
+    KEEPS = "keeps a peak"
+    FLATTENS = "flattens it without a gain"
+    LOSES_KEY = "loses the key"
+    UNDECIDED = "undecided"
+
+
+def find_peaks(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.DataFrame:
+    """A row per curve of `width_curves`, with its `peak` (a `Peak`) and where that is.
+
+    A width is a peak if it needs over 1.2 times the traces of a `narrower` and of a `wider` one.
+    Its `height` is the smaller of the two ratios. It is beyond seed noise if both differences pass
+    Welch's one-sided test on log TN. A curve of w widths that only falls, only rises, or falls and
+    then rises has at most (w − 1)(w − 2) / 2 differences that could make a false peak. `p_value` is
+    corrected for these and for the number of curves, so at most 5% of tables without a peak show
+    one. The baselines have 0.8 of that rate.
+
+    Where a baseline has such a peak, `remedy` (a `Remedy`) is given for each regularizer at that
+    size. It *removes* the peak if it needs significantly fewer traces at that width, and its own
+    curve has no peak of any significance. `fits_from` is the narrowest width that is over its fit.
+    """
+    curves: dict[Any, pd.DataFrame] = dict(iter(width_curves(trials, rule).groupby(LINE)))
+    baselines = sum(variant == BASELINE for _, variant, _ in curves)
+    rows = {}
+    for key, curve in curves.items():
+        tests = baselines / _BASELINE_SHARE
+        if key[1] != BASELINE:
+            tests = (len(curves) - baselines) / (1 - _BASELINE_SHARE)
+        rows[key] = dict(zip(LINE, key, strict=True)) | _peak(curve, tests)
+        rows[key]["interpolation_width"] = curve["interpolation_width"].iloc[0]
+        rows[key]["fits_from"] = curve.loc[curve["fit"] >= rule.over_fit, "width"].min()
+    pairs = {key: (key[0], BASELINE, key[2]) for key in rows if key[1] != BASELINE}
+    pairs = {
+        key: base for key, base in pairs.items() if rows.get(base, {}).get("peak") == Peak.REAL
+    }
+    for key, base in pairs.items():
+        both = pd.concat([curves[base], curves[key]])
+        rows[key] |= _remedy(rows[key], both[both["width"] == rows[base]["width"]], len(pairs))
+    table = pd.DataFrame(rows.values(), columns=_COLUMNS)
+    return table.astype(
+        dict.fromkeys(("width", "params", "narrower", "wider", "fits_from"), "Int64")
+    )
+
+
+def _peak(curve: pd.DataFrame, tests: float) -> dict[str, Any]:
+    """The tallest peak beyond seed noise, or else the tallest."""
+    count, tn = len(curve), curve["tn"].to_numpy(float)
+    if not curve["seeds_recovered"].any():
+        return {"peak": Peak.NO_KEY.value}
+    if count < _FEWEST_WIDTHS:
+        return {"peak": Peak.TOO_FEW.value}
+    ratios = tn[:, None] / tn
+    p_values = _needs_more(curve) * tests * math.comb(count - 1, 2)
+    is_notable = ratios > NOTABLE_RATIO
+    for candidates in (is_notable & (p_values <= ALPHA), is_notable):
+        sides = np.tril(ratios * candidates, -1), np.triu(ratios * candidates, 1)
+        heights = np.minimum(*(side.max(axis=1) for side in sides))
+        if heights.any():
+            break
+    else:
+        return {"peak": Peak.NONE.value}
+    top = int(heights.argmax())
+    narrower, wider = (int(side[top].argmax()) for side in sides)
+    p_value = float(np.minimum(p_values[top, [narrower, wider]].max(), 1))
+    kind = Peak.REAL if p_value <= ALPHA else Peak.WITHIN_NOISE
+    return {
+        **curve.iloc[top][["width", "params", "tn", "at_least"]],
+        "peak": (Peak.UNMEASURED if math.isnan(p_value) else kind).value,
+        "height": heights[top],
+        "p_value": p_value,
+        "narrower": curve["width"].iloc[narrower],
+        "tn_narrower": tn[narrower],
+        "wider": curve["width"].iloc[wider],
+        "tn_wider": tn[wider],
+    }
+
+
+def _needs_more(points: pd.DataFrame) -> Floats:
+    """At [i, j], the p-value for point i needing more traces than point j. NaN with one seed.
+
+    Each variance has a degree of freedom more than its seeds give, since the pooled one bounds it.
+    """
+    seeds, logs = points["seeds"].to_numpy(float), np.log(points["tn"].to_numpy(float))
+    errors = points["seed_noise"].to_numpy(float) ** 2 / seeds
+    both, parts = errors[:, None] + errors, errors**2 / seeds
+    freedom = both**2 / (parts[:, None] + parts)
+    return np.asarray(stats.t.sf((logs[:, None] - logs) / np.sqrt(both), freedom))
+
+
+def _remedy(own: dict[str, Any], at_peak: pd.DataFrame, tests: int) -> dict[str, Any]:
+    """`at_peak` has the baseline's point at its peak, and then the remedy's at that width."""
+    if len(at_peak) < 2 or own["peak"] == Peak.TOO_FEW:
+        return {"remedy": Remedy.UNDECIDED.value}
+    before, after = at_peak["tn"]
+    gains = before > NOTABLE_RATIO * after and _needs_more(at_peak)[0, 1] * tests <= ALPHA
+    effect = {
+        Peak.REAL: Remedy.KEEPS,
+        Peak.NO_KEY: Remedy.LOSES_KEY,
+        Peak.NONE: Remedy.REMOVES if gains else Remedy.FLATTENS,
+    }.get(own["peak"], Remedy.LOWERS if gains else Remedy.UNDECIDED)
+    if effect is Remedy.FLATTENS and before > NOTABLE_RATIO * after:
+        effect = Remedy.UNDECIDED
+    return {"remedy": effect.value, "tn_at_baseline_peak": after}
