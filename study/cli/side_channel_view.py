@@ -76,16 +76,17 @@ def print_report(console: Console, built: Report) -> None:
     judged = {name for name, _ in findings.verdicts}
     unjudged = [source for source in findings.sources if source.name not in judged]
     lines += [("No verdict", wording.best_without_verdict(findings, each)) for each in unjudged]
-    lines += [("Regimes", wording.regimes(findings))]
     print_fields(console, lines + _trends(built))
 
 
 def _trends(report: Report) -> list[tuple[str, str]]:
-    data, remedies = wording.more_data(report.findings), wording.remedies(report.findings)
-    lines = [("Yardstick", yardstick.summary(report.findings)), ("More data", data)]
+    findings = report.findings
+    regimes = wording.regimes(findings)
     return [
-        *lines,
-        ("Double descent", width_wording.summary(report.findings)),
-        ("Remedies", remedies),
+        ("Yardstick", yardstick.summary(findings)),
+        ("Regimes", regimes and f"Of the trainings, {regimes}."),
+        ("More data", wording.more_data(findings)),
+        ("Double descent", width_wording.summary(findings)),
+        ("Remedies", wording.remedies(findings)),
         ("Report", str(report.page)),
     ]

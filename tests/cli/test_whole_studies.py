@@ -32,6 +32,8 @@ def test_many_models_on_pure_noise_claim_nothing():
     assert verdicts(output) == ["no evidence"]
     assert "does not show that the device is safe" in output and "--models 300 " in output
     assert pd.read_parquet("run/trials.parquet")["model"].nunique() == 150
+    under = (pd.read_csv("run/report/regimes.csv")["regime"] == "under").sum()
+    assert f"Regimes Of the trainings, {under} under" in " ".join(output.split())
 
 
 def test_real_software_traces_give_up_their_key_byte_from_a_window(real_data):

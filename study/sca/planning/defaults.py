@@ -40,7 +40,7 @@ SHORT = {
     Device.MASKED: _MANY_TRACES,
     Device.HARDWARE: _MANY_TRACES,
     # Few traces and many epochs, so that some networks memorise them.
-    Device.SOFTWARE: ShortProtocol(epochs=40, sizes=(300, 600, 1_200), attack_traces=500),
+    Device.SOFTWARE: ShortProtocol(epochs=20, sizes=(300, 600, 1_200), attack_traces=500),
     Device.BITWISE: ShortProtocol(epochs=40, sizes=(200, 400, 800), attack_traces=250),
 }
 
