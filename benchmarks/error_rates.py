@@ -1,4 +1,4 @@
-"""How often the verdict, the survey and the remedy comparison claim something that is not there.
+"""How often the verdict, the survey, the remedies and the trends claim something that is not there.
 
 python -m benchmarks.error_rates [--studies 200] [PART ...]
 """
@@ -8,19 +8,21 @@ import tempfile
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from study.analysis import compare_regularizers
+from study.analysis.regularization import BY_KEYS, BY_RATIO
 from study.sca.intake.masking import find_masking
 from study.sca.intake.survey import survey
 from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.verdict import Finding, Verdict, decide, decide_per_target, strongest_first
-from tests.analysis.tables import generated
+from tests.analysis.tables import generated, setback
 from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
 from tests.captures import BYTE, DRIFTING, KINDS, MASKED, PROFILING, capture, group_of
@@ -126,9 +128,45 @@ def remedies(_: int) -> None:
         )
 
 
+def lost_keys(_: int) -> None:
+    """Most keys lie near or beyond the budget, where the test of the keys comes in."""
+    for models, ratio in ((8, 1.0), (12, 1.0), (40, 1.0), (8, 8.0), (12, 8.0)):
+        tables = (
+            generated(seed, models, {"dropout": ratio}, noise=0.7, typical=6000, screened=True)
+            for seed in range(STUDIES)
+        )
+        tests = Counter(compare_regularizers(table)["decided_by"][0] for table in tables)
+        by_ratio, by_keys = tests[BY_RATIO] / STUDIES, tests[BY_KEYS] / STUDIES
+        print(
+            f"{models} screened models, true ratio {ratio}: effect by the ratio in {by_ratio:.1%},"
+            f" and by the keys alone in {by_keys:.1%}"
+        )
+
+
+def setbacks(_: int) -> None:
+    rng = np.random.default_rng(0)
+    cases = ((500, 1), (4000, 1), (500, 2), (500, 4), (500, 100))
+    for repeats, (typical, rise) in product((1, 3), cases):
+        found = [setback(rng, typical, rise, repeats) for _ in range(4 * STUDIES)]
+        seeming = np.mean([each is not None for each in found])
+        hurt = np.mean([each is not None and each.is_confirmed for each in found])
+        print(
+            f"{repeats} seeds, TN {typical}, true rise {rise}: seems hurt in {seeming:.1%}, is"
+            f" called hurt in {hurt:.1%}"
+        )
+
+
 PARTS = {
     part.__name__: part
-    for part in (useless_models, captures, without_first_look, surveys, remedies)
+    for part in (
+        useless_models,
+        captures,
+        without_first_look,
+        surveys,
+        remedies,
+        lost_keys,
+        setbacks,
+    )
 }
 
 if __name__ == "__main__":

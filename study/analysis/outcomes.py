@@ -9,7 +9,7 @@ from study.errors import InputError
 from study.records.rows import Status
 from study.sca.leakage import GUESSES
 from study.sca.metrics.scores import Score, recovered_below
-from study.sca.rows import BASELINE
+from study.sca.rows import BASELINE, WIDTHS
 
 MODEL = ["space", "byte", "model"]
 """The columns that name a model."""
@@ -55,7 +55,7 @@ def outcomes(trials: pd.DataFrame) -> pd.DataFrame:
 
 def is_width_sweep(rows: pd.DataFrame) -> "pd.Series[bool]":
     """Those rows are one configuration at several widths, and no sample of a space's models."""
-    return column(rows, "search") == "widths"
+    return column(rows, "search") == WIDTHS
 
 
 def fair_baselines(rows: pd.DataFrame) -> pd.DataFrame:

@@ -16,7 +16,7 @@ from study.sca.rows import BASELINE
 
 _BYTE_WEIGHT_MAJORITY = 70 / 256
 """The share of bytes whose Hamming weight is 4."""
-STILL_FALLING = 0.002
+STILL_FALLING = 1e-4
 """A training had not converged if its `late_loss_fall` is at least this."""
 
 

@@ -23,6 +23,8 @@ from study.sca.rows import TRIAL_COLUMNS, Row
 
 NEW_SEEDS = 3
 """At each of the two sizes of a seeming setback."""
+_TESTED_RATE = 0.8 * ALPHA
+"""Of the two tests together. The rest allows for log TN being capped, and not quite normal."""
 
 
 class Regression(StrEnum):
@@ -75,7 +77,7 @@ def find_setback(sweep: Iterable[Seed], new: Sequence[Seed]) -> Setback | None:
     # A run that was extended may have new seeds for other pairs too.
     retrained = [pair for pair in pairs if min(map(len, pair)) >= NEW_SEEDS]
     spent = FALSE_REGRESSION_RATE if any(not math.isnan(cell.tn_low) for cell in cells) else 0
-    rate = (ALPHA - spent) / len(retrained)
+    rate = (_TESTED_RATE - spent) / len(retrained)
     judged = [_retested(first, second, rate) for first, second in retrained]
     return next((each for each in judged if each.is_confirmed), judged[0])
 

@@ -1,5 +1,7 @@
 """The names of the variants: a regularizer's, one per strength, and those after a setback."""
 
+import math
+
 from study.sca.tweaks import Tweak
 
 NEW_SEED = "new_seed"
@@ -29,6 +31,19 @@ def variant_at(regularizer: str, strength: float) -> str:
     'dropout@0.25'
     """
     return f"{regularizer}{_AT}{strength_text(strength)}"
+
+
+def strength_in(variant: str) -> float:
+    """NaN if the name has none.
+
+    >>> strength_in("dropout@0.25"), strength_in("dropout"), strength_in("dropout@high")
+    (0.25, nan, nan)
+    """
+    try:
+        strength = float(variant.partition(_AT)[2])
+    except ValueError:
+        return math.nan
+    return strength if math.isfinite(strength) else math.nan
 
 
 def remedy_of(variant: str) -> str:

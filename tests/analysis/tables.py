@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 
 from study.analysis.schema import normalised
+from study.analysis.setbacks import NEW_SEEDS, find_setback
+from study.analysis.sizes import Seed
 
 SIZES = (50_000, 100_000, 150_000, 200_000)
 BUDGET = 5000
@@ -99,3 +101,19 @@ def without_peak(kind, seed, seeds=3):
     tns, noise = NO_PEAK[kind]
     lines = [(size, variant) for size in (1000, 2000) for variant in ("baseline", "l2")]
     return table([row for line in lines for row in width_rows(tns, seed, seeds, noise, *line)])
+
+
+def setback(rng, typical, rise, repeats):
+    """One model is judged at four sizes, the last of which needs `rise` times the traces."""
+
+    def seed(size, screening=False):
+        tn = typical * (rise if size == 3 else 1) * rng.lognormal(0, 0.4)
+        is_found = tn < BUDGET
+        return Seed(size, screening, "ok", is_found, tn if is_found else np.inf, BUDGET, False, 1)
+
+    while not (screen := seed(0, screening=True)).recovered:
+        pass
+    sweep = [screen, *(seed(size) for size in range(4) for _ in range(repeats - (size == 0)))]
+    if not (found := find_setback(sweep, [])) or found.is_confirmed:
+        return found
+    return find_setback(sweep, [seed(size) for size in found.sizes for _ in range(NEW_SEEDS)])

@@ -4,7 +4,7 @@ import pytest
 
 from study import analysis
 from study.analysis import RegimeRule, classify_regimes, find_trends, load_trials
-from tests.analysis.tables import SIZES, generated, series, table
+from tests.analysis.tables import SIZES, generated, series, setback, table
 
 
 def test_the_rule_agrees_with_all_of_the_papers_examples(paper_tables):
@@ -210,3 +210,44 @@ def test_real_regressions_in_the_critical_regime_support_the_paper():
     ]
     standings = analysis.paper_observations(table(rows))["standing"]
     assert standings[0] == standings[4] == "supported"
+
+
+@pytest.mark.parametrize(
+    ("changes", "answer"),
+    [
+        ({}, "yes"),
+        ({"late_loss_fall": None}, "maybe"),
+        ({"late_loss_fall": 0.0}, "no"),
+        ({"params": 60_000}, "no"),
+        ({"train_accuracy": 0.7}, "no"),
+        ({"epochs_trained": 12}, "no"),
+    ],
+)
+def test_only_a_large_network_that_was_still_learning_is_told_to_train_longer(changes, answer):
+    columns = {"params": 10**6, "classes": 9, "train_accuracy": 0.3, "late_loss_fall": 0.01}
+    trials = table(
+        series([900, 880, 890], **columns | {"epochs": 40, "epochs_trained": 40} | changes)
+    )
+    regimes, (explanation,) = classify_regimes(trials), find_trends(trials)["explanation"]
+    is_told = answer != "no"
+    assert set(regimes["train_longer"]) == {answer}
+    assert ("Train it longer" in regimes["evidence"][0]) == is_told
+    assert ("train it longer" in explanation, "its limit" in explanation) == (is_told, not is_told)
+
+
+def test_the_seed_that_raised_a_suspicion_does_not_confirm_it():
+    first = series([100, 4000], variant="baseline")
+    doubtful = series([(200, 300, 400), (300, 400, 700)], variant="new_seed")
+    clear = series([(200, 300, 400), (900, 1200, None)], variant="new_seed")
+    trends = [find_trends(table(first + new)).iloc[0] for new in (doubtful, clear)]
+    assert [(each["trend"], each["retrained"]) for each in trends] == [
+        ("inconclusive", True),
+        ("hurt", True),
+    ]
+
+
+@pytest.mark.parametrize("repeats", [1, 3])
+def test_seed_noise_alone_makes_at_most_one_model_in_twenty_hurt(repeats):
+    rng = np.random.default_rng(0)
+    found = [each for _ in range(2000) if (each := setback(rng, 2500, 1, repeats))]
+    assert len(found) > 1000 and sum(each.is_confirmed for each in found) <= 100

@@ -1,9 +1,15 @@
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, stats
 
+from study import analysis
 from study.analysis import compare_regularizers, compare_tweaks, load_trials
 from study.analysis.censored import paired_ratio
+from study.analysis.key_changes import sign_flip_test
+from study.analysis.regularization import strength_curves
 from tests.analysis.tables import generated, series, table
 
 
@@ -128,3 +134,67 @@ def test_a_key_lost_within_a_smaller_budget_proves_no_harm():
     (result,) = compare_regularizers(table(rows)).to_dict("records")
     assert (result["bound"], result["effect"]) == ("≥", "undecided")
     assert result["tn_ratio"] == pytest.approx(0.5, rel=0.01)
+
+
+def losing(models, sizes=3):
+    """Dropout loses every key but those of model 0, which makes the ratio's interval vast."""
+    return table(
+        [
+            row | {"screening": False}
+            for model in range(models)
+            for variant, tn in zip(
+                ("baseline", "dropout"), (3000 + model, None) if model else (20, 15), strict=True
+            )
+            for row in series([tn] * sizes, model=model, variant=variant)
+        ]
+    )
+
+
+@pytest.mark.parametrize(
+    ("models", "sizes", "effect", "test"), [(8, 2, "hurts", "keys"), (4, 4, "undecided", "")]
+)
+def test_lost_keys_show_harm_only_over_enough_models(models, sizes, effect, test):
+    (result,) = compare_regularizers(losing(models, sizes)).to_dict("records")
+    assert result["low"] < 1 and result["keys_lost"] == (models - 1) * sizes
+    assert (result["effect"], result["decided_by"]) == (effect, test)
+
+
+@pytest.mark.parametrize("nets", [[3, -1, 2, 2, 0, 5, 1], [-4, -1, 1, -2], [2, -2], [0]])
+def test_the_sign_flip_test_counts_every_choice_of_signs(nets):
+    sums = np.abs(np.array(list(product((1, -1), repeat=len(nets)))) @ nets)
+    assert sign_flip_test(np.array(nets)) == pytest.approx((sums >= abs(sum(nets))).mean())
+
+
+def test_a_curve_has_each_regimes_ratio_by_strength():
+    effects = {0.3: (1.0, 3.0), 1.0: (0.5, 0.25)}
+    rows = [
+        row | {"train_accuracy": accuracy, "classes": 9, "variant": variant, "strength": strength}
+        for accuracy, (weak, strong) in effects.items()
+        for model in range(4)
+        for variant, strength, ratio in (
+            ("baseline", None, 1),
+            ("dropout", 0.5, strong),
+            ("dropout@0.05", None, weak),
+            ("l2", 0.1, 1),
+        )
+        for row in series([(400 + model) * ratio] * 2, model=f"{accuracy}-{model}")
+    ]
+    (curve,) = strength_curves(compare_regularizers(table(rows)))
+    assert curve["regime"].tolist() == ["all", "all", "under", "under", "over", "over"]
+    assert curve["strength"].tolist() == [0.05, 0.5] * 3
+    assert curve["tn_ratio"].tolist()[2:] == pytest.approx([1, 3, 0.5, 0.25], rel=0.02)
+
+
+def test_a_width_sweep_is_compared_apart_and_is_no_sample_of_models():
+    first, second = (
+        generated(seed, 12).assign(space=f"s{seed}", search="random") for seed in (0, 1)
+    )
+    widths = generated(2, 12, {"dropout": 0.2}).assign(space="s0~widths", search="widths")
+    drawn = pd.concat([first, second], ignore_index=True).assign(params=lambda t: t["model"] + 1)
+    both = pd.concat([drawn, widths.assign(params=widths["model"] + 1)], ignore_index=True)
+    result = compare_regularizers(both).set_index("space")
+    assert result["pairs"].to_dict() == {"all": 96, "s0": 48, "s0~widths": 48, "s1": 48}
+    assert result["effect"]["s0~widths"] == "helps"
+    assert "all" not in set(compare_regularizers(both.query("space != 's1'"))["space"])
+    for statement in (analysis.paper_observations, analysis.hyperparameter_effects):
+        pd.testing.assert_frame_equal(statement(both), statement(drawn))

@@ -147,7 +147,8 @@ def test_a_moved_run_is_continued_and_extended_without_redoing_anything(referenc
     before = journal_lines(reference.out)
     assert journal_lines(out)[: len(before)] == before
     table = pd.read_parquet(out / "trials.parquet")
-    assert len(table) == len(journal_lines(out)) and set(table["repeat"]) == {0, 1}
+    assert len(table) == len(journal_lines(out))
+    assert set(table.query("variant != 'new_seed'")["repeat"]) == {0, 1}
     assert pd.read_csv(out / "report/regularization.csv")["variant"].nunique() == 8
 
 

@@ -3,16 +3,23 @@
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from study.analysis.trends import Trend
+import pandas as pd
+
+from study.analysis.outcomes import column
+from study.analysis.regimes import TRAIN_LONGER_REASONS
+from study.analysis.trends import Regression, Trend
 from study.commands import command
 from study.sca.first_look import FirstLook
 from study.sca.leakage import CUSTOM_LEAKAGE
-from study.sca.report.findings import Findings
-from study.sca.rows import look_space
+from study.sca.report.findings import Findings, select
+from study.sca.report.remedy_wording import count_models
+from study.sca.rows import BASELINE, look_space
+from study.sca.variants import NEW_SEED, remedy_of
 from study.sca.verdict import Finding, Verdict, strength
-from study.words import listed
+from study.words import counted, listed
 
 _FEW_TRACES = 50
+_EPOCHS_FACTOR = 4
 
 
 class Advice(NamedTuple):
@@ -41,26 +48,48 @@ def next_steps(findings: Findings) -> Iterator[Advice]:
     if any(verdict.label == Finding.LEAKS for verdict in verdicts):
         text = "Do not call the device safe. More attack traces may finish the recovery."
         yield Advice("Leaks", text)
+    longer = _training_longer(findings)
     if recovered and not any(verdict.is_studied for verdict in recovered):
         yield _networks_on(recovered[0])
     elif any(verdict.finding is not Finding.RECOVERED for verdict in verdicts):
-        yield from _after_look(look, manifest) if look else _searching_further(manifest)
+        yield from _after_look(look, manifest) if look else _searching_further(manifest, not longer)
+    yield from longer
     is_easy = any(strength(verdict.attack)[0] <= _FEW_TRACES for verdict in recovered)
     if look and not is_easy and 0 < look.pairs.samples < look.pairs.available:
         most = f"a --window or an --average that leaves {look.pairs.complete_up_to:,} samples"
         text = "A masked byte may fall sooner, since not all pairs of samples were searched."
         yield Advice("Pairs", f"{text} For that, start runs with {most}.")
     has_trends = (findings.tables["trends"]["trend"] != Trend.NEVER_RECOVERED).any()
-    if has_trends and findings.trials["repeat"].nunique() == 1:
+    planned = findings.trials[findings.trials["variant"] != NEW_SEED]
+    is_open = (findings.model_trends["regression"] == Regression.UNMEASURED).any()
+    if manifest and is_open and not findings.sources[0].is_unfinished:
+        yield Advice("Next", "Add --remedies tweaks to retrain the models that seem hurt.")
+    elif has_trends and planned["repeat"].nunique() == 1:
         yield Advice("Next", "Add --repeats 3 to tell real effects from seed noise.")
-    elif recovered and findings.trials["variant"].nunique() < 4:
+    elif recovered and planned["variant"].map(remedy_of).nunique() < 4:
         yield Advice("Next", "Add --remedies all to look for a stronger attack.")
     if any(verdict.single_set for verdict in verdicts):
         text = "A new run with --attack-sets 2 gives figures that no choice of model has flattered."
         yield Advice("Sets", text)
 
 
-def _searching_further(manifest: Mapping[str, Any]) -> Iterator[Advice]:
+def _training_longer(findings: Findings) -> list[Advice]:
+    """For the networks that lack epochs, and not capacity."""
+    regimes = select(findings.tables["regimes"], variant=BASELINE)
+    for answer, why in TRAIN_LONGER_REASONS.items():
+        if len(rows := select(regimes, train_longer=answer)):
+            models = count_models(rows)
+            epochs = pd.to_numeric(column(findings.trials, "epochs")[rows.index], errors="coerce")
+            how = "Give them more epochs."
+            if all(source.run for source in findings.sources):
+                more = f"--epochs {_EPOCHS_FACTOR * epochs.max():.0f}"
+                how = f"Repeat the study's command with {more} and another --out."
+            what = f"{counted(models, 'model')} {'is' if models == 1 else 'are'} {why}."
+            return [Advice("Train longer", f"{what} {how}")]
+    return []
+
+
+def _searching_further(manifest: Mapping[str, Any], with_epochs: bool) -> Iterator[Advice]:
     """Ways to search harder for a key that was not recovered.
 
     The suggested numbers come from the manifest, which is empty for several sources or a table.
@@ -68,9 +97,11 @@ def _searching_further(manifest: Mapping[str, Any]) -> Iterator[Advice]:
     settings = manifest.get("settings", {})
     models = f"--models {2 * settings['models']}" if settings else "more --models"
     epochs = f"--epochs {2 * settings['epochs']}" if settings else "more --epochs"
-    guided = " or --search optuna" if settings.get("search") == "random" else ""
+    ways = [epochs] if with_epochs else []
+    ways += ["--search optuna"] if settings.get("search") == "random" else []
     yield Advice("Try", f"Repeat the command with {models} and --remedies all.")
-    yield Advice("Or", f"Try {epochs}{guided}, with another --out.")
+    if ways:
+        yield Advice("Or", f"Try {' or '.join(ways)}, with another --out.")
     if manifest.get("data", {}).get("options", {}).get("first_look") == "off":
         yield Advice("Or", "Leave out --first-look off, with another --out.")
     else:

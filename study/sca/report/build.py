@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
+from study.analysis.regularization import strength_curves
 from study.analysis.sources import load_sources
 from study.reporting.cells import text_table
 from study.reporting.drawing import report_style
@@ -21,7 +24,7 @@ from study.sca.report.attack_figures import attribution_figure, key_rank_figure,
 from study.sca.report.findings import Findings, select
 from study.sca.report.methods import methods
 from study.sca.report.model_figures import example_figures, ge_figure
-from study.sca.report.remedy_figures import remedy_figure
+from study.sca.report.remedy_figures import remedy_figure, strength_figure
 from study.sca.report.tn_table import tn_tables
 from study.sca.report.width_figures import width_figure, width_remedy_figures
 from study.sca.verdict import Verdict
@@ -37,7 +40,7 @@ _LATEX_COLUMNS = {
     "peaks": "space variant profiling_size peak width tn height remedy",
     "trends": "space model variant trend tn_path",
     "regularization": "space regime variant keys_gained keys_lost bound tn_ratio low high effect",
-    "tweaks": "model profiling_size change tn tn_control repaired beats_control",
+    "tweaks": "model profiling_size change tn tn_control hurt repaired beats_control",
 }
 
 
@@ -64,6 +67,7 @@ def build_report(
     with report_style():
         spaces = [_space_section(findings, space) for space in findings.spaces]
         remedies = remedy_figure(findings)
+        curves = list(map(_strength_section, strength_curves(findings.tables["regularization"])))
         targets = [_target_section(findings, *named) for named in findings.verdicts]
         key_ranks = [key_rank_figure(whole) for _, whole in findings.whole_keys]
     page = render(
@@ -73,6 +77,7 @@ def build_report(
         targets=targets,
         key_ranks=key_ranks,
         remedy_figure=remedies,
+        strength_curves=curves,
         both_scores=not findings.other_score_sizes.empty,
         text_table=text_table,
         side_by_side_note=SIDE_BY_SIDE_NOTE,
@@ -87,6 +92,10 @@ def build_report(
     )
     tables = {name: table for name, table in findings.tables.items() if len(table)}
     pictures = {"remedies": remedies}
+    for number, section in enumerate(curves, start=1):
+        stem = f"{number}-{file_name(section['name'])}"
+        pictures[f"strengths-{stem}"] = section["figure"]
+        tables[f"strengths/{stem}"] = section["table"].frame()
     pictures |= {f"key-rank-{number}": each for number, each in enumerate(key_ranks, start=1)}
     for number, section in enumerate(targets, start=1):
         pictures |= {f"{kind}-{number}": section[kind] for kind in ("attacks", "attribution")}
@@ -129,6 +138,13 @@ def _space_section(findings: Findings, space: str) -> dict[str, Any]:
         "ge": ge_figure(findings, space),
         "examples": example_figures(findings, space),
     }
+
+
+def _strength_section(curve: pd.DataFrame) -> dict[str, Any]:
+    """The figure and table of one remedy's strengths in one space."""
+    space, remedy = curve.iloc[0][["space", "remedy"]]
+    table = page_tables.strength_table(curve)
+    return {"name": f"{remedy} in {space}", "figure": strength_figure(curve), "table": table}
 
 
 def _target_section(findings: Findings, name: str, verdict: Verdict) -> dict[str, Any]:

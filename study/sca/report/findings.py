@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from study import analysis
-from study.analysis.outcomes import outcomes, scored
+from study.analysis.outcomes import is_width_sweep, outcomes, scored
 from study.analysis.regimes import RegimeRule
 from study.analysis.regularization import ALL
 from study.analysis.sources import Source, combine
@@ -15,6 +15,7 @@ from study.analysis.verdicts import NamedVerdicts, attack_table, tabulate, verdi
 from study.analysis.whole_key import WholeKey, whole_keys
 from study.analysis.yardsticks import Yardstick, network_table, yardsticks
 from study.sca.metrics.scores import Score
+from study.sca.rows import BASELINE
 
 
 def select(table: pd.DataFrame, **values: object) -> pd.DataFrame:
@@ -85,7 +86,14 @@ class Findings:
         """The regularizers' rows over all regimes, and over all spaces where they are pooled."""
         rows = select(self.tables["regularization"], regime=ALL)
         pooled = select(rows, space=ALL)
-        return pooled if len(pooled) else rows
+        apart = rows[rows["space"].isin(self.trials.loc[is_width_sweep(self.trials), "space"])]
+        return pd.concat([pooled, apart]) if len(pooled) else rows
+
+    @property
+    def model_trends(self) -> pd.DataFrame:
+        """The baselines' trends, without those of a width sweep."""
+        trends = select(self.tables["trends"], variant=BASELINE)
+        return trends[trends["space"].isin(self.trials.loc[~is_width_sweep(self.trials), "space"])]
 
     @cached_property
     def other_score_sizes(self) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """The methods paragraph."""
 
 from study.analysis.regimes import RegimeRule
+from study.analysis.setbacks import NEW_SEEDS
 from study.analysis.sources import Source
 from study.sca.first_look import FirstLook
 from study.sca.metrics.scores import has_own_priors
 from study.sca.rows import swept_space
-from study.sca.variants import remedy_of
+from study.sca.variants import NEW_SEED, remedy_of
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
@@ -21,6 +22,10 @@ _PRIORS = {
     True: "each network's calibrated mean output on its profiling traces",
     False: "the profiling set's class frequencies",
 }
+_SETBACKS = (
+    " A model that seemed worse at a larger size, on the selection sets, was retrained at both"
+    f" sizes under {NEW_SEEDS} new seeds, and is hurt only if the setback exceeds seed noise."
+)
 _MASKED = (
     " Each masked value got a centred product, a Gaussian mixture over the mask and, where masks"
     " were stored, a template per share. No attack trace's mask was used."
@@ -48,6 +53,7 @@ def methods(source: Source, rule: RegimeRule) -> str:
         f" Labels: {listed(sorted({space['leakage'] for space in spaces.values()}))}."
         f"{_screen(source)}{_width_sweeps(source)}"
         f" Their remedies: {listed(remedies) or 'none'}."
+        f"{_SETBACKS if (source.trials['variant'] == NEW_SEED).any() else ''}"
         f" Attack traces, disjoint from these, form {counted(split['sets'], 'set')} of"
         f" {split['set_size']:,}, {roles}."
         f" Each set was attacked {split['attacks']} times with {split['attack_traces']:,} traces"

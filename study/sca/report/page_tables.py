@@ -3,16 +3,19 @@
 import math
 from typing import Any
 
+import pandas as pd
+
 from study.analysis.outcomes import tn_text
 from study.analysis.regimes import Behaviour
-from study.analysis.regularization import ALL
+from study.analysis.regularization import ALL, BY_KEYS
 from study.reporting.cells import Cell, Table, headed_table, make_table, number, records, right, tag
 from study.sca.metrics.scores import Score, confirmation_sets
 from study.sca.report.findings import Findings, select
+from study.sca.report.remedy_wording import ratio_text
 from study.sca.report.tn_table import trend_cell
-from study.sca.report.wording import ratio_text
 from study.sca.rows import BASELINE, is_profiled
 from study.sca.tweaks import Tweak
+from study.sca.variants import strength_text
 from study.sca.verdict import Verdict
 
 
@@ -52,22 +55,46 @@ def remedy_table(findings: Findings, overall: bool) -> Table:
             **({"Space": row["space"]} if several else {}),
             **({} if overall else {"Baseline's regime": tag(row["regime"])}),
             "Remedy": row["variant"],
-            "Models": number(row["models"]),
-            "Pairs": number(row["pairs"]),
-            "Keys gained": number(row["keys_gained"]),
-            "Keys lost": number(row["keys_lost"]),
-            "TN ratio (95%)": right(ratio_text(row)),
-            "Effect": tag(row["effect"]),
-            "Regime shifts": right(f"{row['regime_down']} down, {row['regime_up']} up"),
+            **_comparison(row),
         }
         for row in records(table[(table["regime"] == ALL) == overall])
     )
 
 
-def tweak_table(findings: Findings) -> Table:
-    """A line per tweak. The model and its baseline's TNs stand only on its first line."""
+def strength_table(curve: pd.DataFrame) -> Table:
+    """One of `strength_curves`."""
+    return headed_table(
+        {
+            "Baseline's regime": tag(row["regime"]),
+            "Strength": right(strength_text(row["strength"])),
+            **_comparison(row),
+        }
+        for row in records(curve)
+    )
+
+
+def _comparison(row: Any) -> dict[str, Cell]:
+    is_vague = not math.isnan(row["tn_ratio"]) and not ratio_text(row)
+    by_keys = "by its keys" if row["decided_by"] == BY_KEYS else ""
+    return {
+        "Models": number(row["models"]),
+        "Pairs": number(row["pairs"]),
+        "Keys gained": number(row["keys_gained"]),
+        "Keys lost": number(row["keys_lost"]),
+        "TN ratio (95%)": Cell("unknown", "right muted") if is_vague else right(ratio_text(row)),
+        "Effect": Cell(row["effect"], row["effect"], by_keys),
+        "Regime shifts": right(f"{row['regime_down']} down, {row['regime_up']} up"),
+    }
+
+
+def tweak_table(findings: Findings, hurt: bool) -> Table:
+    """A line per tweak of a hurt model, or else of the others.
+
+    The model and its baseline's TNs stand only on its first line.
+    """
+    tweaks = select(findings.tables["tweaks"], hurt=hurt)
     lines, previous = [], None
-    for row in records(findings.tables["tweaks"].dropna(subset=["tn_before", "tn_baseline"])):
+    for row in records(tweaks.dropna(subset=["tn_before", "tn_baseline"])):
         case = [
             Cell(f"{row['space']} {row['model']}", "tight"),
             number(row["profiling_size"]),
@@ -84,7 +111,8 @@ def tweak_table(findings: Findings) -> Table:
         lines.append([*(case if case != previous else [""] * len(case)), *outcome])
         previous = case
     before = ["Model", "Size", "TN with fewer", "TN at this size"]
-    return make_table([*before, "Change", "TN", "Repaired", "Beats the control"], lines)
+    back = "Repaired" if hurt else "As good as with fewer"
+    return make_table([*before, "Change", "TN", back, "Beats the control"], lines)
 
 
 def regime_table(findings: Findings, space: str) -> Table:

@@ -20,6 +20,12 @@ from study.sca.variants import FOLLOW_UPS
 from study.words import counted
 
 _MOST_BRIEF_LINES = 40
+_SETBACK_NOTES = {
+    Regression.NONE: "",
+    Regression.REAL: "beyond seed noise",
+    Regression.WITHIN_NOISE: "a setback within seed noise",
+    Regression.UNMEASURED: "a setback on one seed",
+}
 
 
 class _Line(NamedTuple):
@@ -119,7 +125,7 @@ def trend_cell(row: Any) -> Cell:
     """A row of `find_trends` as a cell, with how sure its setback is as the note."""
     if row is None:
         return Cell("")
-    note = "" if row["regression"] == Regression.NONE else row["regression"]
+    note = _SETBACK_NOTES[row["regression"]]
     if row["trend"] in REGRESSED and row["ends_better"]:
         return Cell(f"{row['trend']}, but ends better", "", note)
     return Cell(row["trend"], "hurts" if row["trend"] in REGRESSED else "", note)

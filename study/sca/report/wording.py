@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis.outcomes import column, outcomes
-from study.analysis.regularization import ALL
+from study.analysis.outcomes import column, is_width_sweep, outcomes
+from study.analysis.regimes import TRAIN_LONGER_REASONS
 from study.analysis.sources import Source
 from study.analysis.trends import REGRESSED, Regression, Trend
 from study.records.rows import Status
@@ -18,13 +18,16 @@ from study.sca.leakage import key_name
 from study.sca.metrics.scores import Score
 from study.sca.migration import holds_key_bytes
 from study.sca.report.findings import Findings, select
-from study.sca.rows import BASELINE
-from study.sca.tweaks import Tweak
+from study.sca.report.remedy_wording import (
+    count_models,
+    ratio_text,
+    regularizer_summary,
+    tweak_summary,
+)
 from study.sca.verdict import VERDICT_COLUMNS, Verdict
 from study.traces.preprocessing.pipeline import Preprocessing
 from study.words import counted, listed
 
-_MOST_REMEDIES = 3
 _TREND_WORDS = {
     Trend.HELPED: "improved",
     Trend.SATURATED: "saturated",
@@ -81,7 +84,7 @@ def attacked(findings: Findings) -> str:
 
 def _attacked(source: Source) -> str:
     trials = source.trials
-    models, sizes = counted(_count_models(trials), "model"), _span(trials["profiling_size"])
+    models, sizes = counted(count_models(trials), "model"), _span(trials["profiling_size"])
     work = f"{counted(len(trials), 'training')} of {models} from {listed(trials['space'].unique())}"
     work += f", on {sizes} profiling traces"
     if not source.manifest:
@@ -122,7 +125,7 @@ def associations(findings: Findings, space: str) -> str:
     significant, sentences = table[table["significant"]], []
     for (outcome, name), own in significant.groupby(["outcome", "hyperparameter"], sort=False):
         top, bottom = (own.sort_values("share").iloc[index] for index in (-1, 0))
-        verb = "are good" if outcome == "good" else "got worse"
+        verb = "are good" if outcome == "good" else "were hurt"
         most = f"With {name} {top['value']}, {top['share']:.0%} of models {verb}"
         sentences.append(f"{most}; with {bottom['value']}, {bottom['share']:.0%}.")
     return " ".join(sentences) or "No hyperparameter stands out beyond chance among these models."
@@ -159,14 +162,22 @@ def remedies(findings: Findings) -> str:
 def regimes(findings: Findings) -> str:
     """The number of trainings in each regime, such as "8 under and 4 critical"."""
     counts = findings.trials["regime"].value_counts()
-    return listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
+    text = listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
+    answers = findings.tables["regimes"]["train_longer"].value_counts()
+    remarks = (
+        f"{answers[answer]:,} of the under-parameterized: {why}"
+        for answer, why in TRAIN_LONGER_REASONS.items()
+        if answer in answers
+    )
+    return ". ".join([text, *remarks])
 
 
 def data_effect(findings: Findings, space: str) -> str:
     effects = select(findings.tables["data_effect"], space=space).dropna(subset="low")
     return " ".join(
         f"From {effect['from_size']:,} to {effect['to_size']:,} profiling traces, the attack "
-        f"traces needed {_direction(effect)}: a ratio of {ratio_text(effect)}."
+        f"traces needed {_direction(effect)}"
+        + (f": a ratio of {ratio}." if (ratio := ratio_text(effect)) else ".")
         for effect in effects.to_dict("records")
     )
 
@@ -197,7 +208,11 @@ def _direction(effect: Mapping[Any, Any]) -> str:
 
 
 def _more_data(findings: Findings, spaces: list[str]) -> str:
-    trends = select(_of_spaces(findings, "trends", spaces), variant=BASELINE)
+    trends = findings.model_trends[findings.model_trends["space"].isin(spaces)]
+    trials = findings.trials[findings.trials["space"].isin(spaces)]
+    spaces = list(trials.loc[~is_width_sweep(trials), "space"].unique())
+    if not spaces:
+        return ""
     if trends.empty:
         return (
             "Unknown: no model has attack results of the variant baseline at two profiling sizes."
@@ -217,66 +232,28 @@ def _more_data(findings: Findings, spaces: list[str]) -> str:
             f"Overall, the attack traces needed fall in {(clear < 1).sum()} of {len(spaces)} spaces"
             f" and rise in {(clear > 1).sum()}."
         )
-    if trends["seeds_measured"].any():
-        real = (trends["regression"] == Regression.REAL).sum()
-        sentences.append(f"Setbacks beyond seed noise: {real or 'none'}.")
-    elif (trends["trend"] != Trend.NEVER_RECOVERED).any():
-        sentences.append("Seed noise is unmeasured, so a single model's trend may be chance.")
-    return " ".join(filter(None, sentences))
+    return " ".join(filter(None, [*sentences, _doubts(trends)]))
 
 
-def _remedies(findings: Findings, spaces: list[str]) -> str:
-    rows = findings.overall_remedies
-    rows = rows[rows["space"].isin([ALL, *spaces])]
-    prefixed = rows["space"].nunique() > 1
-    decided = rows[rows["effect"] != "undecided"]
-    shown, sentences = (decided if len(decided) else rows).head(_MOST_REMEDIES), []
-    if len(rows) > _MOST_REMEDIES and decided.empty:
-        shown = rows.sort_values("tn_ratio").head(1)
-        sentences.append(f"None of {len(rows)} comparisons shows a clear effect. The best ranked:")
-    sentences += [
-        f"{row['variant']}{' in ' + row['space'] if prefixed else ''} {_remedy_outcome(row)}."
-        for row in shown.to_dict("records")
-    ]
-    tweaks = _of_spaces(findings, "tweaks", spaces)
-    if len(tweaks):
-        repaired = tweaks[(tweaks["variant"] != Tweak.CONTROL) & tweaks["repaired"]]
-        hurt, mended = counted(_count_models(tweaks), "hurt model"), _count_models(repaired)
-        control = ""
-        if mended and tweaks["tn_control"].notna().any():
-            clearly = _count_models(repaired[repaired["beats_control"]])
-            control = f", {clearly} of them better than a new seed did"
-        sentences.append(f"A small change repaired {mended} of {hurt}{control}.")
+def _doubts(trends: pd.DataFrame) -> str:
+    """What became of the setbacks that do not count, and what one seed leaves open."""
+    kinds, sentences = trends["regression"], []
+    if dismissed := int((kinds == Regression.WITHIN_NOISE).sum()):
+        models = counted(dismissed, "model")
+        sentences.append(f"In {models}, other seeds did not confirm a seeming setback.")
+    if unmeasured := int((kinds == Regression.UNMEASURED).sum()):
+        models = counted(unmeasured, "model")
+        sentences.append(f"In {models}, a seeming setback awaits more seeds.")
+    if (trends["trend"].isin([Trend.HELPED, Trend.SATURATED]) & ~trends["seeds_measured"]).any():
+        sentences.append("With one seed, a single model's gain may be chance.")
     return " ".join(sentences)
 
 
-def _remedy_outcome(row: Mapping[Any, Any]) -> str:
-    if row["effect"] != "undecided":
-        return f"{row['effect']}, with a TN ratio of {ratio_text(row)}"
-    ratio = f"TN ratio {ratio_text(row)}" if ratio_text(row) else "no TN to test"
-    gained = counted(row["keys_gained"], "key")
-    return f"is undecided: {ratio}, {gained} gained and {row['keys_lost']} lost"
-
-
-def ratio_text(row: Mapping[Any, Any]) -> str:
-    """
-    >>> ratio_text({"tn_ratio": 0.5, "low": 0.4, "high": 0.625, "bound": ""})
-    '0.50 (0.40 to 0.62)'
-    """
-    if math.isnan(row["tn_ratio"]):
-        return ""
-    value = f"{row['bound']}{_factor(row['tn_ratio'])}"
-    if row["bound"] or math.isnan(row["low"]):
-        return value
-    return f"{value} ({_factor(row['low'])} to {_factor(row['high'])})"
-
-
-def _factor(value: float) -> str:
-    return "<0.01" if value < 0.01 else ">100" if value > 100 else f"{value:.2f}"
-
-
-def _count_models(rows: pd.DataFrame) -> int:
-    return len(rows[["space", "model"]].drop_duplicates())
+def _remedies(findings: Findings, spaces: list[str]) -> str:
+    trends = findings.model_trends
+    hurt = int((trends["space"].isin(spaces) & trends["trend"].isin(REGRESSED)).sum())
+    tweaks = tweak_summary(_of_spaces(findings, "tweaks", spaces), hurt)
+    return " ".join(regularizer_summary(findings, spaces) + tweaks)
 
 
 def _span(values: Any) -> str:
