@@ -60,7 +60,7 @@ def find_peaks(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Data
 
     Where a baseline has such a peak, `remedy` (a `Remedy`) is given for each regularizer at that
     size. It *removes* the peak if it needs significantly fewer traces at that width, and its own
-    curve has no peak of any significance. `fits_from` is the narrowest width that is over its fit.
+    curve has no peak at all. `fits_from` is the narrowest width whose fit reaches `rule.over_fit`.
     """
     curves: dict[Any, pd.DataFrame] = dict(iter(width_curves(trials, rule).groupby(LINE)))
     baselines = sum(variant == BASELINE for _, variant, _ in curves)
