@@ -15,6 +15,7 @@ import numpy as np
 import torch
 
 from study.analysis import compare_regularizers
+from study.analysis.peaks import Peak, find_peaks
 from study.analysis.regularization import BY_KEYS, BY_RATIO
 from study.sca.intake.masking import find_masking
 from study.sca.intake.survey import survey
@@ -22,7 +23,7 @@ from study.sca.leakage import AesTarget, Leakage
 from study.sca.metrics.attack_sets import AttackSets
 from study.sca.metrics.evaluation import class_log_prior
 from study.sca.verdict import Finding, Verdict, decide, decide_per_target, strongest_first
-from tests.analysis.tables import generated, setback
+from tests.analysis.tables import NO_PEAK, generated, setback, table, width_rows, without_peak
 from tests.attack.devices import save
 from tests.builders import attack_on, log_softmax, random_fields, row
 from tests.captures import BYTE, DRIFTING, KINDS, MASKED, PROFILING, capture, group_of
@@ -156,6 +157,19 @@ def setbacks(_: int) -> None:
         )
 
 
+def peaks(studies: int) -> None:
+    """Width sweeps of eight widths at two sizes, with and without a remedy."""
+    for kind in NO_PEAK:
+        tables = (find_peaks(without_peak(kind, seed)) for seed in range(studies))
+        found = sum((each["peak"] == Peak.REAL).any() for each in tables)
+        print(f"{kind}: a peak in {found} of {studies} tables", flush=True)
+    for seeds, height in product((2, 3, 5), (1.5, 2)):
+        tns = [70, 90, 100, 100 * height, 100, 100, 100, 100]
+        tables = (find_peaks(table(width_rows(tns, s, seeds, 0.15))) for s in range(studies))
+        found = sum(each["peak"].item() == Peak.REAL for each in tables)
+        print(f"{seeds} seeds, a true peak of {height} times: found in {found} of {studies}")
+
+
 PARTS = {
     part.__name__: part
     for part in (
@@ -163,6 +177,7 @@ PARTS = {
         captures,
         without_first_look,
         surveys,
+        peaks,
         remedies,
         lost_keys,
         setbacks,

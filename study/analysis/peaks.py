@@ -33,6 +33,8 @@ class Peak(StrEnum):
     UNMEASURED = "seed noise unmeasured"
     NONE = "none"
     """No width needs notably more traces than both a narrower and a wider one."""
+    HIDDEN = "none within the budget"
+    """The same, but the widest does not recover the key, so a second descent would not show."""
     NO_KEY = "never recovered"
     TOO_FEW = "too few widths"
 
@@ -44,7 +46,7 @@ class Remedy(StrEnum):
     LOWERS = "lowers it"
     KEEPS = "keeps a peak"
     FLATTENS = "flattens it without a gain"
-    LOSES_KEY = "loses the key"
+    LOSES_KEY = "does not recover the key"
     UNDECIDED = "undecided"
 
 
@@ -79,7 +81,7 @@ def find_peaks(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Data
     for key, base in pairs.items():
         both = pd.concat([curves[base], curves[key]])
         rows[key] |= _remedy(rows[key], both[both["width"] == rows[base]["width"]], len(pairs))
-    table = pd.DataFrame(rows.values(), columns=_COLUMNS)
+    table = pd.DataFrame(rows.values(), columns=_COLUMNS).astype({"remedy": object})
     return table.astype(
         dict.fromkeys(("width", "params", "narrower", "wider", "fits_from"), "Int64")
     )
@@ -101,7 +103,7 @@ def _peak(curve: pd.DataFrame, tests: float) -> dict[str, Any]:
         if heights.any():
             break
     else:
-        return {"peak": Peak.NONE.value}
+        return {"peak": (Peak.NONE if curve["seeds_recovered"].iloc[-1] else Peak.HIDDEN).value}
     top = int(heights.argmax())
     narrower, wider = (int(side[top].argmax()) for side in sides)
     p_value = float(np.minimum(p_values[top, [narrower, wider]].max(), 1))
@@ -132,15 +134,17 @@ def _needs_more(points: pd.DataFrame) -> Floats:
 
 def _remedy(own: dict[str, Any], at_peak: pd.DataFrame, tests: int) -> dict[str, Any]:
     """`at_peak` has the baseline's point at its peak, and then the remedy's at that width."""
-    if len(at_peak) < 2 or own["peak"] == Peak.TOO_FEW:
+    if len(at_peak) < 2:
         return {"remedy": Remedy.UNDECIDED.value}
-    before, after = at_peak["tn"]
-    gains = before > NOTABLE_RATIO * after and _needs_more(at_peak)[0, 1] * tests <= ALPHA
-    effect = {
-        Peak.REAL: Remedy.KEEPS,
-        Peak.NO_KEY: Remedy.LOSES_KEY,
-        Peak.NONE: Remedy.REMOVES if gains else Remedy.FLATTENS,
-    }.get(own["peak"], Remedy.LOWERS if gains else Remedy.UNDECIDED)
-    if effect is Remedy.FLATTENS and before > NOTABLE_RATIO * after:
-        effect = Remedy.UNDECIDED
+    (before, after), peak = at_peak["tn"], own["peak"]
+    seems_better = before > NOTABLE_RATIO * after
+    is_better = seems_better and _needs_more(at_peak)[0, 1] * tests <= ALPHA
+    if peak == Peak.REAL:
+        effect = Remedy.KEEPS
+    elif not at_peak["seeds_recovered"].iloc[1]:
+        effect = Remedy.LOSES_KEY
+    elif is_better:
+        effect = Remedy.REMOVES if peak == Peak.NONE else Remedy.LOWERS
+    else:
+        effect = Remedy.FLATTENS if peak == Peak.NONE and not seems_better else Remedy.UNDECIDED
     return {"remedy": effect.value, "tn_at_baseline_peak": after}

@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from study.analysis.outcomes import column, outcomes
+from study.analysis.outcomes import column, is_width_sweep, outcomes
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule, classify_regimes, interpolation_points
 from study.records.rows import Status
 from study.reporting.terms import ALPHA
-from study.sca.rows import BASELINE, WIDTHS
+from study.sca.rows import BASELINE
 
 LINE = ["space", "variant", "profiling_size"]
 """The columns that name one curve."""
@@ -32,7 +32,7 @@ def width_curves(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Da
 
     is a 95% interval. `interpolation_width` is the curve's `interpolation_points`, as a width.
     """
-    swept = trials[(column(trials, "search") == WIDTHS) & (trials["status"] == Status.OK)]
+    swept = trials[is_width_sweep(trials) & (trials["status"] == Status.OK)]
     swept = swept.assign(width=pd.to_numeric(swept["model"], errors="coerce")).dropna(
         subset="width"
     )

@@ -48,7 +48,7 @@ def score_predictions(
     """GE, SR, TN and the other attack columns, for a .npy file shaped (traces, classes).
 
     Its rows follow the attack traces of `data` or, if that has no such group, all of its traces.
-    The likelihood's prior comes from the profiling group, or else from the labels of all guesses.
+    The likelihood's prior is the model's mean output, if there are enough traces to tell it.
     """
     with reading(str(predictions)):
         outputs = _read_outputs(predictions)

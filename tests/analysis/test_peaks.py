@@ -43,6 +43,7 @@ def test_the_test_is_welchs_with_one_more_degree_of_freedom():
         (PEAKED, {"noise": 1.0}, Peak.WITHIN_NOISE),
         ([100, 110, 100], {"noise": 0.001}, Peak.NONE),
         ([50, 100, 200, 400], {}, Peak.NONE),
+        ([100, 900, 9 * BUDGET], {}, Peak.HIDDEN),
         ([100, 900], {}, Peak.TOO_FEW),
         ([9 * BUDGET] * 4, {}, Peak.NO_KEY),
         ([100, 9 * BUDGET, 9 * BUDGET, 100], {}, Peak.REAL),

@@ -69,3 +69,9 @@ def test_constant_outputs_tie_all_guesses(tmp_path):
 )
 def test_outputs_that_do_not_fit_are_refused(tmp_path, outputs, message):
     assert re.search(rf"{message}\b", rank(tmp_path, outputs, status=2))
+
+
+def test_a_bias_for_some_classes_does_not_hide_the_key(tmp_path):
+    biased = LOGITS + np.random.default_rng(0).normal(0, 3, 9)
+    plain, figures = (rank(tmp_path, each, "--json") for each in (LOGITS, biased))
+    assert figures["tn_posterior"] is None and figures["tn"] < 1.2 * plain["tn"]

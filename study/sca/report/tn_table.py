@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from study.analysis.outcomes import tn_text
+from study.analysis.outcomes import is_width_sweep, tn_text
 from study.analysis.trends import REGRESSED, Regression
 from study.records.rows import Status
 from study.reporting.cells import Cell, Table, make_table, number, records, right
@@ -46,7 +46,7 @@ def tn_tables(findings: Findings, space: str) -> dict[str, Table]:
     for line in sorted(lines, key=lambda line: line.variant != BASELINE):
         model = right(str(line.model)), number(line.params)
         rows[line.variant].append([*model, *line.cells, line.trend])
-    header = ["Model", "Parameters", *sizes, "More data"]
+    header = [_noun(findings, space), "Parameters", *sizes, "More data"]
     return {variant: make_table(header, own) for variant, own in rows.items()}
 
 
@@ -56,7 +56,7 @@ def brief_tn_table(findings: Findings, space: str) -> tuple[list[list[str]], str
     best = sorted(lines, key=lambda line: line.merit)[:_MOST_BRIEF_LINES]
     models = list(dict.fromkeys(line.model for line in lines))
     best.sort(key=lambda line: (models.index(line.model), line.variant != BASELINE, line.variant))
-    table = [["Model", "Parameters", "Variant", *sizes]]
+    table = [[_noun(findings, space), "Parameters", "Variant", *sizes]]
     for line in best:
         figures = [f"{cell.text} {cell.note}".strip() for cell in line.cells]
         table.append([str(line.model), number(line.params).text, line.variant, *figures])
@@ -66,12 +66,17 @@ def brief_tn_table(findings: Findings, space: str) -> tuple[list[list[str]], str
     facts = [f"{counted(len(screen), 'model')} screened"]
     facts += [f"{count} {status}" for status, count in statuses.items()]
     facts += [f"{swept} swept"] if swept else []
+    facts = [counted(swept, "width")] if is_width_sweep(trials).all() else facts
     facts += [f"the best {len(best)} of {len(lines)} lines shown"] if len(best) < len(lines) else []
     return table, (
         f"{', '.join(facts)}. Means over all sets and seeds. GE: the key's mean rank, where it was"
         " not recovered. ≥: some sets were not broken. In brackets: the other score, where it does"
         " notably better."
     )
+
+
+def _noun(findings: Findings, space: str) -> str:
+    return "Width" if is_width_sweep(select(findings.trials, space=space)).all() else "Model"
 
 
 def _lines(findings: Findings, space: str, is_brief: bool) -> tuple[list[str], list[_Line]]:

@@ -7,7 +7,8 @@ import pandas as pd
 
 from study.analysis.outcomes import tn_text
 from study.analysis.peaks import Peak, Remedy
-from study.reporting.cells import Table, headed_table, number, records, right
+from study.analysis.trends import REGRESSED
+from study.reporting.cells import Cell, Table, headed_table, number, records, right
 from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE, TRIAL_COLUMNS
 from study.words import listed
@@ -17,11 +18,11 @@ _NOT_HYPERPARAMETERS = {*TRIAL_COLUMNS, "regime", "fit", "run", "score"}
 
 def summary(findings: Findings) -> str:
     """Whether each sweep has a peak, where, and what the remedies do to it."""
-    sweeps = findings.tables["peaks"].groupby("space")
-    return " ".join(
-        f"{space}: {' '.join(_sentences(own))}" if len(sweeps) > 1 else " ".join(_sentences(own))
-        for space, own in sweeps
-    )
+    texts = {
+        str(space): " ".join([*_sentences(own), *_hurt_widths(findings, str(space))])
+        for space, own in findings.tables["peaks"].groupby("space")
+    }
+    return " ".join(f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items())
 
 
 def configuration(findings: Findings, space: str) -> str:
@@ -39,17 +40,18 @@ def peak_table(findings: Findings, space: str) -> Table:
         is_bound = tn == "tn" and row["at_least"] is True
         return "" if pd.isna(row[width]) else f"{tn_text(row[tn], is_bound)} at {row[width]:,}"
 
-    rows = records(select(findings.tables["peaks"], space=space))
+    peaks = select(findings.tables["peaks"], space=space).fillna({"remedy": ""})
+    rows = records(peaks)
     return headed_table(
         {
             "Profiling traces": number(row["profiling_size"]),
             "Variant": row["variant"],
-            "Peak": row["peak"],
+            "Peak": Cell(row["peak"], "tight"),
             "TN at a narrower width": right(point(row, "narrower", "tn_narrower")),
             "At the peak": right(point(row, "width", "tn")),
             "At a wider one": right(point(row, "wider", "tn_wider")),
             "Interpolation point": right(_interpolation(row)),
-            "The baseline's peak": row["remedy"] if isinstance(row["remedy"], str) else "",
+            **({"To the baseline's peak": row["remedy"]} if peaks["remedy"].any() else {}),
         }
         for row in sorted(rows, key=lambda row: (row["profiling_size"], row["variant"] != BASELINE))
     )
@@ -80,6 +82,12 @@ def _sentences(peaks: pd.DataFrame) -> Iterator[str]:
         yield f"With {variant} there is a peak at {_sizes(own)} traces."
 
 
+def _hurt_widths(findings: Findings, space: str) -> Iterator[str]:
+    trends = select(findings.tables["trends"], space=space, variant=BASELINE)
+    if len(hurt := trends[trends["trend"].isin(REGRESSED)]):
+        yield f"More profiling traces hurt at width {listed(map(str, hurt['model']))}."
+
+
 def _where(row: Mapping[str, Any]) -> str:
     return (
         f"With {row['profiling_size']:,} profiling traces, the attack traces needed rise from"
@@ -96,6 +104,7 @@ def _without_peak(kind: Peak, rows: pd.DataFrame) -> str:
         Peak.WITHIN_NOISE: f"a rise at width {widths} is within seed noise: add --repeats.",
         Peak.UNMEASURED: f"a rise at width {widths} may be seed noise: add --repeats 3.",
         Peak.NONE: "there is no peak.",
+        Peak.HIDDEN: "no peak shows, but the widest network does not recover the key, which could hide one.",
         Peak.NO_KEY: "no width recovers the key.",
         Peak.TOO_FEW: "there are fewer than the three widths that a peak takes.",
     }[kind]
