@@ -60,6 +60,7 @@ _HELPED = {
     None: "8: more traces cut its estimation error.",
 }
 _HELPED_UNFITTED = "8a: it does not fit its traces yet, and more of them cut its estimation error."
+_OTHER_SCORE = "It recovers the key only under the other score, or only on the selection sets."
 _CRITICAL_SETBACK = "9b: a model in the critical regime is fragile, and the added traces skewed it."
 _OTHER_SETBACK = (
     "9a: its hyperparameters do not suit the larger set (assumption error). Adjust them."
@@ -132,6 +133,8 @@ def _judged(twins: Sequence[Course]) -> dict[str, Any]:
         [seed for each in twins for seed in each.new],
     )
     trend, explanation, saturates_at = _explain(cells, setback)
+    if trend is Trend.NEVER_RECOVERED and any(s.recovered for each in twins for s in each.deciding):
+        trend, explanation = Trend.INCONCLUSIVE, _OTHER_SCORE
     sentences = [explanation]
     if unfitted := [cell for cell in cells if cell.train_longer in TRAIN_LONGER_REASONS]:
         size, why = unfitted[-1].profiling_size, TRAIN_LONGER_REASONS[unfitted[-1].train_longer]

@@ -251,3 +251,9 @@ def test_seed_noise_alone_makes_at_most_one_model_in_twenty_hurt(repeats):
     rng = np.random.default_rng(0)
     found = [each for _ in range(2000) if (each := setback(rng, 2500, 1, repeats))]
     assert len(found) > 1000 and sum(each.is_confirmed for each in found) <= 100
+
+
+def test_a_model_that_only_the_other_score_serves_is_not_called_never_recovered():
+    rows = series([None, None], ge=91, tn_posterior=57)
+    assert find_trends(table(rows))["trend"].item() == "inconclusive"
+    assert find_trends(table(series([None, None], ge=91)))["trend"].item() == "never recovered"

@@ -104,7 +104,7 @@ def _without_peak(kind: Peak, rows: pd.DataFrame) -> str:
         Peak.WITHIN_NOISE: f"a rise at width {widths} is within seed noise: add --repeats.",
         Peak.UNMEASURED: f"a rise at width {widths} may be seed noise: add --repeats 3.",
         Peak.NONE: "there is no peak.",
-        Peak.HIDDEN: "no peak shows, but the widest does not recover the key, which could hide one.",
+        Peak.HIDDEN: "no peak shows, but the widest misses the key, which could hide one.",
         Peak.NO_KEY: "no width recovers the key.",
         Peak.TOO_FEW: "there are fewer than the three widths that a peak takes.",
     }[kind]
