@@ -49,7 +49,7 @@ class Contender:
         return Ratio(self.sets.censored_tn / other.sets.tn, bound)
 
     def has_comparable_pi(self, other: "Contender") -> bool:
-        """A simulated device leaks only weights, so its optimum has one PI for weight and value."""
+        """The optimum's is that of the whole value, which bounds the PI on its weight too."""
         own, theirs = self.row["leakage"], other.row["leakage"]
         return value_name(own) == value_name(theirs) if other.is_optimum else own == theirs
 

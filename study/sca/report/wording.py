@@ -160,16 +160,18 @@ def remedies(findings: Findings) -> str:
 
 
 def regimes(findings: Findings) -> str:
-    """The number of trainings in each regime, such as "8 under and 4 critical"."""
+    """The number of trainings in each regime, as a sentence or two. Empty without regimes."""
     counts = findings.trials["regime"].value_counts()
     text = listed(f"{counts[regime]:,} {regime}" for regime in Regime if regime in counts)
+    if not text:
+        return ""
     answers = findings.tables["regimes"]["train_longer"].value_counts()
     remarks = (
-        f"{answers[answer]:,} of the under-parameterized: {why}"
+        f"Of the under-parameterized, {answers[answer]:,} {'is' if answers[answer] == 1 else 'are'} {why}."
         for answer, why in TRAIN_LONGER_REASONS.items()
         if answer in answers
     )
-    return ". ".join([text, *remarks])
+    return " ".join([f"Trainings: {text}.", *remarks])
 
 
 def data_effect(findings: Findings, space: str) -> str:
