@@ -81,10 +81,9 @@ def print_report(console: Console, built: Report) -> None:
 
 def _trends(report: Report) -> list[tuple[str, str]]:
     findings = report.findings
-    regimes = wording.regimes(findings)
     return [
         ("Yardstick", yardstick.summary(findings)),
-        ("Regimes", regimes and f"Of the trainings, {regimes}."),
+        ("Regimes", wording.regimes(findings)),
         ("More data", wording.more_data(findings)),
         ("Double descent", width_wording.summary(findings)),
         ("Remedies", wording.remedies(findings)),

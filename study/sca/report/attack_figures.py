@@ -27,7 +27,7 @@ _COLOURS: dict[str, str] = {
     "correlation": ORANGE,
     Kind.WRONG_KEY: GREY,
 }
-"""Any other method gets matplotlib's next colour."""
+_OTHER_COLOURS = ("black", "#56b4e9", "#8c564b", "#bcbd22", "#7f3fbf", "#17becf")
 _ATTRIBUTED_NETWORKS = 3
 _WORKING_LEAD = 3.0
 _SNR_STYLES = {
@@ -43,6 +43,7 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     if len(by_size) < 2 or verdict.confirmation.tn is None:
         return None
     figure, (axes,) = panels(1, height=3.0)
+    axes.set_prop_cycle(color=_OTHER_COLOURS)
     for method in methods_among(by_size):
         needed = [quoted_sets(b[method]).tn if method in b else None for b in by_size.values()]
         if any(needed):

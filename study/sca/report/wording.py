@@ -171,7 +171,7 @@ def regimes(findings: Findings) -> str:
         for answer, why in TRAIN_LONGER_REASONS.items()
         if answer in answers
     )
-    return " ".join([f"Trainings: {text}.", *remarks])
+    return " ".join([f"Of the trainings, {text}.", *remarks])
 
 
 def data_effect(findings: Findings, space: str) -> str:
