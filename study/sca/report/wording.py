@@ -167,7 +167,8 @@ def regimes(findings: Findings) -> str:
         return ""
     answers = findings.tables["regimes"]["train_longer"].value_counts()
     remarks = (
-        f"Of the under-parameterized, {answers[answer]:,} {'is' if answers[answer] == 1 else 'are'} {why}."
+        f"Of the under-parameterized, {answers[answer]:,}"
+        f" {'is' if answers[answer] == 1 else 'are'} {why}."
         for answer, why in TRAIN_LONGER_REASONS.items()
         if answer in answers
     )
