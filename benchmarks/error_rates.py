@@ -146,7 +146,7 @@ def lost_keys(_: int) -> None:
 
 def setbacks(_: int) -> None:
     rng = np.random.default_rng(0)
-    cases = ((500, 1), (4000, 1), (500, 2), (500, 4), (500, 100))
+    cases = ((500, 1), (4000, 1), (500, 2), (500, 4), (500, 100), (4000, 100))
     for repeats, (typical, rise) in product((1, 3), cases):
         found = [setback(rng, typical, rise, repeats) for _ in range(4 * STUDIES)]
         seeming = np.mean([each is not None for each in found])

@@ -118,8 +118,8 @@ class Panel:
             written = items(flag, value)
             if not all(re.fullmatch(r"[1-9](_?[0-9]){0,15}", item) for item in written):
                 raise InputError(
-                    f"{flag} takes whole numbers without thousands separators, such as {example}, "
-                    f"and got {value!r}."
+                    f"{flag} takes whole numbers from 1 without thousands separators, such as"
+                    f" {example}, and got {value!r}."
                 )
             if max(numbers := tuple(map(int, written))) > most:
                 raise InputError(f"{flag} goes up to {most:,}, and got {max(numbers):,}.")

@@ -13,7 +13,7 @@ from study.analysis.regimes import RegimeRule, outcomes_with_regime
 from study.analysis.setbacks import configuration_key, has_sets, selection_seed
 from study.analysis.sizes import Seed, seeds_in
 from study.sca.metrics.scores import Score
-from study.sca.rows import BASELINE
+from study.sca.rows import BASELINE, WIDTHS
 from study.sca.tweaks import Tweak
 from study.sca.variants import NEW_SEED
 
@@ -24,6 +24,8 @@ class Course:
 
     names: dict[str, Any] = field(default_factory=dict)
     configuration: Hashable = None
+    is_width: bool = False
+    """Whether it is one width of a sweep."""
     shown: list[Seed] = field(default_factory=list)
     """On all sets and under the table's score."""
     deciding: list[Seed] = field(default_factory=list)
@@ -53,6 +55,7 @@ def courses(trials: pd.DataFrame, rule: RegimeRule) -> list[Course]:
         if not course.shown:
             course.names = {name: row.get(name) for name in (*MODEL, "variant", "params")}
             course.configuration = configuration_key(row), row["variant"]
+            course.is_width = row.get("search") == WIDTHS
         course.shown.append(seed)
         course.deciding.append(deciding)
     return [course for course in found.values() if course.shown]

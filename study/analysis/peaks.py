@@ -1,6 +1,8 @@
 """Whether a width sweep shows double descent: a peak in TN, with better widths on both sides."""
 
 import math
+from collections import Counter
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Any
 
@@ -22,7 +24,8 @@ _BASELINE_SHARE = 0.8
 _FEWEST_WIDTHS = 3
 _COLUMNS = (
     *(*LINE, "peak", "width", "params", "tn", "at_least", "height", "p_value"),
-    *("narrower", "tn_narrower", "wider", "tn_wider", "interpolation_width", "fits_from"),
+    *("narrower", "tn_narrower", "at_least_narrower", "wider", "tn_wider", "at_least_wider"),
+    *("interpolation_width", "fits_from", "widest_fit"),
     *("remedy", "tn_at_baseline_peak"),
 )
 
@@ -44,6 +47,7 @@ class Remedy(StrEnum):
 
     REMOVES = "removes it"
     LOWERS = "lowers it"
+    MOVES = "moves it to wider networks"
     KEEPS = "keeps a peak"
     FLATTENS = "flattens it without a gain"
     LOSES_KEY = "does not recover the key"
@@ -57,34 +61,45 @@ def find_peaks(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> pd.Data
     Its `height` is the smaller of the two ratios. It is beyond seed noise if both differences pass
     Welch's one-sided test on log TN. A curve of w widths that only falls, only rises, or falls and
     then rises has at most (w − 1)(w − 2) / 2 differences that could make a false peak. `p_value` is
-    corrected for these and for the number of curves, so at most 5% of tables without a peak show
+    corrected for these and for the source's curves, so at most 5% of sources without a peak show
     one. The baselines have 0.8 of that rate.
 
     Where a baseline has such a peak, `remedy` (a `Remedy`) is given for each regularizer at that
     size. It *removes* the peak if it needs significantly fewer traces at that width, and its own
     curve has no peak at all. `fits_from` is the narrowest width whose fit reaches `rule.over_fit`.
     """
-    curves: dict[Any, pd.DataFrame] = dict(iter(width_curves(trials, rule).groupby(LINE)))
-    baselines = sum(variant == BASELINE for _, variant, _ in curves)
+    sources = (own for _, own in trials.groupby("run", sort=False))
+    rows = [row for own in sources for row in _peaks(width_curves(own, rule), rule)]
+    table = pd.DataFrame(rows, columns=_COLUMNS).astype({"remedy": object})
+    whole = "width", "params", "narrower", "wider", "fits_from"
+    return table.astype(dict.fromkeys(whole, "Int64"))
+
+
+def _peaks(points: pd.DataFrame, rule: RegimeRule) -> Iterable[dict[str, Any]]:
+    """Those of one source."""
+    curves: dict[Any, pd.DataFrame] = dict(iter(points.groupby(LINE)))
+    tested = Counter(key[1] == BASELINE for key, own in curves.items() if _can_be_tested(own))
     rows = {}
     for key, curve in curves.items():
-        tests = baselines / _BASELINE_SHARE
-        if key[1] != BASELINE:
-            tests = (len(curves) - baselines) / (1 - _BASELINE_SHARE)
+        is_baseline = key[1] == BASELINE
+        tests = tested[is_baseline] / (_BASELINE_SHARE if is_baseline else 1 - _BASELINE_SHARE)
         rows[key] = dict(zip(LINE, key, strict=True)) | _peak(curve, tests)
         rows[key]["interpolation_width"] = curve["interpolation_width"].iloc[0]
+        rows[key]["widest_fit"] = curve["fit"].iloc[-1]
         rows[key]["fits_from"] = curve.loc[curve["fit"] >= rule.over_fit, "width"].min()
     pairs = {key: (key[0], BASELINE, key[2]) for key in rows if key[1] != BASELINE}
     pairs = {
         key: base for key, base in pairs.items() if rows.get(base, {}).get("peak") == Peak.REAL
     }
     for key, base in pairs.items():
-        both = pd.concat([curves[base], curves[key]])
-        rows[key] |= _remedy(rows[key], both[both["width"] == rows[base]["width"]], len(pairs))
-    table = pd.DataFrame(rows.values(), columns=_COLUMNS).astype({"remedy": object})
-    return table.astype(
-        dict.fromkeys(("width", "params", "narrower", "wider", "fits_from"), "Int64")
-    )
+        rows[key] |= _remedy(
+            rows[key]["peak"], curves[key], curves[base], rows[base]["width"], len(pairs)
+        )
+    return rows.values()
+
+
+def _can_be_tested(curve: pd.DataFrame) -> bool:
+    return len(curve) >= _FEWEST_WIDTHS and bool(curve["seed_noise"].notna().any())
 
 
 def _peak(curve: pd.DataFrame, tests: float) -> dict[str, Any]:
@@ -115,6 +130,8 @@ def _peak(curve: pd.DataFrame, tests: float) -> dict[str, Any]:
         "p_value": p_value,
         "narrower": curve["width"].iloc[narrower],
         "tn_narrower": tn[narrower],
+        "at_least_narrower": curve["at_least"].iloc[narrower],
+        "at_least_wider": curve["at_least"].iloc[wider],
         "wider": curve["width"].iloc[wider],
         "tn_wider": tn[wider],
     }
@@ -132,17 +149,22 @@ def _needs_more(points: pd.DataFrame) -> Floats:
     return np.asarray(stats.t.sf((logs[:, None] - logs) / np.sqrt(both), freedom))
 
 
-def _remedy(own: dict[str, Any], at_peak: pd.DataFrame, tests: int) -> dict[str, Any]:
-    """`at_peak` has the baseline's point at its peak, and then the remedy's at that width."""
+def _remedy(
+    peak: str, curve: pd.DataFrame, baseline: pd.DataFrame, width: int, tests: int
+) -> dict[str, Any]:
+    """`peak` is what the remedy's own `curve` has, and `width` that of the baseline's peak."""
+    at_peak = pd.concat(each[each["width"] == width] for each in (baseline, curve))
     if len(at_peak) < 2:
         return {"remedy": Remedy.UNDECIDED.value}
-    (before, after), peak = at_peak["tn"], own["peak"]
+    before, after = at_peak["tn"]
     seems_better = before > NOTABLE_RATIO * after
     is_better = seems_better and _needs_more(at_peak)[0, 1] * tests <= ALPHA
     if peak == Peak.REAL:
         effect = Remedy.KEEPS
     elif not at_peak["seeds_recovered"].iloc[1]:
         effect = Remedy.LOSES_KEY
+    elif is_better and NOTABLE_RATIO * curve.loc[curve["width"] > width, "tn"].max() >= before:
+        effect = Remedy.MOVES
     elif is_better:
         effect = Remedy.REMOVES if peak == Peak.NONE else Remedy.LOWERS
     else:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from study.analysis.outcomes import column, outcomes
+from study.analysis.outcomes import column, is_width_sweep, outcomes
 from study.analysis.schema import KEYS
 from study.errors import InputError
 from study.records.rows import Status
@@ -16,6 +16,8 @@ from study.sca.rows import BASELINE
 
 _BYTE_WEIGHT_MAJORITY = 70 / 256
 """The share of bytes whose Hamming weight is 4."""
+_LARGE_RATIO = 5
+"""Parameters per trace. Networks with 2 or 3 often do not fit however long they train."""
 STILL_FALLING = 1e-4
 """A training had not converged if its `late_loss_fall` is at least this."""
 
@@ -104,8 +106,8 @@ def classify_regimes(trials: pd.DataFrame, rule: RegimeRule = DEFAULT_RULE) -> p
 
     It needs `train_accuracy`, and `classes` or `majority_rate`. A row per training gives its `fit`,
     `params_per_trace` and `regime`, the `evidence` in words, and its overfitting `behaviour` (the
-    paper's section 2.4). `train_longer` is yes for an under-parameterized training that has the
-    parameters of an over-parameterized one and whose loss was still falling, and maybe if that
+    paper's section 2.4). `train_longer` is yes for an under-parameterized training that has five
+    parameters per trace and whose loss was still falling, and maybe if that
     is unknown.
     """
     table = trials[KEYS].assign(
@@ -162,7 +164,11 @@ def _fit(trials: pd.DataFrame, accuracy: str) -> "pd.Series[float]":
 
 
 def _train_longer(trials: pd.DataFrame, rule: RegimeRule) -> "pd.Series[str]":
-    is_large = column(trials, "params") >= rule.over_ratio * trials["profiling_size"]
+    is_large = column(trials, "params") >= _LARGE_RATIO * trials["profiling_size"]
+    # Where a sweep's wider networks fit in as many epochs, it has measured what the others lack.
+    fits = is_width_sweep(trials) & (_fit(trials, "train_accuracy") >= rule.over_fit)
+    curves = [trials[name] for name in ("space", "variant", "profiling_size")]
+    is_large &= ~fits.groupby(curves).transform("any")
     # Early stopping would end it at the same epoch again.
     stopped_itself = column(trials, "epochs_trained") < pd.to_numeric(
         column(trials, "epochs"), errors="coerce"

@@ -137,15 +137,26 @@ def _at(seeds: Iterable[Seed], size: int) -> list[Seed]:
 
 
 def _retested(first: Sequence[Seed], second: Sequence[Seed], rate: float) -> Setback:
-    """A one-sided t-test on log TN, in which an unrecovered key counts at the budget."""
+    """A one-sided t-test on log TN, with `_extended` figures for unrecovered keys."""
     before, after = cells_of([*first, *second])
     is_real = is_setback(before, after)
     if is_real:
+        first, second = list(map(_extended, first)), list(map(_extended, second))
         variance, freedom = seed_noise([first, second])
         error = math.sqrt(variance * (1 / len(first) + 1 / len(second)))
         is_real = mean_log(second) - mean_log(first) > stats.t.isf(rate, freedom) * error
     regression = Regression.REAL if is_real else Regression.WITHIN_NOISE
     return Setback(before, after, regression, is_retrained=True)
+
+
+def _extended(seed: Seed) -> Seed:
+    """An unrecovered key as needing the budget once for each bit of its GE, if that is known.
+
+    At the budget alone, a key that is lost for good would not differ from one that is just missed.
+    """
+    if seed.recovered or math.isnan(seed.final_ge):
+        return seed
+    return seed._replace(recovered=True, effort=seed.budget * max(math.log2(seed.final_ge), 1))
 
 
 def _severity(setback: tuple[Cell, Cell]) -> tuple[float, int, bool, float]:

@@ -61,6 +61,9 @@ _HELPED = {
 }
 _HELPED_UNFITTED = "8a: it does not fit its traces yet, and more of them cut its estimation error."
 _OTHER_SCORE = "It recovers the key only under the other score, or only on the selection sets."
+_SATURATED_WIDTH = (
+    "Beyond {size:,} traces, more gave it little. They may have moved the peak towards this width."
+)
 _CRITICAL_SETBACK = "9b: a model in the critical regime is fragile, and the added traces skewed it."
 _OTHER_SETBACK = (
     "9a: its hyperparameters do not suit the larger set (assumption error). Adjust them."
@@ -135,6 +138,8 @@ def _judged(twins: Sequence[Course]) -> dict[str, Any]:
     trend, explanation, saturates_at = _explain(cells, setback)
     if trend is Trend.NEVER_RECOVERED and any(s.recovered for each in twins for s in each.deciding):
         trend, explanation = Trend.INCONCLUSIVE, _OTHER_SCORE
+    if trend is Trend.SATURATED and twins[0].is_width:
+        explanation = _SATURATED_WIDTH.format(size=saturates_at)
     sentences = [explanation]
     if unfitted := [cell for cell in cells if cell.train_longer in TRAIN_LONGER_REASONS]:
         size, why = unfitted[-1].profiling_size, TRAIN_LONGER_REASONS[unfitted[-1].train_longer]
@@ -202,8 +207,14 @@ def _diagnose(setback: Setback, last: Cell) -> tuple[Trend, str]:
 
 def _doubt(setback: Setback) -> str:
     """Why a seeming setback gets no diagnosis."""
+    if setback.is_retrained and setback.after.status != Status.OK:
+        where = f"{setback.after.status} at {setback.after.profiling_size:,} traces"
+        return f"Under new seeds it {where}, which is no overfitting: try a lower learning rate."
     what = "seemed worse" if setback.after.status == Status.OK else setback.after.status
     start = f"It {what} at {setback.after.profiling_size:,} traces"
+    if setback.is_retrained and is_setback(setback.before, setback.after):
+        seeds = f"So do {NEW_SEEDS} new seeds, but no more than they differ"
+        return f"{start}. {seeds}: {_figures(setback)}."
     if setback.is_retrained:
         return f"{start}, but {NEW_SEEDS} new seeds do not confirm that: {_figures(setback)}."
     if setback.regression is Regression.WITHIN_NOISE:
@@ -237,6 +248,8 @@ def _explain_progress(cells: Sequence[Cell]) -> tuple[Trend, str, int | None]:
     size = cells[settled[0]].profiling_size if settled else None
     is_unfitted = any(cell.train_longer in TRAIN_LONGER_REASONS for cell in cells)
     if settled and 2 * settled[0] < len(cells):
+        if all(cell.at_least for cell in cells[settled[0] :]):
+            return Trend.INCONCLUSIVE, f"From {size:,} traces on, its TNs are only bounds.", None
         limit = "" if is_unfitted else ": its limit is the model or the noise"
         return Trend.SATURATED, f"Beyond {size:,} traces, more gave it little{limit}.", size
     if is_unfitted and cells[0].regime is Regime.UNDER:

@@ -21,8 +21,6 @@ from study.traces.source import TraceSource
 
 _SUM_TOLERANCE = 0.04
 """Probabilities that were rounded still add up to 1 within this."""
-_PER_CLASS = 4
-"""With fewer traces per class, the mean output follows which labels happen to occur."""
 _SUSPICIOUS_GE = 250
 _LOWEST_LOG = np.log(1e-36)
 """A probability of 0 is one that underflowed. It must not rule a guess out for good."""
@@ -48,7 +46,7 @@ def score_predictions(
     """GE, SR, TN and the other attack columns, for a .npy file shaped (traces, classes).
 
     Its rows follow the attack traces of `data` or, if that has no such group, all of its traces.
-    The likelihood's prior is the model's mean output, if there are enough traces to tell it.
+    The likelihood's prior is the model's mean output, unless the labels are few or uneven.
     """
     with reading(str(predictions)):
         outputs = _read_outputs(predictions)
@@ -74,7 +72,7 @@ def score_predictions(
     fields, log_probs = group.part(0, sets.total).fields, log_probs[: sets.total]
     attack = EvaluationSet(sets, target.hypotheses(fields), target.keyed_bytes(fields), seed)
     log_prior = attack.exact_prior(target.classes)
-    if output_status(log_probs) is Status.OK and len(log_probs) >= _PER_CLASS * target.classes:
+    if output_status(log_probs) is Status.OK and attack.has_even_labels(target.classes):
         log_prior = own_log_prior(
             log_probs, attack.information(log_probs[sets.selection_rows]).beta
         )

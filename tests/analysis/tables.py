@@ -108,8 +108,8 @@ def setback(rng, typical, rise, repeats):
 
     def seed(size, screening=False):
         tn = typical * (rise if size == 3 else 1) * rng.lognormal(0, 0.4)
-        is_found = tn < BUDGET
-        return Seed(size, screening, "ok", is_found, tn if is_found else np.inf, BUDGET, False, 1)
+        is_found, ge = tn < BUDGET, np.clip(2 * (tn / BUDGET) ** 2, 1, 128)
+        return Seed(size, screening, "ok", is_found, tn if is_found else np.inf, BUDGET, False, ge)
 
     while not (screen := seed(0, screening=True)).recovered:
         pass

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -69,6 +70,7 @@ def test_collapsed_trainings_make_no_peak():
         (np.geomspace(90, 40, 8), Remedy.REMOVES),
         ([70, 70, 70, 70, 110, 400, 110, 95], Remedy.KEEPS),
         (np.geomspace(2000, 300, 8), Remedy.FLATTENS),
+        (np.geomspace(30, 800, 8), Remedy.MOVES),
         ([9 * BUDGET] * 8, Remedy.LOSES_KEY),
     ],
 )
@@ -99,3 +101,18 @@ def test_bands_cover_the_true_curve():
 
 def test_random_models_are_no_sweep():
     assert analysis.find_peaks(generated(0)).empty and analysis.width_curves(generated(0)).empty
+
+
+def test_another_source_does_not_change_a_finding():
+    own = table(width_rows(PEAKED))
+    both = pd.concat([own, own.assign(run="other", space="other")], ignore_index=True)
+    assert set(analysis.find_peaks(both)["p_value"]) == set(analysis.find_peaks(own)["p_value"])
+
+
+def test_a_width_too_narrow_to_fit_is_not_told_to_train_longer():
+    unfitted = {"train_accuracy": 0.1, "late_loss_fall": 0.01, "params": 50_000}
+    rows = [
+        row | unfitted if row["model"] < 8 else row for row in width_rows([100] * 4, fits_from=8)
+    ]
+    assert set(analysis.classify_regimes(table(rows))["train_longer"]) == {"no"}
+    assert set(analysis.classify_regimes(table(rows[:6]))["train_longer"]) == {"yes"}

@@ -1,5 +1,6 @@
 import json
 import re
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -75,3 +76,16 @@ def test_a_bias_for_some_classes_does_not_hide_the_key(tmp_path):
     biased = LOGITS + np.random.default_rng(0).normal(0, 3, 9)
     plain, figures = (rank(tmp_path, each, "--json") for each in (LOGITS, biased))
     assert figures["tn_posterior"] is None and figures["tn"] < 1.2 * plain["tn"]
+
+
+def test_a_fixed_text_in_half_of_the_traces_is_not_taken_for_the_models_prior(tmp_path):
+    target, rng = AesTarget(Leakage.HD, 5), np.random.default_rng(0)
+    fixed = np.flatnonzero(target.true_labels(ARRAYS) == 1)[0]
+    rows = np.where(rng.random(1200) < 0.5, fixed, np.arange(1200))
+    arrays = {name: each[rows] if len(each) == 1200 else each for name, each in ARRAYS.items()}
+    arrays["traces"] = ARRAYS["traces"]
+    seen = target.true_labels(arrays) + rng.normal(0, 4, 1200)
+    likelihoods = -((seen[:, None] - np.arange(9)) ** 2) / 32
+    with mock.patch.dict(ARRAYS, arrays):
+        figures, best = (rank(tmp_path, likelihoods + prior, "--json") for prior in (BINOMIAL, 0))
+    assert figures["tn"] == pytest.approx(best["tn_posterior"], rel=0.05)

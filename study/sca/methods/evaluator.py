@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Evaluator:
         *,
         own_prior: bool = False,
     ) -> None:
-        self.attack, self.own_prior = data.attack, own_prior
+        self.attack, self._own_prior = data.attack, own_prior
         self._batch_size = prediction_batch(batch_size, data.samples, device.type == "cuda")
         self._labels = data.profiling_labels[:size]
         self._scaler = data.scaler(size)
@@ -53,6 +54,14 @@ class Evaluator:
         self.profiling = ScaledExamples(data.profiling, self._labels, self._scaler, device)
         scaler = data.attack_scaler(size)
         self._attacked = ScaledExamples(data.attack_inputs, data.attack.labels, scaler, device)
+
+    @cached_property
+    def monitoring_prior(self) -> LogProbs | None:
+        """For `first_set_ge`, which is too frequent for a pass over the profiling traces."""
+        classes = len(self.log_prior)
+        if not self._own_prior:
+            return self.log_prior
+        return None if self.attack.has_even_labels(classes) else self.attack.exact_prior(classes)
 
     def predict(self, network: nn.Module, count: int) -> LogProbs:
         """Log-probabilities for the first `count` attack traces, shaped (count, classes)."""
@@ -79,7 +88,7 @@ class Evaluator:
             validation = self.performance(selection)
             information = self.attack.information(selection)
         log_prior = self.log_prior
-        if self.own_prior and status is Status.OK:
+        if self._own_prior and status is Status.OK:
             log_prior = self._prior_of(network, trained, information.beta)
         with aside():
             evaluation = self.attack.evaluate(log_probs, log_prior)

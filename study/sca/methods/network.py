@@ -127,7 +127,7 @@ class _History:
         with aside():
             validation = evaluator.performance(log_probs)
             with_ge = number % min(GE_EVERY, math.ceil(last / 4)) == 0 or number == last
-            prior = None if evaluator.own_prior else evaluator.log_prior
+            prior = evaluator.monitoring_prior
             ge = attack.first_set_ge(log_probs, prior) if with_ge else None
             if number < last and math.isfinite(validation.loss):
                 measures = {"fit": -validation.loss, "lead": attack.separation(log_probs)}

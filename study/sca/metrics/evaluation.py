@@ -23,6 +23,9 @@ INFORMATIVE_VALUES = 20_000 * 256
 _COLLAPSED_BELOW = 1e-4
 """No log-probability varies more than this over the traces. Working models are far above it."""
 _SMALLEST_BETA = 0.01
+_FEWEST_PER_CLASS = 4
+_EVEN_WITHIN = 5
+"""Standard deviations of χ²."""
 _CURVE_POINTS = 100
 _TOTALS_POINTS = 24
 
@@ -121,6 +124,16 @@ class EvaluationSet:
         """
         rows = min(self.sets.monitored, 1000)
         return class_log_prior(self.hypotheses[:rows].ravel(), classes)
+
+    def has_even_labels(self, classes: int) -> bool:
+        """Whether a model's mean output on these traces shows its own prior, and not their labels.
+
+        That takes several traces per class, and labels that a χ² test cannot tell from the prior.
+        """
+        expected = len(self.labels) * np.exp(self.exact_prior(classes))
+        deviation = ((np.bincount(self.labels, minlength=classes) - expected) ** 2 / expected).sum()
+        is_even = deviation <= classes + _EVEN_WITHIN * np.sqrt(2 * classes)
+        return bool(is_even) and len(self.labels) >= _FEWEST_PER_CLASS * classes
 
     def under_wrong_key(self, offset: int) -> "EvaluationSet":
         """As if the key were `shifted` by `offset`."""

@@ -95,11 +95,10 @@ def _searching_further(manifest: Mapping[str, Any], with_epochs: bool) -> Iterat
     The suggested numbers come from the manifest, which is empty for several sources or a table.
     """
     settings = manifest.get("settings", {})
-    models = f"--models {2 * settings['models']}" if settings else "more --models"
     epochs = f"--epochs {2 * settings['epochs']}" if settings else "more --epochs"
     ways = [epochs] if with_epochs else []
-    ways += ["--search optuna"] if settings.get("search") == "random" else []
-    yield Advice("Try", f"Repeat the command with {models} and --remedies all.")
+    ways += ["--search optuna"] if settings.get("search") == "random" and _screens(manifest) else []
+    yield Advice("Try", f"Repeat the command with {_harder(manifest)}.")
     if ways:
         yield Advice("Or", f"Try {' or '.join(ways)}, with another --out.")
     if manifest.get("data", {}).get("options", {}).get("first_look") == "off":
@@ -109,6 +108,20 @@ def _searching_further(manifest: Mapping[str, Any], with_epochs: bool) -> Iterat
             "Or", "Try another --byte, or a space with another leakage model (hw, id, hd)."
         )
     yield Advice("Or", _more_traces(manifest))
+
+
+def _screens(manifest: Mapping[str, Any]) -> bool:
+    """Whether the run has any space beside its width sweeps."""
+    return any("widths" not in entry for entry in manifest["spaces"].values())
+
+
+def _harder(manifest: Mapping[str, Any]) -> str:
+    if not manifest:
+        return "more --models and --remedies all"
+    more = (
+        f"--models {2 * manifest['settings']['models']}" if _screens(manifest) else "other --widths"
+    )
+    return f"{more} and --remedies all"
 
 
 def _more_traces(manifest: Mapping[str, Any]) -> str:
@@ -130,7 +143,7 @@ def _networks_on(verdict: Verdict) -> Advice:
 def _after_look(look: FirstLook, manifest: Mapping[str, Any]) -> Iterator[Advice]:
     """What follows from the first look, for a key that was not recovered."""
     more = _more_traces(manifest)
-    harder = f"--models {2 * manifest['settings']['models']} and --remedies all"
+    harder = _harder(manifest)
     if look.warnings:
         yield Advice("Check", "Settle the doubt about the texts, above, before anything else.")
     if look.all_leaks:

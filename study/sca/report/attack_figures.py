@@ -52,6 +52,8 @@ def methods_figure(verdict: Verdict) -> Picture | None:
     log_scale(axes, "y")
     axes.set_xticks(list(by_size), map(short, by_size))
     axes.set(xlabel="Profiling traces", ylabel="Attack traces needed")
+    if not axes.lines:
+        return None
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=len(_COLOURS), frameon=False)
     caption = "The best attack of each kind. One that fails at a size has no point there."
     return saved(figure, caption)

@@ -5,6 +5,7 @@ from study.analysis.setbacks import NEW_SEEDS
 from study.analysis.sources import Source
 from study.sca.first_look import FirstLook
 from study.sca.metrics.scores import has_own_priors
+from study.sca.report.width_wording import configuration
 from study.sca.rows import swept_space
 from study.sca.variants import NEW_SEED, remedy_of
 from study.sca.verdict import FALSE_CLAIM_RATE
@@ -95,10 +96,12 @@ def _width_sweeps(source: Source) -> str:
     settings, sentences = source.manifest["settings"], []
     for name, entry in source.manifest["spaces"].items():
         if "widths" in entry:
-            which = "The best model of " if swept_space(name) in _screened(source) else "The model "
+            is_chosen = swept_space(name) in _screened(source)
+            which = "The model that was best when the sweep began" if is_chosen else "The model"
             epochs = (settings | entry.get("own_settings", {}))["epochs"]
             sentences.append(
-                f" {which}{swept_space(name)} with {entry['width_of']} ="
+                f" {which} ({configuration(source.trials, name) or 'not trained yet'}) of"
+                f" {swept_space(name)} with {entry['width_of']} ="
                 f" {listed(map(str, entry['widths']))} was trained for {epochs} epochs on"
                 f" {listed(f'{size:,}' for size in settings['sizes'])} nested traces, with"
                 f" {counted(entry['seeds'], 'seed')} each (seed {settings['seed']})."

@@ -69,9 +69,9 @@ def brief_tn_table(findings: Findings, space: str) -> tuple[list[list[str]], str
     facts = [counted(swept, "width")] if is_width_sweep(trials).all() else facts
     facts += [f"the best {len(best)} of {len(lines)} lines shown"] if len(best) < len(lines) else []
     return table, (
-        f"{', '.join(facts)}. Means over all sets and seeds. GE: the key's mean rank, where it was"
-        " not recovered. ≥: some sets were not broken. In brackets: the other score, where it does"
-        " notably better."
+        f"{', '.join(facts)}. Means over all sets and seeds. GE: the key's mean rank under the"
+        " median seed, where it was not recovered. ≥: some sets were not broken. In brackets: the"
+        " other score, where it does notably better."
     )
 
 
@@ -90,6 +90,9 @@ def _lines(findings: Findings, space: str, is_brief: bool) -> tuple[list[str], l
     cells = indexed(summary, "model", "variant", "profiling_size")
     others = indexed(findings.other_score_sizes, "model", "variant", "profiling_size")
     trends = indexed(findings.tables["trends"], "model", "variant")
+    # A sweep's intervals are its figure's bands, which pool seed noise over widths, not sizes.
+    if is_width_sweep(select(findings.trials, space=space)).all():
+        cells = {key: cell | {"tn_high": math.nan} for key, cell in cells.items()}
     sizes, lines = sorted({size for *_, size in cells}), []
     for model, variant in dict.fromkeys(key[:2] for key in cells):
         if variant != BASELINE or not trends or (model, variant) in trends:

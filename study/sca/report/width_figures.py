@@ -35,7 +35,7 @@ def width_figure(findings: Findings, space: str) -> Picture | None:
     for axes, (name, title) in zip(others, titles.items(), strict=True):
         for size, line in points.groupby("profiling_size"):
             axes.plot(line["width"], line[name], "-o", color=colours[size], markersize=3)
-            axes.axvline(line["interpolation_width"].iloc[0], color=colours[size], **_INTERPOLATION)
+            _interpolation_line(axes, line, colours)
         _width_axis(axes, points, _MOST_TICKS // 3)
         axes.set_title(title)
     figure.legend(handles=_legend(colours), loc="upper center", ncols=6, frameon=False)
@@ -89,7 +89,7 @@ def _attack_panel(
     for size, line in points.groupby("profiling_size"):
         colour, widths, shown = colours[size], line["width"], heights(line)
         axes.plot(widths, shown, "-o", color=colour, markersize=4)
-        axes.axvline(line["interpolation_width"].iloc[0], color=colour, **_INTERPOLATION)
+        _interpolation_line(axes, line, colours)
         if has_tn:
             has_band, bounded = line["seeds_recovered"] > 0, line["at_least"]
             low, high = (
@@ -106,6 +106,13 @@ def _attack_panel(
     log_scale(axes, "y")
     axes.set_ylabel("Guessing entropy")
     return "Guessing entropy: no training recovered the key"
+
+
+def _interpolation_line(axes: Axes, line: pd.DataFrame, colours: dict[Any, Any]) -> None:
+    """The sizes' dots take turns, so that two at one width both show."""
+    size, width = line[["profiling_size", "interpolation_width"]].iloc[0]
+    dots = 2 * list(colours).index(size), (1.3, 2 * len(colours) - 1.3)
+    axes.axvline(width, color=colours[size], **_INTERPOLATION | {"linestyle": dots})
 
 
 def _width_axis(axes: Axes, points: pd.DataFrame, most_ticks: int) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from study.analysis.outcomes import tn_text
+from study.analysis.outcomes import is_width_sweep, tn_text
 from study.analysis.peaks import Peak, Remedy
 from study.analysis.trends import REGRESSED
 from study.reporting.cells import Cell, Table, headed_table, number, records, right
@@ -13,21 +13,22 @@ from study.sca.report.findings import Findings, select
 from study.sca.rows import BASELINE, TRIAL_COLUMNS
 from study.words import listed
 
-_NOT_HYPERPARAMETERS = {*TRIAL_COLUMNS, "regime", "fit", "run", "score"}
+_NOT_HYPERPARAMETERS = {*TRIAL_COLUMNS, "regime", "fit", "run", "score", "protocol"}
+_NO_CURVE = "Unknown: no training without remedies ended well. If they collapsed, lower the rate."
 
 
 def summary(findings: Findings) -> str:
     """Whether each sweep has a peak, where, and what the remedies do to it."""
-    texts = {
-        str(space): " ".join([*_sentences(own), *_hurt_widths(findings, str(space))])
-        for space, own in findings.tables["peaks"].groupby("space")
-    }
+    peaks, texts = findings.tables["peaks"], {}
+    for space in findings.trials.loc[is_width_sweep(findings.trials), "space"].unique():
+        sentences = [*_sentences(select(peaks, space=space)), *_hurt_widths(findings, space)]
+        texts[space] = " ".join(sentences) or _NO_CURVE
     return " ".join(f"{name}: {text}" if len(texts) > 1 else text for name, text in texts.items())
 
 
-def configuration(findings: Findings, space: str) -> str:
+def configuration(trials: pd.DataFrame, space: str) -> str:
     """The hyperparameters that all baselines of the sweep share."""
-    rows = select(findings.trials, space=space, variant=BASELINE).dropna(axis="columns")
+    rows = select(trials, space=space, variant=BASELINE).dropna(axis="columns")
     shared = [n for n in rows.columns.difference([*_NOT_HYPERPARAMETERS]) if rows[n].nunique() == 1]
     values = {name: rows[name].iloc[0] for name in shared}
     return ", ".join(
@@ -36,9 +37,9 @@ def configuration(findings: Findings, space: str) -> str:
 
 
 def peak_table(findings: Findings, space: str) -> Table:
-    def point(row: Mapping[str, Any], width: str, tn: str) -> str:
-        is_bound = tn == "tn" and row["at_least"] is True
-        return "" if pd.isna(row[width]) else f"{tn_text(row[tn], is_bound)} at {row[width]:,}"
+    def point(row: Mapping[str, Any], side: str = "") -> str:
+        width = row[side or "width"]
+        return "" if pd.isna(width) else f"{_tn(row, side)} at {width:,}"
 
     peaks = select(findings.tables["peaks"], space=space).fillna({"remedy": ""})
     rows = records(peaks)
@@ -47,9 +48,9 @@ def peak_table(findings: Findings, space: str) -> Table:
             "Profiling traces": number(row["profiling_size"]),
             "Variant": row["variant"],
             "Peak": Cell(row["peak"], "tight"),
-            "TN at a narrower width": right(point(row, "narrower", "tn_narrower")),
-            "At the peak": right(point(row, "width", "tn")),
-            "At a wider one": right(point(row, "wider", "tn_wider")),
+            "TN at a narrower width": right(point(row, "narrower")),
+            "At the peak": right(point(row)),
+            "At a wider one": right(point(row, "wider")),
             "Interpolation point": right(_interpolation(row)),
             **({"To the baseline's peak": row["remedy"]} if peaks["remedy"].any() else {}),
         }
@@ -57,10 +58,18 @@ def peak_table(findings: Findings, space: str) -> Table:
     )
 
 
+def _tn(row: Mapping[str, Any], side: str = "") -> str:
+    """That of the peak, or of the narrower or wider width."""
+    suffix = side and f"_{side}"
+    return tn_text(row[f"tn{suffix}"], row[f"at_least{suffix}"])
+
+
 def _interpolation(row: Mapping[str, Any]) -> str:
     if pd.notna(row["interpolation_width"]):
         return f"about {row['interpolation_width']:,.0f}"
-    return "not reached" if pd.isna(row["fits_from"]) else f"at most {row['fits_from']:,}"
+    if pd.notna(row["fits_from"]):
+        return f"at most {row['fits_from']:,}"
+    return "unknown" if pd.isna(row["widest_fit"]) else "not reached"
 
 
 def _sentences(peaks: pd.DataFrame) -> Iterator[str]:
@@ -71,7 +80,7 @@ def _sentences(peaks: pd.DataFrame) -> Iterator[str]:
     for kind, own in plain[plain["peak"] != Peak.REAL].groupby("peak"):
         yield f"With {_sizes(own)} profiling traces, {_without_peak(Peak(str(kind)), own)}"
     unfitted = plain[plain["fits_from"].isna() & ~plain["peak"].isin([Peak.REAL, Peak.TOO_FEW])]
-    if len(unfitted):
+    if len(unfitted := unfitted.dropna(subset="widest_fit")):
         yield (
             f"No width fits {_sizes(unfitted)} traces, so a peak may lie beyond: add larger"
             " --widths, or start a run with more --epochs."
@@ -91,9 +100,9 @@ def _hurt_widths(findings: Findings, space: str) -> Iterator[str]:
 def _where(row: Mapping[str, Any]) -> str:
     return (
         f"With {row['profiling_size']:,} profiling traces, the attack traces needed rise from"
-        f" {tn_text(row['tn_narrower'])} at width {row['narrower']:,} to"
-        f" {tn_text(row['tn'], row['at_least'])} at {row['width']:,}, and fall to"
-        f" {tn_text(row['tn_wider'])} at {row['wider']:,} (interpolation point:"
+        f" {_tn(row, 'narrower')} at width {row['narrower']:,} to"
+        f" {_tn(row)} at {row['width']:,}, and fall to"
+        f" {_tn(row, 'wider')} at {row['wider']:,} (interpolation point:"
         f" {_interpolation(row)})."
     )
 
@@ -101,7 +110,7 @@ def _where(row: Mapping[str, Any]) -> str:
 def _without_peak(kind: Peak, rows: pd.DataFrame) -> str:
     widths = listed(f"{width:,}" for width in rows["width"].dropna().unique())
     return {
-        Peak.WITHIN_NOISE: f"a rise at width {widths} is within seed noise: add --repeats.",
+        Peak.WITHIN_NOISE: f"a rise at width {widths} is within seed noise: raise --repeats.",
         Peak.UNMEASURED: f"a rise at width {widths} may be seed noise: add --repeats 3.",
         Peak.NONE: "there is no peak.",
         Peak.HIDDEN: "no peak shows, but the widest misses the key, which could hide one.",
@@ -116,7 +125,7 @@ def _remedies(rows: pd.DataFrame) -> Iterator[str]:
         effects = [f"{effect} at {_sizes(each)} traces" for effect, each in own.groupby("remedy")]
         text = listed(effects).replace(Remedy.UNDECIDED, "has no clear effect")
         is_gone = own["remedy"].isin([Remedy.REMOVES, Remedy.FLATTENS])
-        if (is_gone & own["fits_from"].isna()).any():
+        if (is_gone & own["fits_from"].isna() & own["widest_fit"].notna()).any():
             text += " (but then no width fits, so it may only have moved)"
         parts.append(f"{variant} {text}")
     if parts:
