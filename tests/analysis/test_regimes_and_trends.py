@@ -262,7 +262,7 @@ def test_a_model_that_only_the_other_score_serves_is_not_called_never_recovered(
 def test_a_key_that_is_lost_for_good_is_confirmed_even_near_the_budget():
     def trend(ge):
         sweep = series([4000, None], variant="baseline", screening=False)
-        new = series([(3500, 4900, 4500), (None,) * 3], variant="new_seed", screening=False)
+        new = series([(2500, 4900, 4900), (None,) * 3], variant="new_seed", screening=False)
         rows = [row | {"ge": 1.5 if row["tn"] else ge + row["repeat"] / 10} for row in sweep + new]
         return find_trends(table(rows))["trend"].item()
 
