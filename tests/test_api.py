@@ -112,7 +112,10 @@ def test_arguments_are_the_commands_options_and_take_python_values():
         ({"model": 3}, "unknown option 'model'. Did you mean 'models'?"),
         ({"models": 0}, "`models` takes a whole number from 1 to 100,000, and got 0."),
         ({"epochs": 2.5}, "`epochs` takes a whole number"),
-        ({"widths": [4]}, "`widths` does not apply to tiny_hw.toml, a side-channel space."),
+        (
+            {"test_images": 40},
+            "`test_images` does not apply to tiny_hw.toml, a side-channel space.",
+        ),
         ({"prune": "no"}, "`prune` takes True or False"),
         ({"prune": True}, "`prune` needs search='optuna'"),
         ({"window": (-5, 3)}, "`window` takes START:STOP"),

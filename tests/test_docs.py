@@ -12,6 +12,7 @@ from typer.main import get_command
 
 from study.cli import run
 from study.sca.planning.request import REMEDIES
+from study.sca.rows import swept_space
 from study.space_files import is_robustness_space, shipped_names
 from tests.attack.devices import acquisition, save
 from tests.builders import bars
@@ -60,7 +61,8 @@ def at_small_size(script, *arguments):
         return own + small
     if "--space" in own and is_robustness_space(own[own.index("--space") + 1].split(",")[0]):
         return [*own, *SMALL_IMAGE_STUDY.split(), "--data=images.npz"]
-    return own + SMALL_TRACE_STUDY.split()
+    widths = ["--widths=2,4,8"] if "--widths" in own else []
+    return own + widths + SMALL_TRACE_STUDY.split()
 
 
 def test_no_command_escapes_the_test_below():
@@ -81,7 +83,7 @@ def assert_studied(arguments, output):
     names = arguments[arguments.index("--space") + 1] if "--space" in arguments else "mlp_hw"
     spaces = {Path(name).stem for name in names.split(",")}
     rows = [json.loads(line) for line in (out / "journal.jsonl").read_text().splitlines()]
-    assert {row["space"] for row in rows} == spaces
+    assert {swept_space(row["space"]) for row in rows} == spaces
     assert {row["status"] for row in rows} <= {"ok", "collapsed"}
     assert (out / "report/index.html").exists()
     # A robustness study judges only networks that have learnt something.

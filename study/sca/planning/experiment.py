@@ -57,8 +57,9 @@ class Experiment:
     def configuration_of(self, row: Row) -> Configuration:
         """The one that a network's row was trained with."""
         plain = self.configuration(self.space.drawn_in(row), row["epochs"])
-        kind = REGULARIZERS.get(remedy_of(RowKey.of(row).origin.variant))
-        return replace(plain, regularizer=kind(row["strength"])) if kind else plain
+        variant = RowKey.of(row).origin.variant
+        regularizer = self.regularizers([remedy_of(variant)]).get(variant)
+        return replace(plain, regularizer=regularizer) if regularizer else plain
 
     def regularizers(self, remedies: Iterable[str]) -> dict[str, Regularizer]:
         """By variant: each regularizer among the remedies, at each of its strengths."""

@@ -1,10 +1,15 @@
+from dataclasses import replace
 from unittest import mock
 
 import pytest
 
 from study.errors import InputError
+from study.sca.leakage import AesTarget
+from study.sca.planning.experiment import Experiment
+from study.sca.planning.space_file import load_space
 from study.sca.rows import is_auxiliary
 from tests import studies
+from tests.builders import row
 
 
 def run_with(folder, dropout, **options):
@@ -26,3 +31,11 @@ def test_one_strength_grows_into_a_list_and_keeps_its_rows(tmp_path):
     assert len(list(tmp_path.glob("run/curves/*/*-dropout@0.*-repeat0-size200.json"))) == 2
     with pytest.raises(InputError, match=r"is \[0.1, 0.3, 0.75\] in.*= \[0.1, 0.2, 0.3, 0.75\]"):
         run_with(tmp_path, [0.2, 0.3])
+
+
+def test_a_row_without_a_strength_column_is_trained_again_at_its_variants_strength():
+    space = replace(load_space("mlp_hw"), strengths={"dropout": (0.1, 0.3)})
+    experiment = Experiment(space, AesTarget(space.leakage, 2), None, 50)
+    other_byte = row(variant="dropout@0.3+best_epoch", epochs=2) | space.draw_random(0, 0)
+    assert "strength" not in other_byte
+    assert experiment.configuration_of(other_byte).regularizer.strength == 0.3
