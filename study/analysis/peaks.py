@@ -8,16 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 from scipy import stats
 
+from study.analysis.censored import Floats
 from study.analysis.regimes import DEFAULT_RULE, RegimeRule
 from study.analysis.widths import LINE, width_curves
 from study.reporting.terms import ALPHA
 from study.sca.metrics.scores import NOTABLE_RATIO
 from study.sca.rows import BASELINE
-
-Floats = NDArray[np.float64]
 
 _BASELINE_SHARE = 0.8
 """Of the error rate; the remedies' curves share the rest."""

@@ -1,7 +1,7 @@
 """The row that one side-channel attack leaves. docs/results.md describes each column."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from enum import StrEnum
 from typing import NamedTuple, get_type_hints
 
@@ -117,6 +117,11 @@ def width_space(space: str) -> str:
 def swept_space(name: str) -> str:
     """The space whose width sweep has this name. Any other name stays."""
     return name.removesuffix(width_space(""))
+
+
+def screened_spaces(names: Iterable[str]) -> list[str]:
+    """Those that are no width sweeps."""
+    return [name for name in names if name == swept_space(name)]
 
 
 def is_auxiliary(row: Row) -> bool:

@@ -21,8 +21,8 @@ class WidthExperiment(Experiment):
     widths: tuple[int, ...]
     seeds: int
     """At least so many, whatever the run's other spaces have."""
-    follows: str | None
-    """The space whose best model it takes. None if the space has only one, and is not screened."""
+    is_screened: bool
+    """Whether the run also screens the space itself. One with a single configuration need not."""
 
     def settings(self, of_run: Settings) -> Settings:
         return replace(super().settings(of_run), repeats=max(self.seeds, of_run.repeats))
@@ -33,7 +33,7 @@ class WidthExperiment(Experiment):
 
 def is_second(experiment: Experiment) -> bool:
     """Whether it is a sweep whose own space has the classical attacks and the other bytes."""
-    return isinstance(experiment, WidthExperiment) and experiment.follows is not None
+    return isinstance(experiment, WidthExperiment) and experiment.is_screened
 
 
 def width_key(space: Space) -> str:
@@ -70,6 +70,6 @@ def with_sweep(
         **vars(replace(experiment, space=replace(space, name=width_space(space.name)))),
         seeds=seeds,
         widths=tuple(sorted(widths)),
-        follows=space.name if is_screened else None,
+        is_screened=is_screened,
     )
     return [experiment, sweep] if is_screened else [sweep]

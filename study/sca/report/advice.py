@@ -13,7 +13,7 @@ from study.sca.first_look import FirstLook
 from study.sca.leakage import CUSTOM_LEAKAGE
 from study.sca.report.findings import Findings, select
 from study.sca.report.remedy_wording import count_models
-from study.sca.rows import BASELINE, look_space
+from study.sca.rows import BASELINE, look_space, screened_spaces
 from study.sca.variants import NEW_SEED, remedy_of
 from study.sca.verdict import Finding, Verdict, strength
 from study.words import counted, listed
@@ -97,7 +97,11 @@ def _searching_further(manifest: Mapping[str, Any], with_epochs: bool) -> Iterat
     settings = manifest.get("settings", {})
     epochs = f"--epochs {2 * settings['epochs']}" if settings else "more --epochs"
     ways = [epochs] if with_epochs else []
-    ways += ["--search optuna"] if settings.get("search") == "random" and _screens(manifest) else []
+    ways += (
+        ["--search optuna"]
+        if settings.get("search") == "random" and screened_spaces(manifest["spaces"])
+        else []
+    )
     yield Advice("Try", f"Repeat the command with {_harder(manifest)}.")
     if ways:
         yield Advice("Or", f"Try {' or '.join(ways)}, with another --out.")
@@ -110,16 +114,13 @@ def _searching_further(manifest: Mapping[str, Any], with_epochs: bool) -> Iterat
     yield Advice("Or", _more_traces(manifest))
 
 
-def _screens(manifest: Mapping[str, Any]) -> bool:
-    """Whether the run has any space beside its width sweeps."""
-    return any("widths" not in entry for entry in manifest["spaces"].values())
-
-
 def _harder(manifest: Mapping[str, Any]) -> str:
     if not manifest:
         return "more --models and --remedies all"
     more = (
-        f"--models {2 * manifest['settings']['models']}" if _screens(manifest) else "other --widths"
+        f"--models {2 * manifest['settings']['models']}"
+        if screened_spaces(manifest["spaces"])
+        else "other --widths"
     )
     return f"{more} and --remedies all"
 

@@ -6,7 +6,7 @@ from study.analysis.sources import Source
 from study.sca.first_look import FirstLook
 from study.sca.metrics.scores import has_own_priors
 from study.sca.report.width_wording import configuration
-from study.sca.rows import swept_space
+from study.sca.rows import screened_spaces, swept_space
 from study.sca.variants import NEW_SEED, remedy_of
 from study.sca.verdict import FALSE_CLAIM_RATE
 from study.traces.preprocessing.pipeline import Preprocessing
@@ -42,7 +42,7 @@ def methods(source: Source, rule: RegimeRule) -> str:
     spaces, versions = source.manifest["spaces"], source.manifest["versions"]
     used = {(k, v["strength"]) for space in spaces.values() for k, v in space["remedies"].items()}
     remedies = sorted({f"{remedy_of(name)} ({value:g})" if value else name for name, value in used})
-    if "tweaks" in settings["remedies"] and _screened(source):
+    if "tweaks" in settings["remedies"] and screened_spaces(source.manifest["spaces"]):
         remedies.append("small changes to the models that more data hurt")
     roles = "for both selection and confirmation"
     if split["sets"] > 1:
@@ -73,12 +73,8 @@ def methods(source: Source, rule: RegimeRule) -> str:
     )
 
 
-def _screened(source: Source) -> list[str]:
-    return [name for name in source.manifest["spaces"] if name == swept_space(name)]
-
-
 def _screen(source: Source) -> str:
-    if not (spaces := _screened(source)):
+    if not (spaces := screened_spaces(source.manifest["spaces"])):
         return ""
     settings = source.manifest["settings"]
     search = "drawn at random" if settings["search"] == "random" else "proposed by Optuna's TPE"
@@ -96,7 +92,7 @@ def _width_sweeps(source: Source) -> str:
     settings, sentences = source.manifest["settings"], []
     for name, entry in source.manifest["spaces"].items():
         if "widths" in entry:
-            is_chosen = swept_space(name) in _screened(source)
+            is_chosen = swept_space(name) in screened_spaces(source.manifest["spaces"])
             which = "The model that was best when the sweep began" if is_chosen else "The model"
             epochs = (settings | entry.get("own_settings", {}))["epochs"]
             sentences.append(
